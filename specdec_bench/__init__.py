@@ -1,0 +1,22 @@
+"""A benchmark for speculative decoding: `plan` and `run` cells, then `load` their results."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from specdec_bench.errors import BadInput
+
+if TYPE_CHECKING:
+    from specdec_bench.api.planning import plan
+    from specdec_bench.api.results import Results, load
+    from specdec_bench.api.running import run
+
+__all__ = ["BadInput", "Results", "load", "plan", "run"]
+
+# Imported on first use, so that `--help` and the small helper processes do not pay for pandas.
+_HOMES = {"plan": "planning", "run": "running", "load": "results", "Results": "results"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"specdec_bench.api.{_HOMES[name]}"), name)

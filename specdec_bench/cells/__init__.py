@@ -1,0 +1,1 @@
+"""Read a cell: YAML, Jinja, the matrix and validation."""

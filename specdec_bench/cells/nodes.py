@@ -1,0 +1,55 @@
+"""A tree of values in which each remembers where it was written."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from specdec_bench.errors import Place
+
+KeyPath = tuple[str | int, ...]
+Scalar = str | int | float | bool | None
+
+# Stands for a value whose mistake is already reported, so that nothing complains of it again.
+UNREADABLE = "\0unreadable"
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    value: "dict[str, Node] | list[Node] | Scalar"
+    place: Place
+
+    @property
+    def entries(self) -> "dict[str, Node]":
+        """The children of a mapping; none for any other value."""
+        return self.value if isinstance(self.value, dict) else {}
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: child.plain() for key, child in self.value.items()}
+        if isinstance(self.value, list):
+            return [child.plain() for child in self.value]
+        return self.value
+
+    def nearest(self, path: KeyPath) -> "Node":
+        """The node at `path`, or the last one on the way there."""
+        node = self
+        for step in path:
+            if isinstance(step, str) and step in node.entries:
+                node = node.entries[step]
+            elif isinstance(step, int) and isinstance(node.value, list) and step < len(node.value):
+                node = node.value[step]
+            else:
+                break
+        return node
+
+    def overlaid(self, top: "Node") -> "Node":
+        """Mappings merge key by key; anything else in `top` replaces what was here."""
+        if not (isinstance(self.value, dict) and isinstance(top.value, dict)):
+            return top
+        merged = dict(self.value)
+        for key, child in top.value.items():
+            merged[key] = merged[key].overlaid(child) if key in merged else child
+        return Node(merged, top.place)
+
+
+def dotted(path: KeyPath) -> str:
+    return ".".join(map(str, path))

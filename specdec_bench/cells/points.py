@@ -1,0 +1,147 @@
+"""Read a cell file into its points: one validated cell for each combination of the matrix."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from specdec_bench.cells import matrix, naming
+from specdec_bench.cells.consistency import check_consistency
+from specdec_bench.cells.nodes import KeyPath, Node
+from specdec_bench.cells.rendering import Renderer
+from specdec_bench.cells.schema import Cell
+from specdec_bench.cells.sources import apply_overrides, read_mapping
+from specdec_bench.cells.templates import is_template
+from specdec_bench.cells.validation import Blame, validate
+from specdec_bench.errors import BadInput, Mistake, Place
+from specdec_bench.secrets import Vault
+
+_STRUCTURE = ("matrix", "vars", "extends")
+_EXAMPLES = {
+    "model": "Qwen/Qwen3.5-4B",
+    "workloads": [{"dataset": "builtin:mixed"}],
+    "dataset": "builtin:mixed",
+}
+_MAX_MISTAKES = 200
+
+
+@dataclass(frozen=True)
+class Point:
+    cell: Cell
+    name: str
+    axes: matrix.Axes
+    baseline_name: str
+    baseline_axes: matrix.Axes
+    blame: Blame
+    root: Node
+
+    def find(self, key: KeyPath, written: str) -> Path:
+        """The absolute path that the value at `key` names: relative to the file that it was written in.
+
+        A value from `--set` looks in the working folder first; one from a template, which may
+        hold a shell's variable, looks there second.
+        """
+        node = self.root.nearest(key)
+        source = node.place.source
+        if isinstance(source, Path):
+            folders = [source.parent, Path()] if is_template(node.value) else [source.parent]
+        else:
+            folders = [Path(), Path(self.root.place.source).parent]
+        paths = [Path(os.path.abspath(folder / os.path.expanduser(written))) for folder in folders]
+        return next(filter(os.path.exists, paths), paths[0])
+
+
+@dataclass(frozen=True)
+class CellFile:
+    path: Path
+    points: list[Point]
+    unused: dict[str, Place]
+    """Axes and vars that no setting uses."""
+
+
+def read_cell(path: Path, overrides: Sequence[str], vault: Vault, mistakes: list[Mistake]) -> CellFile:
+    """Adds to `mistakes` and returns what could still be read, which is then fit only for more checks."""
+    try:
+        root = apply_overrides(read_mapping(path, mistakes), overrides, mistakes)
+        reader = _Reader(path, root, vault, mistakes)
+        return CellFile(path, list(reader.points()), reader.unused())
+    except BadInput as error:
+        mistakes += error.mistakes
+        return CellFile(path, [], {})
+
+
+class _Reader:
+    def __init__(self, path: Path, root: Node, vault: Vault, mistakes: list[Mistake]) -> None:
+        self.stem, self.root, self.vault, self.mistakes = path.stem, root, vault, mistakes
+        self.variables = self._variables()
+        self.renderer = Renderer(self.variables, vault, mistakes)
+        self.body = {key: node for key, node in root.entries.items() if key not in _STRUCTURE[:2]}
+        declared = root.entries.get("matrix")
+        rendered = vault.hide(self.renderer.render(declared, {})) if declared else None
+        self.combinations = matrix.expand(rendered, self.locate, mistakes)
+
+    def locate(self, key: KeyPath) -> Place:
+        return self.root.nearest(key).place
+
+    def points(self) -> Iterator[Point]:
+        speculative = self._names_in("speculation") - self._names_in(*self.body.keys() - {"speculation", "name"})
+        speculative -= {"env", *self.variables.keys() - self._axis_names()}
+        name = self.body.get("name")
+        shared_name = name and naming.without_words(name, lambda w: bool(self.renderer.names_in(w) & speculative))
+        for index, axes in enumerate(self.combinations):
+            blame = Blame(self.locate, self.mistakes)
+            cell = validate(Cell, self._data(axes), blame, _EXAMPLES, _STRUCTURE)
+            check_consistency(cell, blame)
+            if index == 0:
+                self._refuse_too_many_jobs(cell)
+            shared = {axis: value for axis, value in axes.items() if axis not in speculative}
+            if cell.name and shared_name:
+                prefix = str(self.renderer.render(shared_name, axes)).strip() or self.stem
+            else:
+                prefix = naming.default_name(self.stem, shared)
+            own_name = cell.name or naming.default_name(self.stem, axes)
+            yield Point(cell, own_name, axes, f"{prefix}_baseline", shared, blame, self.root)
+            self.mistakes[:] = dict.fromkeys(self.mistakes)
+            if len(self.mistakes) > _MAX_MISTAKES:
+                return
+
+    def unused(self) -> dict[str, Place]:
+        used = self._names_in(*self.body.keys() - {"name"})
+        labels = self._names_in("name", "matrix")
+        axes = {name: self.locate(("matrix", name)) for name in sorted(self._axis_names() - used)}
+        return axes | {name: node.place for name, node in self.variables.items() if name not in used | labels}
+
+    def _data(self, axes: matrix.Axes) -> dict[str, Any]:
+        data = {key: self.renderer.render(node, axes) for key, node in self.body.items()}
+        return data | {key: self.vault.hide(data[key]) for key in ("engine", "speculation") if key in data}
+
+    def _variables(self) -> dict[str, Node]:
+        node = self.root.entries.get("vars")
+        if node and not isinstance(node.value, dict | None):
+            self.mistakes.append(Mistake(node.place, "'vars' maps names to values, such as 'size: 8'."))
+        variables = node.entries if node else {}
+        axes = self.root.entries.get("matrix", Node(None, self.root.place)).entries
+        for name in variables.keys() & {
+            "env",
+            *(name for name, axis in axes.items() if axis.value is not None),
+        }:
+            cause = f"the var '{name}' has the name of " + ("the environment" if name == "env" else "an axis")
+            self.mistakes.append(Mistake(variables[name].place, f"{cause}. Rename it."))
+        return variables
+
+    def _axis_names(self) -> set[str]:
+        return {name for axes in self.combinations for name in axes}
+
+    def _names_in(self, *keys: str) -> set[str]:
+        nodes = [self.root.entries[key] for key in keys if key in self.root.entries]
+        return {name for node in nodes for name in self.renderer.names_in(node)}
+
+    def _refuse_too_many_jobs(self, first: Cell) -> None:
+        loads = sum(len(set(w.concurrency or w.request_rate or (1,))) for w in first.workloads)
+        jobs = len(self.combinations) * loads * first.repeats
+        if jobs > matrix.MAX_JOBS:
+            cause = f"{len(self.combinations):,} points × {loads:,} loads × {first.repeats:,} repeats"
+            limit = f"make {jobs:,} jobs; the limit is {matrix.MAX_JOBS:,}"
+            place = self.locate(("matrix",) if len(self.combinations) > first.repeats else ("repeats",))
+            raise BadInput(Mistake(place, f"{cause} {limit}. Split the cell."))

@@ -1,0 +1,130 @@
+"""What a cell may say, once its matrix is expanded and its templates are rendered."""
+
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from packaging.version import InvalidVersion, Version
+from pydantic import BeforeValidator, Field, field_validator
+
+from specdec_bench.cells.fields import (
+    Command,
+    Count,
+    Keyword,
+    Label,
+    Number,
+    PassThrough,
+    Positive,
+    Section,
+    Variables,
+    Whole,
+    listed,
+)
+from specdec_bench.secrets import MARKER
+
+MAX_CONCURRENCY = 65_536
+MAX_DRAFT_LENGTH = 1024
+
+
+class EngineSettings(Section):
+    name: Keyword = "transformers"
+    tensor_parallel: Count = 1
+    pipeline_parallel: Count = 1
+    data_parallel: Count = 1
+    expert_parallel: Count = 1
+    max_seq_len: Count | None = None
+    container: Label | None = None
+    args: PassThrough = Field(default_factory=dict)
+    env: Variables = Field(default_factory=dict)
+    command: Command | None = None
+    startup_timeout_s: Positive = 1800
+    version: Label | None = None
+    url: Label | None = None
+
+    @field_validator("version", mode="before")
+    @classmethod
+    def _is_a_version(cls, value: Any) -> Any:
+        if isinstance(value, float):
+            raise ValueError("should be in quotes, because YAML reads 0.30 as the number 0.3")
+        try:
+            return value if value is None else str(Version(str(value)))
+        except InvalidVersion:
+            raise ValueError('should be a version, such as "0.32" or "0.32.0"') from None
+
+    @field_validator("url")
+    @classmethod
+    def _is_a_server(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        try:
+            parts = urlsplit(MARKER.sub("secret", url))
+            valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            valid = False
+        if not valid or parts.query or parts.fragment:
+            raise ValueError("should be a server's address, such as http://127.0.0.1:8000")
+        return url.rstrip("/").removesuffix("/v1")
+
+
+class Speculation(Section):
+    method: Keyword | None = None
+    draft_length: Annotated[Whole, Field(le=MAX_DRAFT_LENGTH)] | None = None
+    draft_model: Label | None = None
+    args: PassThrough = Field(default_factory=dict)
+
+    @property
+    def enabled(self) -> bool:
+        return self.method not in (None, "none") and bool(self.draft_length)
+
+
+NO_SPECULATION = Speculation(method="none", draft_length=0)
+
+
+class Sampling(Section):
+    temperature: Annotated[Number, Field(ge=0)] = 0.0
+    top_p: Annotated[Number, Field(gt=0, le=1)] = 1.0
+    top_k: Annotated[Whole, BeforeValidator(lambda k: 0 if k in (-1, "-1") else k)] = 0
+    min_p: Annotated[Number, Field(ge=0, le=1)] = 0.0
+    repetition_penalty: Positive = 1.0
+    presence_penalty: Annotated[Number, Field(ge=-2, le=2)] = 0.0
+    frequency_penalty: Annotated[Number, Field(ge=-2, le=2)] = 0.0
+    max_tokens: Count = 1024
+    ignore_eos: bool = False
+
+
+_Concurrency = Annotated[Count, Field(le=MAX_CONCURRENCY)]
+
+
+class Workload(Section):
+    name: Label | None = None
+    dataset: Label
+    concurrency: Annotated[tuple[_Concurrency, ...], BeforeValidator(listed), Field(min_length=1)] | None = None
+    request_rate: Annotated[tuple[Positive, ...], BeforeValidator(listed), Field(min_length=1)] | None = None
+    requests: Count | None = None
+    requests_per_slot: Count | None = None
+    categories: Annotated[tuple[Label, ...], BeforeValidator(listed), Field(min_length=1)] | None = None
+    prompt_tokens: Annotated[Count, Field(le=10_000_000)] | None = None
+    system_prompt: str | None = None
+    chat_template: bool = True
+    chat_template_args: PassThrough = Field(default_factory=dict)
+    warmup: Annotated[Whole, Field(le=MAX_CONCURRENCY)] | None = None
+    timeout_s: Positive = 300
+    max_failed_share: Annotated[Number, Field(ge=0, lt=1)] = 0.0
+
+
+def _shorthand(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+class Cell(Section):
+    name: Label | None = None
+    model: Label
+    engine: Annotated[EngineSettings, _shorthand("name")] = EngineSettings()
+    speculation: Annotated[Speculation, _shorthand("method")] = Speculation()
+    sampling: Sampling = Sampling()
+    workloads: Annotated[tuple[Workload, ...], Field(min_length=1)]
+    repeats: Count = 1
+    baseline: bool = True
+    seed: Whole = 0
+    gpus: Whole | None = None
+    parity: bool | None = None
+    reference_tokenizer: Label | None = None

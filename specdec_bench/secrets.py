@@ -1,0 +1,120 @@
+"""Keep secrets out of everything that is stored or shown.
+
+A secret is swapped for a marker such as `<secret:HF_TOKEN>` as soon as it is read. Plans, ids and
+launch files hold only markers; the values reach a worker through its environment.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+MARKER = re.compile(r"<secret:(\w+)>")
+_CARRIER = "SPECDEC_SECRET_"
+
+# Only a name's last words decide: `hf_token` is a secret; `num_speculative_tokens` and `tokenizer` are not.
+_SECRET_NAME = re.compile(
+    r"(^|_)(token|secret|pass|passwd|password|passphrase|credentials?|auth|authorization|cookie"
+    r"|(api|access|secret|private|license|auth)_?keys?(_id)?)$"
+)
+_MODEL_TOKEN = re.compile(
+    r"(^|_)(bos|eos|eot|pad|unk|sep|cls|mask|stop|start|end|first|last|next|per|max|min|draft|special"
+    r"|think|image|video|audio|implicit|multi|single|bonus)_token$|(^|_)(one|two|single|multi)_pass$"
+)
+_IN_TEXT = (
+    re.compile(r"(?<=://)(?P<name>[^/\s:@]*):(?P<value>[^/\s@]+)(?=@)"),
+    re.compile(r"\b(?P<name>Bearer) (?P<value>[\w.~+/=-]{8,})"),
+    re.compile(r"\b(?P<value>(?P<name>hf)_[A-Za-z0-9]{30,})"),
+)
+_ASSIGNMENT = re.compile(r"""(?<![\w-])(?P<name>[\w-]+(?==)|--[\w-]+(?= ))[= ](?P<value>[^\s&"'$-][^\s&"']*)""")
+_SHORTEST_SCRUBBED = 6
+
+
+def is_secret(name: str) -> bool:
+    words = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+    return bool(_SECRET_NAME.search(words)) and not _MODEL_TOKEN.search(words)
+
+
+class MissingSecret(Exception):
+    pass
+
+
+class Vault:
+    """The values behind the markers."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, str] = {}
+
+    def hide(self, value: Any, name: str = "") -> Any:
+        """`value`, with a marker for whatever its own or a nested name shows to be a secret."""
+        if isinstance(value, Mapping):
+            return {key: self.hide(item, key) for key, item in value.items()}
+        if isinstance(value, list):
+            # In an argument list, a flag names the item after it.
+            flags = [item if isinstance(item, str) and item.startswith("--") else name for item in value]
+            return [self.hide(item, flag) for item, flag in zip(value, [name, *flags], strict=False)]
+        if value is None or isinstance(value, bool) or value == "":
+            return value
+        if is_secret(name) and not MARKER.search(str(value)):
+            return self._marker(name, str(value))
+        return self._hide_in_text(value) if isinstance(value, str) else value
+
+    def environment(self) -> dict[str, str]:
+        """The variables from which `reveal` takes the values in a worker."""
+        return {_CARRIER + name: value for name, value in self._values.items()}
+
+    def _hide_in_text(self, text: str) -> str:
+        def swap(match: re.Match[str]) -> str:
+            named = match.re is _ASSIGNMENT
+            if "<secret:" in match[0] or (named and not is_secret(match["name"])):
+                return match[0]
+            marker = self._marker(match["name"] if named else "CREDENTIAL", match["value"])
+            return match[0].removesuffix(match["value"]) + marker
+
+        for pattern in (*_IN_TEXT, _ASSIGNMENT):
+            text = pattern.sub(swap, text)
+        return text
+
+    def _marker(self, name: str, value: str) -> str:
+        # Different values get different markers, so that settings which differ never share an id.
+        stem = key = re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_").upper()
+        number = 1
+        while self._values.setdefault(key, value) != value:
+            number += 1
+            key = f"{stem}_{number}"
+        return f"<secret:{key}>"
+
+
+@contextmanager
+def revealing(vault: Vault) -> Iterator[None]:
+    """Lets `reveal` work in the process that planned, too."""
+    carried = vault.environment()
+    os.environ.update(carried)
+    try:
+        yield
+    finally:
+        for name in carried:
+            del os.environ[name]
+
+
+def reveal(text: str) -> str:
+    def value(match: re.Match[str]) -> str:
+        found = os.environ.get(_CARRIER + match[1], os.environ.get(match[1]))
+        if found is None:
+            raise MissingSecret(f"this launch needs the secret {match[1]}. Export a variable of that name.")
+        return found
+
+    return MARKER.sub(value, text)
+
+
+def known_secrets(environment: Mapping[str, str]) -> list[str]:
+    """The values to scrub from an engine's output. Very short ones would mangle ordinary words."""
+    values = {v for name, v in environment.items() if name.startswith(_CARRIER) or is_secret(name)}
+    return sorted((value for value in values if len(value) >= _SHORTEST_SCRUBBED), key=len, reverse=True)
+
+
+def scrub(text: str, values: Iterable[str]) -> str:
+    for value in values:
+        text = text.replace(value, "<secret>")
+    return text
