@@ -1,0 +1,1 @@
+"""Find prompts, read them in any supported format, and draw a sample."""

@@ -1,0 +1,28 @@
+"""What a workload sends: conversations of one or more user turns."""
+
+import random
+from dataclasses import dataclass
+
+from specdec_bench.digests import seed_from
+
+UNCATEGORISED = "uncategorised"
+
+# Ordinary tokens in every vocabulary of 32,000 or more: special ones lie at either end.
+_RANDOM_IDS = range(1_000, 30_000)
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    prompt_id: str
+    category: str
+    turns: tuple[str, ...]
+    system: str | None = None
+    random_tokens: int | None = None
+    """For a random prompt, its length. The ids are made when needed, so that launch files stay small."""
+
+    def random_ids(self, seed: int) -> list[int]:
+        return random.Random(seed_from(seed, self.prompt_id)).choices(_RANDOM_IDS, k=self.random_tokens or 0)
+
+
+def random_conversations(count: int, tokens: int, prefix: str = "random") -> list[Conversation]:
+    return [Conversation(f"{prefix}-{number}", "random", ("",), None, tokens) for number in range(count)]

@@ -1,0 +1,75 @@
+"""Prompts as a spreadsheet saves them: a header, then cells between commas, semicolons, tabs or bars."""
+
+import ast
+import csv
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from specdec_bench.errors import BadInput
+from specdec_bench.workloads.formats.record import PROMPT_KEYS, Record, plain_key
+
+_TITLE_ROWS = 20
+_LONGEST_TITLE = 40
+_LIST_COLUMNS = ("turns", "messages", "conversations", "conversation")
+# Stands in as the delimiter of a single column, whose commas a spreadsheet may have left unquoted.
+_NO_DELIMITER = "\0"
+
+
+class Header(NamedTuple):
+    lines_above: int
+    delimiter: str
+    columns: list[str]
+
+
+def find_header(text: str, title_rows: bool) -> Header | None:
+    """The first line that names a prompt column. Only a file that is called a table may have a title above."""
+    lines = text[:100_000].split("\n")
+    filled = [(index, line) for index, line in enumerate(lines) if line.strip()]
+    for index, line in filled[: _TITLE_ROWS if title_rows else 1]:
+        for delimiter in ",;\t|":
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            columns = [plain_key(cell) for cell in cells]
+            titles = all(len(cell) <= _LONGEST_TITLE and cell.count("_") < 4 for cell in columns)
+            if set(columns) & set(PROMPT_KEYS) and (titles or title_rows):
+                return Header(index, delimiter if len(columns) > 1 else _NO_DELIMITER, columns)
+    return None
+
+
+def records(text: str, path: Path, header: Header) -> Iterator[Record]:
+    named = [column for column in header.columns if column]
+    if repeated := {column for column in named if named.count(column) > 1}:
+        raise BadInput.at(path, f"two columns are called '{min(repeated)}'. Rename one.", header.lines_above + 1)
+    body = "".join(text.split("\n", header.lines_above + 1)[header.lines_above + 1 :])
+    previous_limit = csv.field_size_limit(len(body) + 1)
+    reader = csv.reader(io.StringIO(body), delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    line = header.lines_above + 2
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells) and [plain_key(cell) for cell in cells] != header.columns:
+                if any(cell.strip() for cell in cells[len(header.columns) :]):
+                    cause = f"this row has {len(cells)} cells, but the header has {len(header.columns)}"
+                    remedy = f"Put double quotes around text that contains {header.delimiter!r}."
+                    raise BadInput.at(path, f"{cause}. {remedy}", line)
+                pairs = zip(header.columns, cells, strict=False)
+                yield Record(line, {column: _value(column, cell) for column, cell in pairs if cell.strip()})
+            line = header.lines_above + 2 + reader.line_num
+    except csv.Error as error:
+        remedy = 'Close the quote, and write a quote inside a cell twice ("").'
+        raise BadInput.at(path, f"the quotes of this row do not match ({error}). {remedy}", line) from None
+    finally:
+        csv.field_size_limit(previous_limit)
+
+
+def _value(column: str, cell: str) -> Any:
+    """A list of turns in one cell is JSON, or a Python list if pandas wrote it."""
+    if column not in _LIST_COLUMNS or not cell.startswith("["):
+        return cell
+    for parse in (json.loads, ast.literal_eval):
+        try:
+            return parse(cell)
+        except (ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+            continue
+    return cell

@@ -1,0 +1,28 @@
+"""Prompts as Parquet, as SPEED-Bench ships them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from specdec_bench.errors import BadInput
+from specdec_bench.workloads.formats.record import Record
+
+
+def recognises(data: bytes) -> bool:
+    return data.startswith(b"PAR1")
+
+
+def records(data: bytes, path: Path, limit_mib: int) -> Iterator[Record]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        file = pq.ParquetFile(pa.BufferReader(data))
+        unpacked = 0
+        for batch in file.iter_batches(batch_size=256):
+            unpacked += batch.nbytes
+            if unpacked > limit_mib * 2**20:
+                raise BadInput.at(path, f"this file unpacks beyond the limit of {limit_mib} MiB. Split it.")
+            for row in batch.to_pylist():
+                yield Record(None, row)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise BadInput.at(path, f"this Parquet file is damaged or cut short ({error}). Copy it again.") from None

@@ -1,0 +1,17 @@
+"""One entry of a prompt file, before its shape is known."""
+
+from typing import Any, NamedTuple
+
+# The keys and column titles under which prompts are found, in order of preference.
+PROMPT_KEYS = ("turns", "messages", "conversations", "conversation", "prompt", "prompts", "question",
+               "instruction", "text", "input")  # fmt: skip
+
+
+class Record(NamedTuple):
+    line: int | None
+    value: Any
+
+
+def plain_key(key: str) -> str:
+    """`Question ID` and `question_id` are the same key."""
+    return "_".join(key.lower().replace("-", " ").split())
