@@ -1,0 +1,1 @@
+"""How to start each engine, talk to it and read its counters."""

@@ -1,0 +1,91 @@
+"""The untimed calls to an engine's server: health, version, counters, token counts."""
+
+import base64
+import json
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import aiohttp
+import msgspec
+
+_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    tls: bool = False
+    prefix: str = ""
+    authorization: str | None = None
+
+    @classmethod
+    def parse(cls, url: str, api_key: str | None) -> "Address":
+        parts = urlsplit(url)
+        authorization = f"Bearer {api_key}" if api_key else None
+        if parts.username is not None:
+            credentials = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
+            authorization = f"Basic {base64.b64encode(credentials.encode()).decode()}"
+        tls = parts.scheme == "https"
+        return cls(parts.hostname or "", parts.port or (443 if tls else 80), tls, parts.path, authorization)
+
+    @property
+    def authority(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    def __str__(self) -> str:
+        return f"{'https' if self.tls else 'http'}://{self.authority}{self.prefix}"
+
+
+class CallFailed(Exception):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def error_text(body: bytes) -> str:
+    """The message in an error's body, in any of the shapes that engines use."""
+    text = body.decode(errors="replace")
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        value = text
+    for key in ("error", "message", "detail"):
+        if isinstance(value, dict) and value.get(key):
+            value = value[key]
+    return " ".join(str(value).split()).encode(errors="replace").decode()[:500]
+
+
+class Control:
+    """Ignores proxy variables and redirects, as the timed client does, so that both reach the same server."""
+
+    def __init__(self, address: Address) -> None:
+        self.address = address
+        headers = {"Authorization": address.authorization} if address.authorization else {}
+        # A kept connection may be closed by the server just as it is used again.
+        connector = aiohttp.TCPConnector(force_close=True)
+        self._session = aiohttp.ClientSession(headers=headers, timeout=_TIMEOUT, connector=connector)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def fetch(self, path: str, body: object = None) -> bytes:
+        """GET, or POST if there is a body."""
+        method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
+        headers = {"Content-Type": "application/json"} if data else {}
+        try:
+            url = f"{self.address}{path}"
+            async with self._session.request(method, url, data=data, headers=headers, allow_redirects=False) as reply:
+                content = await reply.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise CallFailed(f"{path} gives no answer ({str(error) or 'timed out'})") from None
+        if reply.status != 200:
+            raise CallFailed(f"{path} answers {reply.status} ({error_text(content) or reply.reason})", reply.status)
+        return content
+
+    async def json(self, path: str, shape: Any, body: object = None) -> Any:
+        try:
+            return msgspec.json.decode(await self.fetch(path, body), type=shape)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise CallFailed(f"{path} gives an answer that is not this engine's ({error})", 200) from None

@@ -1,0 +1,24 @@
+"""Checks of a speculation method that every engine makes in the same way."""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal
+
+from specdec_bench.cells.schema import Speculation
+from specdec_bench.engines.protocol import Remark
+from specdec_bench.errors import suggest
+
+Drafter = Literal["needed", "optional", "unused"]
+
+
+def review_method(engine: str, methods: Mapping[str, Drafter], speculation: Speculation) -> Iterator[Remark]:
+    method = speculation.method
+    if method is None or method == "none":
+        return
+    key = ("speculation", "draft_model")
+    if method not in methods:
+        remedy = suggest(method, [*methods, "none"])
+        yield Remark("refuse", ("speculation", "method"), f"{engine} has no method '{method}'. {remedy}")
+    elif methods[method] == "needed" and speculation.enabled and not speculation.draft_model:
+        yield Remark("refuse", key, f"the method '{method}' needs a drafter. Add 'speculation.draft_model'.")
+    elif methods[method] == "unused" and speculation.draft_model:
+        yield Remark("refuse", key, f"the method '{method}' uses no drafter. Remove 'speculation.draft_model'.")

@@ -1,0 +1,1 @@
+"""The embedded engine: Transformers, behind a small server in a process of its own."""

@@ -1,0 +1,127 @@
+"""Build the `vllm serve` command.
+
+Settings are plain flags, never `--config`: that file's reader drops every `false` in silence.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from packaging.version import InvalidVersion, Version
+
+from specdec_bench.cells.schema import EngineSettings, Speculation
+from specdec_bench.engines.protocol import Invocation, Setup, Start
+
+NEWEST = "0.35.0"
+SUFFIX_MEMORY = "suffix_decoding_max_cached_requests"
+_FIRST_WITH_REQUEST_COUNTS = (0, 29)
+
+# Switches that have no `--no-` form. Off is their default.
+_ONE_WAY = {
+    "headless",
+    "grpc",
+    "disable-log-stats",
+    "aggregate-engine-logging",
+    "data-parallel-multi-port-external-lb",
+}
+# Any user of a machine can read a command line, so these go by variable.
+_BY_VARIABLE = {"api-key": "VLLM_API_KEY", "hf-token": "HF_TOKEN"}
+_QUIET_AND_LOCAL = {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "PYTHONUNBUFFERED": "1",
+}
+
+
+def release(version: str | None) -> tuple[int, ...]:
+    """Sorts below every real version if `version` is unknown."""
+    try:
+        return Version(version or "").release
+    except InvalidVersion:
+        return ()
+
+
+def normal_flag(key: str, value: Any) -> tuple[str, Any]:
+    """One spelling for each setting: `no_enable_x: "true"` is `enable-x: false`."""
+    head, dot, nested = key.lstrip("-").partition(".")
+    name = head.replace("_", "-") + dot + nested
+    if isinstance(value, str) and value.lower() in ("true", "false"):
+        value = value.lower() == "true"
+    return (name[3:], not value) if name.startswith("no-") and isinstance(value, bool) else (name, value)
+
+
+def user_flags(settings: EngineSettings) -> dict[str, Any]:
+    return dict(normal_flag(key, value) for key, value in settings.args.items() if value is not None)
+
+
+def variables(settings: EngineSettings) -> dict[str, str]:
+    flags = user_flags(settings)
+    moved = {}
+    for flag, name in _BY_VARIABLE.items():
+        # `hf-token: true` only asks for the saved token, which vLLM uses anyway.
+        if (value := flags.get(flag)) and value is not True:
+            moved[name] = str(value[0] if isinstance(value, list) else value)
+    return _QUIET_AND_LOCAL | moved | settings.env
+
+
+def program(settings: EngineSettings) -> list[str]:
+    return list(settings.command or ["vllm"])
+
+
+def speculative_config(speculation: Speculation) -> dict[str, Any]:
+    config: dict[str, Any] = {
+        "method": speculation.method,
+        "num_speculative_tokens": speculation.draft_length,
+    }
+    if speculation.draft_model:
+        config["model"] = speculation.draft_model
+    if speculation.method == "suffix":
+        config[SUFFIX_MEMORY] = 0
+    return config | speculation.args
+
+
+def invocation(setup: Setup, start: Start) -> Invocation:
+    settings = setup.engine
+    flags: dict[str, Any] = {
+        "host": "127.0.0.1",
+        "port": start.port,
+        "served-model-name": start.served_name,
+        "tensor-parallel-size": settings.tensor_parallel if settings.tensor_parallel > 1 else None,
+        "pipeline-parallel-size": settings.pipeline_parallel if settings.pipeline_parallel > 1 else None,
+        "data-parallel-size": settings.data_parallel if settings.data_parallel > 1 else None,
+        "enable-expert-parallel": settings.expert_parallel > 1 or None,
+        "max-model-len": settings.max_seq_len,
+        "enable-prefix-caching": False,
+        "generation-config": "vllm",
+    }
+    flags |= {name: value for name, value in user_flags(settings).items() if name not in _BY_VARIABLE}
+    # With speculation off this flag stops the start, even if the cell gives it.
+    request_counts = flags.pop("per-request-spec-decode-metrics", None)
+    if setup.speculation.enabled:
+        flags["speculative-config"] = speculative_config(setup.speculation)
+        if request_counts is None and release(start.version or setup.engine.version) >= _FIRST_WITH_REQUEST_COUNTS:
+            request_counts = "summary"
+        flags["per-request-spec-decode-metrics"] = None if request_counts in ("none", False) else request_counts
+    return Invocation([*program(settings), "serve", setup.model, *_arguments(flags)], variables(settings))
+
+
+def _arguments(flags: Mapping[str, Any]) -> list[str]:
+    arguments = []
+    for name, value in flags.items():
+        if value is None or value == [] or (value is False and name in _ONE_WAY):
+            continue
+        if isinstance(value, bool) and "." not in name:
+            arguments.append(f"--{name}" if value else f"--no-{name}")
+        elif isinstance(value, list) and "." not in name:
+            arguments += [f"--{name}", *map(_text, value)]
+        elif _text(value).startswith("-"):
+            arguments.append(f"--{name}={_text(value)}")
+        else:
+            arguments += [f"--{name}", _text(value)]
+    return arguments
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

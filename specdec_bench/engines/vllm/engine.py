@@ -1,0 +1,124 @@
+"""vLLM as an `Engine`."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from specdec_bench.cells.schema import EngineSettings
+from specdec_bench.engines.control import CallFailed, Control
+from specdec_bench.engines.programs import ask, find_program
+from specdec_bench.engines.protocol import Counters, EngineFailure, Invocation, Request, Served, Setup, Start
+from specdec_bench.engines.vllm import command, review, wire
+
+_PRINT_VERSION = "import importlib.metadata as m; print(m.version('vllm'))"
+_VERSION_LINE = re.compile(r"^(?:vllm )?v?(\d+\.\d+\S*)\s*$", re.MULTILINE | re.IGNORECASE)
+
+
+class _Model(msgspec.Struct):
+    id: str
+    root: str | None = None
+    max_model_len: int | None = None
+
+
+class _Models(msgspec.Struct):
+    data: list[_Model]
+
+
+class _Version(msgspec.Struct):
+    version: str
+
+
+class _Tokens(msgspec.Struct):
+    count: int
+
+
+class Vllm:
+    name = "vllm"
+    max_concurrency: int | None = None
+    newest_version: str | None = command.NEWEST
+    review = staticmethod(review.review)
+    encode = staticmethod(wire.encode)
+    decode = staticmethod(wire.decode)
+
+    def default_gpus(self, settings: EngineSettings) -> int:
+        return settings.tensor_parallel * settings.pipeline_parallel * settings.data_parallel
+
+    def missing(self, settings: EngineSettings) -> str | None:
+        program = command.program(settings)[0]
+        if find_program(program, settings.env):
+            return None
+        return f"needs vLLM, but '{program}' is not found. Install it, or point 'engine.command' at it."
+
+    def installed_version(self, settings: EngineSettings) -> str | None:
+        name, *rest = command.program(settings)
+        program = find_program(name, settings.env) or name
+        # `vllm --version` imports torch, which takes many seconds. The package's metadata says the same.
+        python = None if rest else _interpreter_of(Path(program))
+        question = [python, "-c", _PRINT_VERSION] if python else [program, *rest, "--version"]
+        answer = ask(question, command.variables(settings), min(settings.startup_timeout_s, 180))
+        return next(reversed(_VERSION_LINE.findall(answer or "")), None)
+
+    def invocation(self, setup: Setup, start: Start) -> Invocation:
+        return command.invocation(setup, start)
+
+    def api_key(self, settings: EngineSettings) -> str | None:
+        return command.variables(settings).get("VLLM_API_KEY", os.environ.get("VLLM_API_KEY"))
+
+    def caveats(self, setup: Setup) -> Iterator[tuple[Literal["faked", "lossy", "remembers"], str]]:
+        args = setup.speculation.args
+        method = args.get("rejection_sample_method")
+        if method in ("synthetic", "fly"):
+            yield "faked" if method == "synthetic" else "lossy", f"rejection_sample_method: {method}"
+        if setup.speculation.method == "suffix" and (setup.engine.url or args.get(command.SUFFIX_MEMORY)):
+            yield "remembers", command.SUFFIX_MEMORY
+
+    async def describe(self, control: Control, setup: Setup, served_name: str | None) -> Served:
+        models: list[_Model] = (await control.json("/v1/models", _Models)).data
+        offered = ", ".join(f"'{model.root or model.id}'" for model in models) or "no model"
+        if served_name:
+            models = [model for model in models if model.id == served_name]
+            if not models:
+                raise EngineFailure(f"another server answers on this launch's port, with {offered}. Run again.")
+        right = [model for model in models if _is_model(model, setup.model, ours=bool(served_name))]
+        if not right:
+            raise EngineFailure(f"the server has {offered}, not '{setup.model}'. Correct 'model' or the server.")
+        try:
+            version = (await control.json("/version", _Version)).version
+        except CallFailed:
+            version = None
+        return Served(right[0].id, version, right[0].max_model_len)
+
+    async def counters(self, control: Control) -> Counters:
+        try:
+            return wire.read_counters((await control.fetch("/metrics")).decode(errors="replace"))
+        except (ValueError, OverflowError) as error:
+            raise CallFailed(f"/metrics is not Prometheus text ({error})", 200) from None
+
+    async def count_tokens(self, control: Control, served: Served, request: Request) -> int | None:
+        try:
+            return int((await control.json("/tokenize", _Tokens, wire.prompt_fields(served, request))).count)
+        except CallFailed:
+            return None
+
+
+def _interpreter_of(program: Path) -> str | None:
+    """The Python behind `program`, if that is the script that pip installs for vLLM."""
+    try:
+        with program.open("rb") as file:
+            head = file.read(1000).decode(errors="replace")
+    except OSError:
+        return None
+    shebang = re.match(r"#!(\S*python[\d.]*)\n", head)
+    return shebang[1] if shebang and "from vllm.entrypoints" in head else None
+
+
+def _is_model(served: _Model, model: str, ours: bool) -> bool:
+    if served.id == model or (ours and (served.root is None or "://" in model)):
+        return True  # A model from object storage is served from a temporary folder.
+    # Offline, vLLM reports a hub model by its folder in the cache.
+    root = (served.root or "").rstrip("/")
+    return root == model.rstrip("/") or f"models--{model.replace('/', '--')}/" in root
