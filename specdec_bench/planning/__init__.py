@@ -1,0 +1,1 @@
+"""Turn cells into jobs, baselines and launches."""

@@ -1,0 +1,129 @@
+"""Jobs, launches and findings: what a plan is made of."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from specdec_bench.cells.fields import PassThrough, Section
+from specdec_bench.cells.schema import Sampling, Workload
+from specdec_bench.engines.protocol import Invocation, Setup, Start
+from specdec_bench.engines.registry import get_engine
+from specdec_bench.secrets import Vault
+from specdec_bench.workloads.conversation import Conversation
+
+
+class Load(Section):
+    """Has a concurrency or a request rate."""
+
+    concurrency: int | None = None
+    request_rate: float | None = None
+    warmup: int
+
+
+class Job(Section):
+    job_id: str
+    name: str
+    launch_id: str
+    baseline_id: str | None = None
+    matrix: PassThrough
+    repeat: int
+    seed: int
+    setup: Setup
+    sampling: Sampling
+    workload: Workload
+    load: Load
+    prompts_hash: str
+    reference_tokenizer: str | None = None
+    warnings: tuple[str, ...] = ()
+    adjustments: tuple[str, ...] = ()
+    unavailable: str | None = None
+    """Why this job's prompts cannot be had. Its id is then provisional."""
+
+    def columns(self) -> dict[str, Any]:
+        """The identity and settings columns of the jobs table."""
+        settings = self.setup.model_dump() | self.model_dump(include={"sampling", "seed", "reference_tokenizer"})
+        settings["workload"] = self.workload.model_dump() | self.load.model_dump()
+        return {
+            "job_id": self.job_id,
+            "name": self.name,
+            "launch_id": self.launch_id,
+            "baseline_id": self.baseline_id,
+            "engine": self.setup.engine.name,
+            "model": self.setup.model,
+            "method": self.setup.speculation.method,
+            "draft_model": self.setup.speculation.draft_model,
+            "draft_length": self.setup.speculation.draft_length,
+            "temperature": self.sampling.temperature,
+            "workload": self.workload.name,
+            "concurrency": self.load.concurrency,
+            "request_rate": self.load.request_rate,
+            "repeat": self.repeat,
+            "matrix": json.dumps(self.matrix),
+            "settings": json.dumps(settings),
+        }
+
+
+class Launch(Section):
+    """All that a worker needs, prompts included: a compute node may have no network."""
+
+    format_version: Literal[1] = 1
+    launch_id: str
+    repeat: int
+    setup: Setup
+    """As this site starts it. Each job's own `setup` is as its cell wrote it."""
+    jobs: tuple[Job, ...]
+    prompts: dict[str, tuple[Conversation, ...]]
+
+    @property
+    def label(self) -> str:
+        speculation = self.setup.speculation
+        what = f"{speculation.method}, draft length {speculation.draft_length}" if speculation.enabled else "baseline"
+        return f"{self.setup.engine.name}, {what}" + (f", repeat {self.repeat}" if self.repeat else "")
+
+    def only(self, jobs: list[Job]) -> "Launch":
+        prompts = {job.prompts_hash: self.prompts[job.prompts_hash] for job in jobs}
+        return self.model_copy(update={"jobs": tuple(jobs), "prompts": prompts})
+
+    def preview(self) -> Invocation:
+        """The engine's command, with placeholders for what is chosen at the start."""
+        if self.setup.engine.url:
+            return Invocation([], {})
+        engine = get_engine(self.setup.engine.name)
+        version = self.setup.engine.version or engine.newest_version
+        return engine.invocation(self.setup, Start("PORT", "SERVED_NAME", version))
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["warn", "adjust", "unavailable"]
+    place: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Plan:
+    jobs: list[Job]
+    launches: list[Launch]
+    findings: list[Finding]
+    cells: dict[Path, list[Job]] = field(repr=False)
+    """Every job of each cell, including those that `only` leaves out."""
+    vault: Vault = field(repr=False)
+    obstacles: dict[str, str] = field(default_factory=dict)
+    """By job id: why it cannot run here."""
+
+    def to_dict(self) -> dict[str, Any]:
+        jobs = [job.columns() | {"unavailable": self.obstacles.get(job.job_id)} for job in self.jobs]
+        launches = [
+            {
+                "launch_id": launch.launch_id,
+                "engine": launch.setup.engine.name,
+                "gpus": launch.setup.gpus,
+                "repeat": launch.repeat,
+                "job_ids": [job.job_id for job in launch.jobs],
+                "url": launch.setup.engine.url,
+                **vars(launch.preview()),
+            }
+            for launch in self.launches
+        ]
+        return {"jobs": jobs, "launches": launches, "findings": [vars(finding) for finding in self.findings]}

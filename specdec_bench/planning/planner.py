@@ -1,0 +1,125 @@
+"""Plan cells: their jobs, shared baselines, and the fewest launches that serve them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from specdec_bench.cells.matrix import MAX_JOBS
+from specdec_bench.cells.points import CellFile, read_cell
+from specdec_bench.engines.protocol import Setup
+from specdec_bench.errors import BadInput, Mistake, Place, suggest
+from specdec_bench.planning.jobs import plan_point
+from specdec_bench.planning.model import Finding, Job, Launch, Plan
+from specdec_bench.planning.prompts import PromptLibrary
+from specdec_bench.secrets import Vault
+from specdec_bench.workloads.conversation import Conversation
+
+
+class Planner:
+    """Gathers the jobs of several cells. Jobs that measure the same thing become one."""
+
+    def __init__(self, vault: Vault, mistakes: list[Mistake]) -> None:
+        self._vault = vault
+        self._mistakes = mistakes
+        self._library = PromptLibrary(mistakes)
+        self._findings: list[Finding] = []
+        self._jobs: dict[str, Job] = {}
+        self._automatic: set[str] = set()
+        self._baseline_ids: dict[str, str] = {}
+        self._ids_by_cell: dict[Path, dict[str, None]] = {}
+        self._prompts: dict[str, tuple[Conversation, ...]] = {}
+
+    def add(self, path: Path, overrides: Sequence[str]) -> None:
+        cell_file = read_cell(path, overrides, self._vault, self._mistakes)
+        self._note_unused(cell_file)
+        ids = self._ids_by_cell.setdefault(path, {})
+        for point in cell_file.points:
+            for planned in plan_point(point, self._library, self._findings):
+                job, baseline = planned.job, planned.baseline
+                self._prompts[job.prompts_hash] = planned.prompts.conversations
+                if baseline:
+                    self._baseline_ids[job.job_id] = baseline.job_id
+                if baseline and point.cell.baseline and not job.setup.engine.url:
+                    ids[baseline.job_id] = None
+                    if self._jobs.setdefault(baseline.job_id, baseline) is baseline:
+                        self._automatic.add(baseline.job_id)
+                ids[job.job_id] = None
+                self._add_job(job, path)
+                if len(self._jobs) > MAX_JOBS:
+                    message = f"this brings the plan past the limit of {MAX_JOBS:,} jobs. Run the cells in parts."
+                    raise BadInput(*self._mistakes, Mistake(Place(path), message))
+
+    def finish(self, only: Sequence[str], localise: Callable[[Setup], Setup]) -> Plan:
+        """`localise` gives a setup its site's command, variables and paths."""
+        if self._mistakes:
+            raise BadInput(*self._mistakes)
+        jobs = dict(self._jobs)
+        for job_id, baseline_id in self._baseline_ids.items():
+            if baseline_id in jobs:
+                jobs[job_id] = jobs[job_id].model_copy(update={"baseline_id": baseline_id})
+        selected = _select(list(jobs.values()), only)
+        return Plan(
+            jobs=selected,
+            launches=self._launches(selected, localise),
+            findings=list(dict.fromkeys(self._findings)),
+            cells={path: [jobs[job_id] for job_id in ids] for path, ids in self._ids_by_cell.items()},
+            vault=self._vault,
+        )
+
+    def _add_job(self, job: Job, path: Path) -> None:
+        if job.job_id in self._automatic:
+            # A baseline that the user wrote out keeps the user's name.
+            self._automatic.remove(job.job_id)
+            self._jobs[job.job_id] = job
+        first = self._jobs.setdefault(job.job_id, job)
+        # Every method is the same at draft length 0, which needs no remark.
+        if first is not job and job.setup.speculation.enabled and not job.repeat:
+            mine, other = (f"'{each.name}' on '{each.workload.name}'" for each in (job, first))
+            same = f"{mine} is planned more than once" if mine == other else f"{mine} measures the same as {other}"
+            self._findings.append(Finding("warn", str(path), f"{same}, so it runs once. Use 'repeats' for more."))
+
+    def _note_unused(self, cell_file: CellFile) -> None:
+        for name, place in cell_file.unused.items():
+            message = f"no setting uses '{name}', so it changes nothing. Write \"{{{{ {name} }}}}\" where it belongs."
+            self._findings.append(Finding("warn", str(place), message))
+
+    def _launches(self, jobs: list[Job], localise: Callable[[Setup], Setup]) -> list[Launch]:
+        groups: dict[str, list[Job]] = defaultdict(list)
+        for job in jobs:
+            groups[job.launch_id].append(job)
+        launches = [
+            Launch.model_construct(
+                launch_id=launch_id,
+                repeat=group[0].repeat,
+                setup=localise(max((job.setup for job in group), key=lambda s: s.engine.startup_timeout_s)),
+                jobs=tuple(group),
+                prompts={job.prompts_hash: self._prompts[job.prompts_hash] for job in group},
+            )
+            for launch_id, group in groups.items()
+        ]
+        # One repeat of everything before the next, so that drift hits baselines and speculation alike.
+        return sorted(launches, key=lambda launch: launch.repeat)
+
+
+def _select(jobs: list[Job], patterns: Sequence[str]) -> list[Job]:
+    """The jobs that match a pattern, and their baselines."""
+    if not patterns:
+        return jobs
+    chosen: set[str | None] = set()
+    mistakes = []
+    for pattern in patterns:
+        matches = [
+            job for job in jobs if any(label == pattern or fnmatchcase(label, pattern) for label in _labels(job))
+        ]
+        chosen.update(job_id for job in matches for job_id in (job.job_id, job.baseline_id))
+        if not matches:
+            remedy = suggest(pattern, dict.fromkeys(job.name for job in jobs))
+            mistakes.append(Mistake(Place(f"--only {pattern}"), f"no job has such a name. {remedy}"))
+    if mistakes:
+        raise BadInput(*mistakes)
+    return [job for job in jobs if job.job_id in chosen]
+
+
+def _labels(job: Job) -> tuple[str, ...]:
+    return job.name, f"{job.name}/{job.workload.name}"

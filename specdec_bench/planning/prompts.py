@@ -1,0 +1,145 @@
+"""Choose each job's load and prompts. A prompt file is read once, however many jobs use it."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+
+from specdec_bench.cells.points import Point
+from specdec_bench.cells.schema import Workload
+from specdec_bench.digests import digest
+from specdec_bench.errors import BadInput, Mistake, suggest
+from specdec_bench.planning.model import Load
+from specdec_bench.workloads import sources
+from specdec_bench.workloads.conversation import Conversation, random_conversations
+from specdec_bench.workloads.reading import Dataset, read_dataset
+from specdec_bench.workloads.sampling import draw
+
+MAX_RANDOM_PROMPTS = 1_000_000
+_RANDOM_PROMPTS = 100
+_PLACEHOLDER = "FULL BENCHMARK DATA SHOULD BE FETCHED FROM THE SOURCE"
+
+
+@dataclass(frozen=True)
+class Prompts:
+    hash: str
+    conversations: tuple[Conversation, ...] = ()
+    warnings: tuple[str, ...] = ()
+    unavailable: str | None = None
+
+
+class _Refused(Exception):
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def loads(workload: Workload) -> list[Load]:
+    """By default, warm-up fills every slot once, so that the engine has seen the batch size."""
+
+    def warmup(slots: float) -> int:
+        return max(2, min(math.ceil(slots), 4096)) if workload.warmup is None else workload.warmup
+
+    if workload.request_rate:
+        return [Load(request_rate=rate, warmup=warmup(rate)) for rate in dict.fromkeys(workload.request_rate)]
+    return [Load(concurrency=slots, warmup=warmup(slots)) for slots in dict.fromkeys(workload.concurrency or (1,))]
+
+
+def workload_name(workload: Workload) -> str:
+    return workload.name or PurePath(workload.dataset.removeprefix("builtin:")).stem or workload.dataset
+
+
+class PromptLibrary:
+    def __init__(self, mistakes: list[Mistake]) -> None:
+        self._mistakes = mistakes
+        self._datasets: dict[str | Path, Dataset | Exception] = {}
+        self._chosen: dict[object, Prompts | _Refused] = {}
+
+    def choose(self, point: Point, index: int, load: Load) -> Prompts:
+        workload = point.cell.workloads[index]
+        written = workload.dataset
+        if point.blame.covers(("workloads", index, "dataset")):
+            return Prompts("")
+        named = written.lower() == "random" or written.startswith(("builtin:", "hf://"))
+        source = written if named else point.find(("workloads", index, "dataset"), written)
+        sized = math.ceil(min((workload.requests_per_slot or 0) * (load.concurrency or load.request_rate or 1), 2**31))
+        count = max(sized, workload.requests or 0) or None
+        key = (source, workload.categories, workload.prompt_tokens, count, point.cell.seed)
+        if key not in self._chosen:
+            try:
+                self._chosen[key] = self._draw(source, workload, count, point.cell.seed)
+            except sources.Unavailable as error:
+                self._chosen[key] = Prompts(f"provisional-{digest(key)}", unavailable=str(error))
+            except sources.NoSuchDataset as error:
+                self._chosen[key] = _Refused("dataset", str(error))
+            except _Refused as refusal:
+                self._chosen[key] = refusal
+            except BadInput as error:
+                self._mistakes += error.mistakes
+                self._chosen[key] = Prompts("")
+        chosen = self._chosen[key]
+        if isinstance(chosen, _Refused):
+            point.blame(("workloads", index, chosen.key), str(chosen))
+            return Prompts("")
+        return chosen
+
+    def _draw(self, source: str | Path, workload: Workload, count: int | None, seed: int) -> Prompts:
+        warnings = []
+        if isinstance(source, str) and source.lower() == "random":
+            if (count or 0) > MAX_RANDOM_PROMPTS:
+                raise _Refused("requests", f"the limit is {MAX_RANDOM_PROMPTS:,} random prompts. Ask for fewer.")
+            dataset = Dataset(random_conversations(count or _RANDOM_PROMPTS, workload.prompt_tokens or 1))
+            warnings.append(
+                "random prompts: their acceptance means nothing. Use real prompts to choose a draft length."
+            )
+        else:
+            dataset = self._dataset(source)
+        pool = _in_categories(dataset.conversations, workload.categories)
+        _refuse_placeholders(pool, source)
+        if dataset.without_user:
+            warnings.append(f"empty chats: {dataset.without_user} without a user's message are left out.")
+        if count and count > len(pool):
+            cause = f"{count} conversations are asked for, but only {len(pool)} exist and none is sent twice"
+            warnings.append(f"too few prompts: {cause}. Use a larger data set.")
+        drawn = tuple(draw(pool, count, seed))
+        content = [(c.prompt_id, c.category, c.turns, c.system, c.random_tokens) for c in drawn]
+        return Prompts(digest(content), drawn, tuple(warnings))
+
+    def _dataset(self, source: str | Path) -> Dataset:
+        if source not in self._datasets:
+            try:
+                if isinstance(source, Path):
+                    path = source
+                elif source.startswith("hf://"):
+                    path = sources.fetch(source)
+                else:
+                    path = sources.builtin_file(source.removeprefix("builtin:"))
+                self._datasets[source] = read_dataset(sources.files_at(path))
+            except (sources.Unavailable, sources.NoSuchDataset, BadInput) as error:
+                self._datasets[source] = error
+        dataset = self._datasets[source]
+        if isinstance(dataset, Exception):
+            raise dataset
+        return dataset
+
+
+def _in_categories(conversations: list[Conversation], wanted: tuple[str, ...] | None) -> list[Conversation]:
+    if not wanted:
+        return conversations
+    present = {conversation.category.casefold(): conversation.category for conversation in conversations}
+    for name in wanted:
+        if name.casefold() not in present:
+            raise _Refused("categories", f"no prompt has the category '{name}'. {suggest(name, present.values())}")
+    folded = {name.casefold() for name in wanted}
+    return [conversation for conversation in conversations if conversation.category.casefold() in folded]
+
+
+def _refuse_placeholders(pool: list[Conversation], source: str | Path) -> None:
+    unfilled = [c.prompt_id for c in pool if any(turn.lstrip().startswith(_PLACEHOLDER) for turn in c.turns)]
+    if not unfilled:
+        return
+    message = (
+        f"{len(unfilled)} of {len(pool)} conversations in {source} are SPEED-Bench placeholders (the first is "
+        f"'{unfilled[0]}'). Fill them in with prepare_data.py from NVIDIA's specdec_bench, and point 'dataset' "
+        "at its output."
+    )
+    raise _Refused("dataset", message) if isinstance(source, Path) else sources.Unavailable(message)

@@ -1,0 +1,76 @@
+"""Resolve a point's engine settings, and hear what its engine has to say about them."""
+
+import os
+from collections.abc import Iterator
+
+from specdec_bench.cells.nodes import KeyPath, dotted
+from specdec_bench.cells.points import Point
+from specdec_bench.cells.schema import NO_SPECULATION, Cell
+from specdec_bench.engines.protocol import Engine, Remark, Setup
+from specdec_bench.engines.registry import engine_names, get_engine
+from specdec_bench.errors import suggest
+from specdec_bench.secrets import is_secret
+
+
+def resolve(point: Point) -> tuple[Setup, list[Remark]]:
+    """Refusals are blamed on the point; the other remarks are returned."""
+    cell = point.cell
+    remarks: list[Remark] = []
+    gpus = cell.gpus or 0
+    if cell.engine.name not in engine_names():
+        remedy = suggest(cell.engine.name, engine_names())
+        point.blame(("engine", "name"), f"there is no engine '{cell.engine.name}'. {remedy}")
+    elif not point.blame.covers(("engine", "name")):
+        engine = get_engine(cell.engine.name)
+        remarks += [*engine.review(cell.engine, cell.speculation, cell.sampling), *_review(cell, engine)]
+        if cell.gpus is None and not cell.engine.url:
+            gpus = engine.default_gpus(cell.engine)
+    for remark in remarks:
+        if remark.level == "refuse":
+            point.blame(remark.key, remark.message)
+
+    speculation = cell.speculation if cell.speculation.enabled else NO_SPECULATION
+    if speculation.draft_model:
+        drafter = checkpoint(point, ("speculation", "draft_model"), speculation.draft_model, remarks)
+        speculation = speculation.model_copy(update={"draft_model": drafter})
+    settings = cell.engine
+    if settings.command and "/" in settings.command[0]:
+        program = point.find(("engine", "command", 0), settings.command[0])
+        settings = settings.model_copy(update={"command": (str(program), *settings.command[1:])})
+    model = checkpoint(point, ("model",), cell.model, remarks)
+    setup = Setup(model=model, engine=settings, speculation=speculation, gpus=gpus)
+    return setup, [remark for remark in remarks if remark.level != "refuse"]
+
+
+def checkpoint(point: Point, key: KeyPath, written: str, remarks: list[Remark]) -> str:
+    """A folder by its absolute path; a hub name, or a running server's name for its model, as written."""
+    if point.cell.engine.url and key != ("reference_tokenizer",):
+        return written
+    path = point.find(key, written)
+    is_path = written.startswith(("/", ".", "~"))
+    if written.startswith("-"):
+        point.blame(key, f"'{dotted(key)}' begins with '-', so the engine would take it for a flag. Correct it.")
+    elif is_path and not os.path.exists(path):
+        remarks.append(Remark("warn", key, f"{path} does not exist on this machine. Check the path."))
+    return str(path) if is_path or os.path.exists(path) else written
+
+
+def _review(cell: Cell, engine: Engine) -> Iterator[Remark]:
+    settings = cell.engine
+    if cell.parity:
+        yield Remark("warn", ("parity",), "this version has no parity check; the 'parity' column stays null.")
+    if settings.url:
+        unreachable: list[KeyPath] = [
+            ("engine", key) for key in ("args", "command", "container") if getattr(settings, key)
+        ]
+        unreachable += [("engine", "env", name) for name in settings.env if not is_secret(name)]
+        unreachable += [("speculation", "args")] if cell.speculation.args else []
+        for key in unreachable:
+            cause = f"'{dotted(key)}' cannot reach the server at 'engine.url', which is already running"
+            yield Remark("refuse", key, f"{cause}. Remove one of the two.")
+        if engine.default_gpus(settings) > 1 or cell.speculation.draft_model:
+            cause = "a running server's parallel sizes and drafter cannot be checked"
+            yield Remark("warn", ("engine", "url"), f"{cause}; they are stored as the cell gives them.")
+    elif cell.gpus and cell.gpus < engine.default_gpus(settings):
+        cause = f"the parallel sizes need {engine.default_gpus(settings)} GPUs, but 'gpus' is {cell.gpus}"
+        yield Remark("refuse", ("gpus",), f"{cause}. Raise or remove it.")

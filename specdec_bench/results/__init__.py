@@ -1,0 +1,1 @@
+"""The results folder: its schema, atomic writes, and the combined tables."""

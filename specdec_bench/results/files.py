@@ -1,0 +1,44 @@
+"""Write a file so that it is whole or absent, and open a stored table with a clear error."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from specdec_bench.errors import BadInput
+from specdec_bench.results.schema import FORMAT_VERSION, VERSION_KEY
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A rename is atomic on cluster file systems too, so no lock is needed."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with temporary.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def opening(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        with path.open("rb") as file:
+            table = pq.ParquetFile(file)
+            version = int((table.schema_arrow.metadata or {}).get(VERSION_KEY, FORMAT_VERSION))
+            if version > FORMAT_VERSION:
+                cause = f"this file has format version {version}, and this release reads up to {FORMAT_VERSION}"
+                raise BadInput.at(path, f"{cause}. Upgrade specdec-bench.")
+            yield table
+    except (pa.ArrowException, FileNotFoundError, PermissionError) as error:
+        remedy = "Restore it, or delete it and run its cell again."
+        raise BadInput.at(path, f"this file cannot be read ({str(error).rstrip('.')}). {remedy}") from None

@@ -1,0 +1,83 @@
+"""Parts: one file for each attempt at a job, holding its requests, with its row in the metadata.
+
+Being one file, an attempt is stored whole or not at all. Parts are never changed or deleted.
+"""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from specdec_bench.errors import BadInput
+from specdec_bench.results.files import opening, replacing
+from specdec_bench.results.schema import JOBS, REQUESTS, conform
+
+Row = dict[str, Any]
+"""A row of the jobs table. A column that it lacks is null."""
+
+_ROW_KEY = b"specdec_bench.job"
+_NAME = re.compile(r"(?P<job_id>\w+)\.(?P<attempt>\d+)\.parquet")
+
+
+@dataclass(frozen=True)
+class Part:
+    path: Path
+    job_id: str
+    attempt: int
+
+    def row(self) -> Row:
+        with opening(self.path) as file:
+            stored = (file.metadata.metadata or {}).get(_ROW_KEY)
+        if stored is None:
+            raise BadInput.at(self.path, "this file is no job's part. Move it out of the folder.")
+        return dict(json.loads(stored))
+
+    def requests(self, schema: pa.Schema = REQUESTS) -> pa.Table:
+        with opening(self.path) as file:
+            return conform(file.read([name for name in schema.names if name in file.schema_arrow.names]), schema)
+
+    @property
+    def stale(self) -> bool:
+        """The engine, a checkpoint or the device has changed since, so this must not meet newer results."""
+        return self.path.with_suffix(".stale").exists()
+
+    def mark(self, stale: bool) -> None:
+        if stale:
+            self.path.with_suffix(".stale").touch()
+        elif self.stale:
+            self.path.with_suffix(".stale").unlink()
+
+
+def list_parts(folder: Path) -> dict[str, list[Part]]:
+    """By job id, oldest attempt first."""
+    parts: dict[str, list[Part]] = defaultdict(list)
+    for path in sorted((folder / "parts").glob("*.parquet")):
+        if name := _NAME.fullmatch(path.name):
+            parts[name["job_id"]].append(Part(path, name["job_id"], int(name["attempt"])))
+    return {job_id: sorted(found, key=lambda part: part.attempt) for job_id, found in parts.items()}
+
+
+class PartWriter:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._attempts = {job_id: parts[-1].attempt + 1 for job_id, parts in list_parts(folder).items()}
+
+    def write(self, row: Row, requests: Mapping[str, Sequence[Any] | pa.Array] | None = None) -> None:
+        """`requests` are columns, without the job's id and attempt."""
+        if unknown := (row.keys() - set(JOBS.names)) | ((requests or {}).keys() - set(REQUESTS.names)):
+            raise KeyError(f"columns outside the schema: {sorted(unknown)}")
+        job_id = row["job_id"]
+        attempt = self._attempts.get(job_id, 0)
+        count = len(requests["prompt_id"]) if requests else 0
+        columns = {**(requests or {}), "job_id": [job_id] * count, "attempt": [attempt] * count}
+        table = pa.table({name: pa.array(values, REQUESTS.field(name).type) for name, values in columns.items()})
+        metadata = REQUESTS.metadata | {_ROW_KEY: json.dumps(row | {"attempt": attempt})}
+        with replacing(self._folder / "parts" / f"{job_id}.{attempt}.parquet") as file:
+            pq.write_table(conform(table, REQUESTS.with_metadata(metadata)), file, compression="zstd")
+        self._attempts[job_id] = attempt + 1

@@ -1,0 +1,68 @@
+"""Rosters: for each cell that ran into a folder, the jobs that it plans now and those that it once did."""
+
+import os
+import time
+from pathlib import Path
+
+import msgspec
+
+from specdec_bench.digests import digest
+from specdec_bench.errors import BadInput
+from specdec_bench.results.files import replacing
+from specdec_bench.results.parts import Row
+
+
+class Roster(msgspec.Struct):
+    cell: str
+    """Relative to the results folder, so that the two can move together."""
+    written_ns: int
+    jobs: list[Row]
+    """Each has the status to show while it has no result; null if it was never asked to run."""
+    retired: list[str]
+
+
+def read_rosters(folder: Path) -> list[Roster]:
+    """Oldest first."""
+    rosters = []
+    for path in (folder / "rosters").glob("[!.]*.json"):
+        try:
+            rosters.append(msgspec.json.decode(path.read_bytes(), type=Roster))
+        except (msgspec.DecodeError, UnicodeDecodeError, OSError) as error:
+            raise BadInput.at(path, f"this file cannot be read ({error}). Delete it and run its cell again.") from None
+    return sorted(rosters, key=lambda roster: roster.written_ns)
+
+
+def write_rosters(folder: Path, jobs_by_cell: dict[Path, list[Row]]) -> set[str]:
+    """Returns the ids that these cells planned before and that none of them plans now."""
+    previous = read_rosters(folder)
+    dropped: set[str] = set()
+    for path, jobs in jobs_by_cell.items():
+        cell = os.path.relpath(path.resolve(), folder.resolve())
+        ids = {job["job_id"] for job in jobs}
+        earlier = [old for old in previous if old.cell == cell or _was_moved(old, folder, ids)]
+        before = {job["job_id"]: job for old in earlier for job in old.jobs}
+        rows = [job if job["status"] else job | _state(before.get(job["job_id"])) for job in jobs]
+        retired = {*before, *(job_id for old in earlier for job_id in old.retired)} - ids
+        with replacing(_path(folder, cell)) as file:
+            file.write(msgspec.json.encode(Roster(cell, time.time_ns(), rows, sorted(retired))))
+        for old in earlier:
+            if old.cell != cell:
+                _path(folder, old.cell).unlink(missing_ok=True)
+        dropped |= before.keys() - ids
+    return dropped - {job["job_id"] for roster in read_rosters(folder) for job in roster.jobs}
+
+
+def _state(job: Row | None) -> Row:
+    return {"status": job["status"], "error": job.get("error")} if job else {}
+
+
+def _was_moved(old: Roster, folder: Path, ids: set[str]) -> bool:
+    """Its cell is gone, and shares more than a baseline with this one."""
+    if os.path.exists(folder.resolve() / old.cell):
+        return False
+    own = [job for job in old.jobs if job["draft_length"]] or old.jobs
+    return any(job["job_id"] in ids for job in own)
+
+
+def _path(folder: Path, cell: str) -> Path:
+    return folder / "rosters" / f"{digest(cell)}.json"
