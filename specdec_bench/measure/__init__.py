@@ -1,0 +1,1 @@
+"""Serve one launch: send the load, time the streams, and store each job."""

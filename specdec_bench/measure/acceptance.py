@@ -1,0 +1,131 @@
+"""Acceptance from the engine's integers, and the check that they fit the experiment that was asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Literal
+
+from specdec_bench.cells.schema import Speculation
+from specdec_bench.engines.protocol import LOOKUP_METHODS, Counters, Drafts, EngineFailure
+from specdec_bench.measure.reply import Reply
+from specdec_bench.results.parts import Row
+
+
+class ImpossibleCounts(Exception):
+    """The engine's counts cannot be true, so there is no figure."""
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    drafts: Drafts
+    source: Literal["request", "server"]
+
+
+def counter_change(before: Counters, after: Counters) -> Counters:
+    def change(old: int | None, new: int | None, name: str) -> int | None:
+        if old is not None and new is not None and new < old:
+            raise ImpossibleCounts(f"the engine's counter of {name} fell from {old} to {new} during the job")
+        return None if old is None or new is None else new - old
+
+    drafts = None
+    if before.drafts and after.drafts:
+        old, new = before.drafts, after.drafts
+        positions = zip_longest(old.accepted_by_position, new.accepted_by_position, fillvalue=0)
+        drafts = Drafts(
+            change(old.verify_steps, new.verify_steps, "verify steps") or 0,
+            change(old.drafted, new.drafted, "drafted tokens") or 0,
+            change(old.accepted, new.accepted, "accepted tokens") or 0,
+            tuple(change(*pair, "accepted tokens by position") or 0 for pair in positions),
+        )
+    output_tokens = change(before.output_tokens, after.output_tokens, "output tokens")
+    return Counters(drafts, output_tokens, change(before.preemptions, after.preemptions, "preemptions"))
+
+
+def total(counts: Sequence[Drafts]) -> Drafts:
+    positions = zip_longest(*(each.accepted_by_position for each in counts), fillvalue=0)
+    return Drafts(
+        sum(each.verify_steps for each in counts),
+        sum(each.drafted for each in counts),
+        sum(each.accepted for each in counts),
+        tuple(map(sum, positions)),
+    )
+
+
+def find_acceptance(good: Sequence[Reply], change: Counters) -> Acceptance | None:
+    """The requests' own counts if they are complete, else the change in the server's."""
+    counts = [reply.drafts for reply in good if reply.drafts]
+    for each in [*counts, *filter(None, [change.drafts])]:
+        _refuse_impossible(each)
+    summed = total(counts)
+    # A request that never drafted may come without counts.
+    if counts and (len(counts) == len(good) or summed == change.drafts):
+        return Acceptance(summed, "request")
+    return Acceptance(change.drafts, "server") if change.drafts else None
+
+
+def _refuse_impossible(drafts: Drafts) -> None:
+    steps, drafted, accepted = drafts.verify_steps, drafts.drafted, drafts.accepted
+    if accepted > drafted:
+        raise ImpossibleCounts(f"the engine counts more accepted tokens ({accepted}) than drafted ({drafted})")
+    if min(steps, accepted) < 0 or (drafted and not steps) or max(drafts.accepted_by_position, default=0) > steps:
+        raise ImpossibleCounts(f"the engine's counts contradict each other ({drafts})")
+
+
+def check_experiment(asked: Speculation, acceptance: Acceptance | None, good: Sequence[Reply]) -> None:
+    """A healthy server may be running something else."""
+    drafts = acceptance.drafts if acceptance else None
+    if not asked.enabled:
+        if drafts and (drafts.verify_steps or drafts.accepted_by_position):
+            raise EngineFailure("the server speculates, but this is a baseline. Turn its speculation off.")
+        return
+    assert asked.draft_length
+    # A reply of one or two tokens leaves no room for a draft.
+    had_room = any(reply.tokens > 2 for reply in good)
+    if drafts is None:
+        if had_room:
+            cause = f"'{asked.method}' was asked for, but the server reports no drafts: speculation is off"
+            raise EngineFailure(f"{cause}, or its counters are. See its log.")
+        return
+    found = len(drafts.accepted_by_position)
+    if not found and drafts.drafted > asked.draft_length * drafts.verify_steps:
+        found = -(-drafts.drafted // drafts.verify_steps)
+    if found and found != asked.draft_length:
+        raise EngineFailure(f"the server runs draft length {found}, but the cell asks for {asked.draft_length}.")
+    if had_room and not drafts.verify_steps and asked.method not in LOOKUP_METHODS:
+        raise EngineFailure(f"'{asked.method}' was asked for, but the server drafted nothing. See its log.")
+
+
+def acceptance_columns(acceptance: Acceptance, good: Sequence[Reply], draft_length: int) -> Row:
+    drafts = acceptance.drafts
+    steps, by_position = drafts.verify_steps, drafts.accepted_by_position
+    row: Row = {
+        "verify_steps": steps,
+        "drafted_tokens": drafts.drafted,
+        "accepted_tokens": drafts.accepted,
+        "accepted_by_position": list(by_position) or None,
+        "acceptance_source": acceptance.source,
+        "acceptance_length": 1 + drafts.accepted / steps if steps else None,
+        "acceptance_rate": drafts.accepted / drafts.drafted if drafts.drafted else None,
+    }
+    if steps and by_position:
+        row["acceptance_by_position"] = [count / steps for count in by_position]
+        reached = zip(by_position, (steps, *by_position), strict=False)
+        row["conditional_acceptance_by_position"] = [count / base if base else None for count, base in reached]
+    if acceptance.source == "request":
+        all_steps = sum(_decode_steps([reply], reply.drafts or Drafts(0, 0, 0), draft_length) for reply in good)
+    else:
+        all_steps = _decode_steps(good, drafts, draft_length)
+    return row | {"tokens_per_step": sum(reply.tokens - 1 for reply in good) / all_steps if all_steps else None}
+
+
+def _decode_steps(replies: Sequence[Reply], drafts: Drafts, draft_length: int) -> int:
+    """All steps after the prefill, with a draft or without.
+
+    Each step is one token plus its accepted drafts. But the engine also counts accepted drafts that the
+    end of a reply then cut off, up to `draft_length` of them, which makes that sum too low. Verify steps
+    are another lower bound, and so are chunks, since steps may merge into one chunk but never split.
+    """
+    by_tokens = sum(reply.tokens - 1 for reply in replies) - drafts.accepted
+    chunks = sum(len(reply.chunk_ms) - 1 for reply in replies)
+    plausible = chunks <= by_tokens + draft_length * len(replies)
+    return max(by_tokens, drafts.verify_steps, chunks if plausible else 0)

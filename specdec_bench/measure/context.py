@@ -1,0 +1,60 @@
+"""Check before measuring that every prompt leaves room for `max_tokens`.
+
+vLLM shortens a reply that does not fit, with status 200, and the job would look normal.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from specdec_bench.measure.dialogue import Dialogue
+from specdec_bench.measure.server import Server
+from specdec_bench.workloads.conversation import Conversation
+
+_AT_ONCE = 8
+_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Overflow:
+    limit: int
+    needs: dict[str, int]
+    """By prompt id: the context that it needs if every reply runs to `max_tokens`."""
+    certain: bool
+    """False if these conversations fit as long as their earlier replies are short."""
+
+    @property
+    def named(self) -> str:
+        worst = sorted(self.needs.items(), key=lambda item: -item[1])
+        more = f" and {len(worst) - _NAMED} more" if len(worst) > _NAMED else ""
+        return ", ".join(f"'{prompt_id}' ({tokens})" for prompt_id, tokens in worst[:_NAMED]) + more
+
+    @property
+    def remedy(self) -> str:
+        return f"Raise engine.max_seq_len to {max(self.needs.values())}, or lower sampling.max_tokens."
+
+
+async def find_overflow(server: Server, dialogue: Dialogue, conversations: Sequence[Conversation]) -> Overflow | None:
+    limit, max_tokens = server.served.max_seq_len, dialogue.sampling.max_tokens
+    if limit is None:
+        return None
+    certain: dict[str, int] = {}
+    possible: dict[str, int] = {}
+    queue = iter(conversations)
+
+    async def check_some() -> None:
+        for conversation in queue:
+            turns = len(conversation.turns)
+            last_turn = dialogue.request(conversation, [""] * (turns - 1))
+            tokens = conversation.random_tokens or await server.engine.count_tokens(
+                server.control, server.served, last_turn
+            )
+            if tokens is None:
+                return  # The server cannot count. A shortened reply still fails when it comes.
+            if tokens + turns * max_tokens > limit:
+                (certain if tokens + max_tokens > limit else possible)[conversation.prompt_id] = (
+                    tokens + turns * max_tokens
+                )
+
+    await asyncio.gather(*(check_some() for _ in range(_AT_ONCE)))
+    return Overflow(limit, certain or possible, bool(certain)) if certain or possible else None

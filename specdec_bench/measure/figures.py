@@ -1,0 +1,83 @@
+"""From replies to the columns of the two tables. Failed requests keep their rows but enter no figure."""
+
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from specdec_bench.measure.loops import is_looping
+from specdec_bench.measure.reply import Reply
+from specdec_bench.results.parts import Row
+from specdec_bench.results.schema import STATISTICS
+
+RequestColumns = dict[str, Any]
+
+
+def request_columns(replies: Sequence[Reply]) -> RequestColumns:
+    start_s = min((reply.sent_s for reply in replies), default=0.0)
+    plain = (
+        "prompt_id",
+        "turn",
+        "category",
+        "error",
+        "finish_reason",
+        "seed",
+        "prompt_tokens",
+        "output_tokens",
+    )
+    drafts = [None if reply.error else reply.drafts for reply in replies]
+    return {
+        **{name: [getattr(reply, name) for reply in replies] for name in (*plain, "ttft_ms", "tpot_ms", "e2e_ms")},
+        "status": ["failed" if reply.error else "done" for reply in replies],
+        "start_s": [reply.sent_s - start_s for reply in replies],
+        "chunk_ms": _lists([reply.chunk_ms for reply in replies], pa.float64()),
+        "chunk_tokens": _lists([r.chunk_tokens if all(r.chunk_tokens) else None for r in replies], pa.int32()),
+        "token_ids": _lists([reply.token_ids or None for reply in replies], pa.int32()),
+        "text": [reply.text.decode() for reply in replies],
+        "reasoning": [reply.reasoning.decode() or None for reply in replies],
+        "verify_steps": [each.verify_steps if each else None for each in drafts],
+        "drafted_tokens": [each.drafted if each else None for each in drafts],
+        "accepted_tokens": [each.accepted if each else None for each in drafts],
+        "accepted_by_position": [each.accepted_by_position or None if each else None for each in drafts],
+        "looping": [None if reply.error else is_looping(reply) for reply in replies],
+    }
+
+
+def _lists(arrays: "Sequence[array[Any] | None]", item: pa.DataType) -> pa.Array:
+    """Through NumPy, so that no Python object is made for each token."""
+    return pa.array([None if each is None else np.asarray(each) for each in arrays], pa.list_(item))
+
+
+def job_columns(replies: Sequence[Reply], looping: Sequence[bool | None]) -> Row:
+    good = [reply for reply in replies if not reply.error]
+    row: Row = {"requests": len(replies), "failed_requests": len(replies) - len(good)}
+    if not good:
+        return row
+    duration_s = max(reply.ended_s for reply in replies) - min(reply.sent_s for reply in replies)
+    output_tokens = sum(reply.tokens for reply in good)
+    row |= {
+        "output_tokens": output_tokens,
+        "duration_s": duration_s,
+        "output_tokens_per_s": output_tokens / duration_s,
+        "concurrency_mean": sum(reply.ended_s - reply.sent_s for reply in replies) / duration_s,
+        "concurrency_peak": _peak_in_flight(replies),
+        "looping_share": sum(map(bool, looping)) / len(good),
+        "cut_off_share": sum(reply.finish_reason == "length" for reply in good) / len(good),
+    }
+    for name in ("ttft_ms", "tpot_ms", "e2e_ms"):
+        row |= _statistics(name, [value for reply in good if (value := getattr(reply, name)) is not None])
+    return row | _statistics("step_ms", np.concatenate([np.diff(reply.chunk_ms) for reply in good]))
+
+
+def _statistics(name: str, values: Any) -> Row:
+    if not len(values):
+        return {}
+    figures = [np.mean(values), *np.percentile(values, [50, 90, 99])]
+    return {f"{name}_{statistic}": float(figure) for statistic, figure in zip(STATISTICS, figures, strict=True)}
+
+
+def _peak_in_flight(replies: Sequence[Reply]) -> int:
+    changes = sorted([(reply.sent_s, 1) for reply in replies] + [(reply.ended_s, -1) for reply in replies])
+    return int(np.cumsum([change for _, change in changes]).max())

@@ -1,0 +1,110 @@
+"""Serve one launch: start its engine, measure each job, and store it as soon as it ends."""
+
+import os
+from contextlib import AbstractAsyncContextManager
+from pathlib import Path
+from time import perf_counter
+
+from specdec_bench.engines.protocol import EngineFailure
+from specdec_bench.measure import reference
+from specdec_bench.measure.fingerprint import Fingerprint, Fingerprinter
+from specdec_bench.measure.gpus import Gpu, visible_gpus
+from specdec_bench.measure.job import JobFailure, Measurement, Outcome
+from specdec_bench.measure.progress import OnProgress, Progress
+from specdec_bench.measure.provenance import provenance
+from specdec_bench.measure.server import Server, attach, start
+from specdec_bench.measure.telemetry import GpuWatch
+from specdec_bench.planning.model import Job, Launch
+from specdec_bench.results.launches import engine_log
+from specdec_bench.results.parts import PartWriter
+from specdec_bench.secrets import MissingSecret, known_secrets, scrub
+
+_PROGRESS_EVERY_S = 0.25
+
+
+class LaunchWork:
+    def __init__(self, launch: Launch, folder: Path, on_progress: OnProgress) -> None:
+        self._launch = launch
+        self._log = engine_log(folder, launch.launch_id)
+        self._parts = PartWriter(folder)
+        self._on_progress = on_progress
+        self._waiting = {job.job_id: job for job in launch.jobs}
+        self._secrets = known_secrets(os.environ)
+        self._reported_s = 0.0
+
+    async def serve(self) -> None:
+        """Every job ends up stored as done or failed, unless this is cancelled."""
+        self._on_progress(Progress(self._launch.launch_id, "starting"))
+        try:
+            self._load_reference_tokenizers()
+            if self._waiting:
+                await self._start_and_measure()
+        except (EngineFailure, MissingSecret) as failure:
+            self.fail_rest(str(failure))
+
+    def fail_rest(self, error: str) -> None:
+        for job in list(self._waiting.values()):
+            self._store(job, Outcome(error=error))
+
+    def _load_reference_tokenizers(self) -> None:
+        for job in self._launch.jobs:
+            try:
+                if job.reference_tokenizer:
+                    reference.load_counter(job.reference_tokenizer)
+            except reference.NoTokenizer as failure:
+                self._store(job, Outcome(error=str(failure)))
+
+    async def _start_and_measure(self) -> None:
+        setup = self._launch.setup
+        gpus = [] if setup.engine.url else visible_gpus(setup.engine.env)[: setup.gpus]
+        if len(gpus) < setup.gpus and not setup.engine.url:
+            raise EngineFailure(f"this launch needs {setup.gpus} GPU(s), but {len(gpus)} are visible.")
+        fingerprint = await Fingerprinter().take(setup)
+        watch = GpuWatch(gpus)
+        async with self._server(fingerprint, gpus) as server:
+            if setup.engine.url:
+                fingerprint["engine_version"] = server.served.version
+            watch.engine_is_ready()
+            unknown = [key.replace("_", " ") for key, value in fingerprint.items() if value is None]
+            for job in list(self._waiting.values()):
+                outcome = await self._measure(job, server, watch, unknown)
+                outcome.row["provenance"] = provenance(job, server, gpus, fingerprint)
+                self._store(job, outcome)
+                if outcome.ends_launch:
+                    raise EngineFailure(outcome.error)
+
+    def _server(self, fingerprint: Fingerprint, gpus: list[Gpu]) -> AbstractAsyncContextManager[Server]:
+        setup = self._launch.setup
+        if setup.engine.url:
+            return attach(setup, setup.engine.startup_timeout_s)
+
+        def on_spawn(pid: int) -> None:
+            self._on_progress(Progress(self._launch.launch_id, "starting", pid=pid))
+
+        return start(setup, fingerprint["engine_version"], gpus, self._log, on_spawn)
+
+    async def _measure(self, job: Job, server: Server, watch: GpuWatch, unknown: list[str]) -> Outcome:
+        def on_reply(count: int) -> None:
+            if perf_counter() - self._reported_s > _PROGRESS_EVERY_S:
+                self._reported_s = perf_counter()
+                self._on_progress(Progress(job.launch_id, "measuring", job.job_id, count))
+
+        measurement = Measurement(job, self._launch.prompts[job.prompts_hash], server)
+        self._on_progress(Progress(job.launch_id, "warming up", job.job_id))
+        try:
+            await measurement.prepare()
+        except (JobFailure, EngineFailure) as failure:
+            return Outcome(error=str(failure), ends_launch=isinstance(failure, EngineFailure))
+        self._on_progress(Progress(job.launch_id, "measuring", job.job_id))
+        return await measurement.run(watch, unknown, on_reply)
+
+    def _store(self, job: Job, outcome: Outcome) -> None:
+        # A server's error message may quote the key that it refused.
+        error = outcome.error and scrub(outcome.error, self._secrets)
+        if outcome.requests:
+            outcome.requests["error"] = [text and scrub(text, self._secrets) for text in outcome.requests["error"]]
+        state = {"status": "failed" if error else "done", "error": error, "warnings": list(job.warnings)}
+        self._parts.write(job.columns() | state | outcome.row, outcome.requests)
+        del self._waiting[job.job_id]
+        detail = error or f"{outcome.row['output_tokens_per_s']:,.1f} tokens/s"
+        self._on_progress(Progress(job.launch_id, "failed" if error else "done", job.job_id, detail=detail))

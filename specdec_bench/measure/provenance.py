@@ -1,0 +1,40 @@
+"""Where a job's numbers came from."""
+
+import json
+import os
+import platform
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+from specdec_bench.measure.fingerprint import Fingerprint, cpu_name
+from specdec_bench.measure.gpus import Gpu, driver_version
+from specdec_bench.measure.server import Server
+from specdec_bench.planning.model import Job
+
+
+def provenance(job: Job, server: Server, gpus: Sequence[Gpu], fingerprint: Fingerprint) -> str:
+    """As JSON. The command and variables hold markers in place of secrets."""
+    invocation = server.invocation
+    return json.dumps(
+        {
+            "finished_at": datetime.now(UTC).isoformat(timespec="seconds"),
+            "harness_version": version("specdec-bench"),
+            "python_version": platform.python_version(),
+            "engine_version": server.served.version or fingerprint["engine_version"],
+            "driver_version": driver_version() if gpus else None,
+            "gpus": [gpu.name for gpu in gpus],
+            "cpu": cpu_name(),
+            "container": job.setup.engine.container,
+            "model_revision": fingerprint["model"],
+            "draft_model_revision": fingerprint.get("draft_model"),
+            "prompts_hash": job.prompts_hash,
+            "command": invocation.command if invocation else None,
+            "env": invocation.env if invocation else None,
+            "adjustments": job.adjustments,
+            "max_seq_len": server.served.max_seq_len,
+            "slurm_job_id": os.environ.get("SLURM_JOB_ID"),
+            "startup_s": server.startup_s,
+            "fingerprint": fingerprint,
+        }
+    )

@@ -1,0 +1,59 @@
+"""Count replies with a reference tokenizer, so that models with different vocabularies compare."""
+
+import os
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from specdec_bench.measure.reply import Reply
+from specdec_bench.results.parts import Row
+
+_TIKTOKEN = ("o200k_base", "o200k_harmony", "cl100k_base")
+
+
+class NoTokenizer(Exception):
+    pass
+
+
+def missing_package(name: str) -> str | None:
+    package = "tiktoken" if name in _TIKTOKEN else "tokenizers"
+    return None if find_spec(package) else f"needs a package for its reference tokenizer. Run: pip install {package}"
+
+
+@cache
+def load_counter(name: str) -> Callable[[str], int]:
+    """`name` is one of tiktoken's encodings, a `tokenizer.json` or its folder, or a model on the hub."""
+    try:
+        if name in _TIKTOKEN:
+            import tiktoken
+
+            encoding = tiktoken.get_encoding(name)
+            return lambda text: len(encoding.encode_ordinary(text))
+        from huggingface_hub import hf_hub_download
+        from tokenizers import Tokenizer
+
+        local = Path(name, "tokenizer.json") if os.path.isdir(name) else Path(name)
+        tokenizer = Tokenizer.from_file(str(local) if local.is_absolute() else hf_hub_download(name, "tokenizer.json"))
+    except Exception as error:  # Both libraries raise plain exceptions, and those of their HTTP clients.
+        cause = f"the reference tokenizer '{name}' cannot be loaded ({str(error).splitlines()[0][:200]})"
+        raise NoTokenizer(f"{cause}. Correct 'reference_tokenizer', or name a local tokenizer.json.") from None
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return lambda text: len(tokenizer.encode(text, add_special_tokens=False))
+
+
+def count_replies(name: str, replies: Sequence[Reply]) -> list[int | None]:
+    count = load_counter(name)
+    return [None if r.error else count(r.reasoning.decode()) + count(r.text.decode()) for r in replies]
+
+
+def reference_columns(replies: Sequence[Reply], counts: Sequence[int | None], duration_s: float) -> Row:
+    counted = [(reply, count) for reply, count in zip(replies, counts, strict=True) if count]
+    tokens = sum(count for _, count in counted)
+    decode_ms = sum(reply.chunk_ms[-1] - reply.chunk_ms[0] for reply, _ in counted)
+    return {
+        "reference_tokens": tokens,
+        "reference_tokens_per_s": tokens / duration_s,
+        "reference_tpot_ms": decode_ms / (tokens - len(counted)) if tokens > len(counted) else None,
+    }

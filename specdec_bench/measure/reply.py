@@ -1,0 +1,96 @@
+"""One request's reply as it arrives: when each chunk came, what it carried, and how it ended."""
+
+from array import array
+from dataclasses import dataclass, field
+
+from specdec_bench.engines.protocol import Chunk, Drafts
+
+_PROPER_ENDS = ("stop", "length", "tool_calls")
+
+
+@dataclass(slots=True)
+class Reply:
+    """Typed arrays keep millions of tokens in tens of megabytes."""
+
+    prompt_id: str
+    turn: int
+    category: str
+    seed: int
+    sent_s: float = 0.0
+    ended_s: float = 0.0
+    chunk_ms: "array[float]" = field(default_factory=lambda: array("d"))
+    chunk_tokens: "array[int]" = field(default_factory=lambda: array("i"))
+    token_ids: "array[int]" = field(default_factory=lambda: array("i"))
+    text: bytearray = field(default_factory=bytearray)
+    reasoning: bytearray = field(default_factory=bytearray)
+    finish_reason: str | None = None
+    prompt_tokens: int | None = None
+    output_tokens: int | None = None
+    drafts: Drafts | None = None
+    error: str | None = None
+
+    def add(self, chunk: Chunk, now_s: float) -> None:
+        if chunk.token_ids:
+            self.token_ids.extend(chunk.token_ids)
+            self.chunk_tokens.append(len(chunk.token_ids))
+            self.chunk_ms.append((now_s - self.sent_s) * 1000)
+        elif chunk.token_ids is None and not self.token_ids:
+            self._add_without_ids(chunk, now_s)
+        if chunk.text:
+            self.text += chunk.text.encode()
+        if chunk.reasoning:
+            self.reasoning += chunk.reasoning.encode()
+        if chunk.output_tokens is not None:
+            self.output_tokens = chunk.output_tokens
+        self.prompt_tokens = chunk.prompt_tokens or self.prompt_tokens
+        self.finish_reason = chunk.finish_reason or self.finish_reason
+        self.drafts = chunk.drafts or self.drafts
+
+    def _add_without_ids(self, chunk: Chunk, now_s: float) -> None:
+        """An old server sends no ids. Its running total gives the chunk's size; text only shows that it has one."""
+        if self.finish_reason:
+            return
+        if chunk.output_tokens is not None:
+            size = chunk.output_tokens - (self.output_tokens or 0)
+            carries = size > 0
+        else:
+            # The stop token has no text.
+            size, carries = 0, bool(chunk.text or chunk.reasoning) or chunk.finish_reason == "stop"
+        if carries:
+            self.chunk_tokens.append(size)
+            self.chunk_ms.append((now_s - self.sent_s) * 1000)
+
+    def end(self, now_s: float, error: str | None) -> None:
+        """A reply is good only if the engine finished it properly."""
+        self.ended_s = now_s
+        self.output_tokens = self.output_tokens or len(self.token_ids) or None
+        if error:
+            self.error = error
+        elif self.finish_reason is None:
+            self.error = "the stream ended without a finish reason"
+        elif self.finish_reason not in _PROPER_ENDS:
+            self.error = f"the engine ended the reply with '{self.finish_reason}'"
+        elif not self.chunk_ms:
+            self.error = "the reply has no token"
+        elif self.output_tokens is None:
+            self.error = "the server gave neither token ids nor a token count"
+        elif self.token_ids and len(self.token_ids) > self.output_tokens:
+            self.error = f"the server sent {len(self.token_ids)} tokens but counts {self.output_tokens}"
+
+    @property
+    def tokens(self) -> int:
+        return self.output_tokens or 0
+
+    @property
+    def ttft_ms(self) -> float | None:
+        return None if self.error else self.chunk_ms[0]
+
+    @property
+    def e2e_ms(self) -> float | None:
+        return None if self.error else self.chunk_ms[-1]
+
+    @property
+    def tpot_ms(self) -> float | None:
+        if self.error or self.tokens < 2:
+            return None
+        return (self.chunk_ms[-1] - self.chunk_ms[0]) / (self.tokens - 1)

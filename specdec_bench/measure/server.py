@@ -1,0 +1,162 @@
+"""A server that is ready to be measured: one that this launch started, or one that was already running."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from time import perf_counter
+
+from packaging.version import InvalidVersion, Version
+
+from specdec_bench.engines.control import Address, CallFailed, Control
+from specdec_bench.engines.process import ServerProcess, free_port
+from specdec_bench.engines.programs import find_program
+from specdec_bench.engines.protocol import Engine, EngineFailure, Invocation, Served, Setup, Start
+from specdec_bench.engines.registry import get_engine
+from specdec_bench.measure.gpus import Gpu, confine_to
+from specdec_bench.secrets import reveal
+
+_POLL_S = 0.2
+_LAST_WORDS_S = 2.0
+
+
+@dataclass
+class Server:
+    engine: Engine
+    control: Control
+    served: Served
+    process: ServerProcess | None = None
+    invocation: Invocation | None = None
+    startup_s: float | None = None
+    dead: str | None = None
+    _checking: "asyncio.Task[None] | None" = field(default=None, repr=False)
+
+    @property
+    def address(self) -> Address:
+        return self.control.address
+
+    async def death(self) -> str | None:
+        """How the engine died, or None if it lives. Requests that fail together share one check."""
+        if not self.dead:
+            if self._checking is None or self._checking.done():
+                self._checking = asyncio.create_task(self._check())
+            await self._checking
+        return self.dead
+
+    async def _check(self) -> None:
+        if not await _illness(self.control):
+            return
+        # A dying engine needs a moment to log its cause, and a busy one to recover.
+        await asyncio.sleep(_LAST_WORDS_S)
+        ended = self.process and self.process.ended()
+        if how := ended or await _illness(self.control):
+            cause = f": {self.process.cause()}" if self.process else ""
+            self.dead = f"the engine died ({f'it {how}' if ended else how}){cause}"
+
+
+async def _illness(control: Control) -> str | None:
+    try:
+        await control.fetch("/health")
+    except CallFailed as failure:
+        # A gateway in front of a server may hide the route.
+        return None if failure.status in (401, 403, 404, 405) else str(failure)
+    return None
+
+
+def _address(setup: Setup, url: str) -> Address:
+    key = get_engine(setup.engine.name).api_key(setup.engine)
+    return Address.parse(reveal(url), key and reveal(key))
+
+
+@asynccontextmanager
+async def attach(setup: Setup, patience_s: float) -> AsyncIterator[Server]:
+    """The server at `engine.url`. It gets `patience_s` to finish loading."""
+    assert setup.engine.url
+    control = Control(_address(setup, setup.engine.url))
+    try:
+        deadline_s = perf_counter() + patience_s
+        while illness := await _illness(control):
+            if "answers" not in illness or perf_counter() > deadline_s:
+                raise EngineFailure(f"no server is ready at {control.address}: {illness}. Check 'engine.url'.")
+            await asyncio.sleep(_POLL_S)
+        engine = get_engine(setup.engine.name)
+        yield Server(engine, control, await _describe(engine, control, setup, None))
+    finally:
+        await control.close()
+
+
+@asynccontextmanager
+async def start(
+    setup: Setup, version: str | None, gpus: Sequence[Gpu], log: Path, on_spawn: Callable[[int], None]
+) -> AsyncIterator[Server]:
+    """Leaves no process behind, however it ends."""
+    engine = get_engine(setup.engine.name)
+    _check_version(setup, version)
+    chosen = Start(str(free_port()), f"specdec-{secrets.token_hex(6)}", version)
+    invocation = engine.invocation(setup, chosen)
+    name, *arguments = invocation.command
+    command = [find_program(name, invocation.env) or name, *arguments]
+    invocation = replace(invocation, command=command, env=invocation.env | confine_to(gpus))
+    async with AsyncExitStack() as stack:
+        began_s = perf_counter()
+        process = ServerProcess(invocation, log)
+        stack.push_async_callback(process.stop)
+        on_spawn(process.pid)
+        control = Control(_address(setup, f"http://127.0.0.1:{chosen.port}"))
+        stack.push_async_callback(control.close)
+        await _wait_until_ready(process, control, setup.engine.startup_timeout_s)
+        startup_s = perf_counter() - began_s
+        process.mark_log()
+        served = await _describe(engine, control, setup, chosen.served_name)
+        yield Server(engine, control, served, process, invocation, startup_s)
+
+
+async def _wait_until_ready(process: ServerProcess, control: Control, timeout_s: float) -> None:
+    async def poll_health() -> None:
+        while True:
+            try:
+                await control.fetch("/health")
+                return
+            except CallFailed:
+                await asyncio.sleep(_POLL_S)
+
+    # vLLM listens long before it answers, so a health call can hang while the process dies.
+    healthy = asyncio.create_task(poll_health())
+    deadline_s = perf_counter() + timeout_s
+    try:
+        while not (await asyncio.wait([healthy], timeout=_POLL_S))[0]:
+            if ended := process.ended():
+                raise EngineFailure(f"the engine {ended} while starting: {process.cause()}")
+            if perf_counter() > deadline_s:
+                limit = f"{timeout_s:g} s (engine.startup_timeout_s)"
+                raise EngineFailure(f"the engine timed out, not ready after {limit}: {process.cause()}")
+    finally:
+        healthy.cancel()
+
+
+async def _describe(engine: Engine, control: Control, setup: Setup, served_name: str | None) -> Served:
+    try:
+        served = await engine.describe(control, setup, served_name)
+    except CallFailed as failure:
+        raise EngineFailure(f"the server at {control.address} does not answer as {engine.name}: {failure}") from None
+    _check_version(setup, served.version)
+    asked = setup.engine.max_seq_len
+    if asked and served.max_seq_len and served.max_seq_len < asked:
+        raise EngineFailure(f"the server's context is {served.max_seq_len} tokens, but engine.max_seq_len is {asked}.")
+    return served
+
+
+def _check_version(setup: Setup, found: str | None) -> None:
+    """`0.32` stands for every 0.32.x."""
+    if not (setup.engine.version and found):
+        return
+    declared = Version(setup.engine.version).release
+    try:
+        matches = (*Version(found).release, 0, 0)[: len(declared)] == declared
+    except InvalidVersion:
+        matches = False
+    if not matches:
+        cause = f"the engine is version {found}, but engine.version is {setup.engine.version}"
+        raise EngineFailure(f"{cause}. Correct the cell, or use the other engine.")
