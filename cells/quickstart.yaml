@@ -1,0 +1,20 @@
+# Real speculation on any machine: prompt lookup on a 135M model, on the CPU. Small enough for a laptop,
+# and so too small to choose a deployment by. Lookup suits these prompts: their replies repeat the input.
+name: smollm2_135m_ngram_d{{ draft_length }}
+matrix:
+  draft_length: [1, 3, 7]
+model: HuggingFaceTB/SmolLM2-135M-Instruct
+engine:
+  name: transformers
+gpus: 0
+speculation:
+  method: ngram
+  draft_length: "{{ draft_length }}"
+sampling:
+  max_tokens: 48
+workloads:
+  - name: editing
+    dataset: builtin:mixed
+    categories: [code_edit, extraction]
+    requests: 4
+    warmup: 1

@@ -1,0 +1,57 @@
+"""Plan cells for a runner."""
+
+import dataclasses
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from specdec_bench.errors import BadInput, Mistake
+from specdec_bench.planning.model import Finding, Plan
+from specdec_bench.planning.planner import Planner
+from specdec_bench.runners.local import LocalRunner
+from specdec_bench.runners.profile import read_profile
+from specdec_bench.runners.protocol import Runner
+from specdec_bench.secrets import Vault
+
+Cells = str | Path | Iterable[str | Path]
+Texts = str | Iterable[str]
+
+
+def plan(cells: Cells, *, runner: str | Path = "local", overrides: Texts = (), only: Texts = ()) -> Plan:
+    """The jobs, launches and findings of cell files. Executes nothing from them.
+
+    `overrides` are `KEY=VALUE` as for `--set`, and `only` are patterns as for `--only`.
+    Raises `BadInput` with every mistake.
+    """
+    return plan_with_runner(cells, runner, overrides, only)[0]
+
+
+def plan_with_runner(cells: Cells, runner_name: str | Path, overrides: Texts, only: Texts) -> tuple[Plan, Runner]:
+    vault = Vault()
+    mistakes: list[Mistake] = []
+    profile = read_profile(runner_name, vault, mistakes)
+    planner = Planner(vault, mistakes)
+    paths = [Path(cell) for cell in ([cells] if isinstance(cells, str | Path) else cells)]
+    if not paths:
+        raise BadInput.at("cells", "none is given. Name at least one YAML file.")
+    overrides = _texts(overrides)
+    for path in {os.path.abspath(path): path for path in paths}.values():
+        planner.add(path, overrides)
+    runner = LocalRunner()
+    return _with_obstacles(planner.finish(_texts(only), profile.localise), runner), runner
+
+
+def _texts(texts: Texts) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts)
+
+
+def _with_obstacles(planned: Plan, runner: Runner) -> Plan:
+    cell_of = {job.job_id: path for path, jobs in reversed(planned.cells.items()) for job in jobs}
+    obstacles: dict[str, str] = {}
+    findings = dict.fromkeys(planned.findings)
+    for launch in planned.launches:
+        for job in launch.jobs:
+            if reasons := runner.obstacles(launch, job) + ([job.unavailable] if job.unavailable else []):
+                obstacles[job.job_id] = "\n".join(reasons)
+                findings |= dict.fromkeys(Finding("unavailable", str(cell_of[job.job_id]), text) for text in reasons)
+    return dataclasses.replace(planned, findings=list(findings), obstacles=obstacles)

@@ -1,0 +1,45 @@
+"""The `specdec-bench` command. Commands import what they need when they run, so `--help` is quick."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from specdec_bench.cli import plan, report, run, work
+from specdec_bench.cli.status import Status
+from specdec_bench.errors import BadInput
+
+app = typer.Typer(
+    help="Which draft length should I deploy, at my load? A benchmark for speculative decoding.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (run.run, plan.plan, report.report, work.work):
+    app.command()(command)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="specdec-bench")
+    except BadInput as error:
+        _exit_with(str(error), Status.BAD_INPUT)
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        _exit_with(
+            f"{place}{error.strerror or error}. Finished jobs are kept; run again when it is mended.",
+            Status.FAILED,
+        )
+
+
+def _exit_with(message: str, status: Status) -> None:
+    from specdec_bench.reports.text import safe
+
+    print(safe(message), file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,19 @@
+"""The arguments that `run` and `plan` share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Cells = Annotated[list[Path], typer.Argument(metavar="CELL...", help="YAML files.", show_default=False, readable=False)]
+Runner = Annotated[str, typer.Option(metavar="NAME|FILE", help="A runner profile: a file, or its name in runners/.")]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The results folder.  [default: results/<runner>]")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change every cell, as in workloads.0.requests=8; null removes."),
+]
+Only = Annotated[
+    list[str] | None,
+    typer.Option(metavar="GLOB", help="Only jobs whose NAME or NAME/WORKLOAD matches, and their baselines."),
+]
+Rerun = Annotated[bool, typer.Option("--rerun", help="Measure finished jobs again. Their old results are kept.")]

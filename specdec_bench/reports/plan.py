@@ -1,0 +1,57 @@
+"""A plan, for the terminal."""
+
+import shlex
+from collections.abc import Iterable
+
+from rich.console import Console
+
+from specdec_bench.planning.model import Finding, Launch, Plan
+from specdec_bench.reports.text import counted, load_label, say, table
+
+_STYLES = {"warn": "yellow", "adjust": "cyan", "unavailable": "yellow"}
+_WORDS = {"warn": "warning", "adjust": "adjusted", "unavailable": "cannot run here"}
+
+
+def show_plan(console: Console, plan: Plan) -> None:
+    say(console, summary(plan), "bold")
+    for launch in plan.launches:
+        say(console)
+        _show_launch(console, launch)
+    if plan.findings:
+        say(console)
+        show_findings(console, plan.findings)
+
+
+def summary(plan: Plan) -> str:
+    baselines = sum(not job.setup.speculation.enabled for job in plan.jobs)
+    jobs = f"{counted(len(plan.jobs) - baselines, 'job')} and {counted(baselines, 'baseline')}"
+    return f"{jobs} in {counted(len(plan.launches), 'launch')}"
+
+
+def show_findings(console: Console, findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        say(console, f"{finding.place}: {_WORDS[finding.level]}: {finding.message}", _STYLES[finding.level])
+
+
+def _show_launch(console: Console, launch: Launch) -> None:
+    setup, invocation = launch.setup, launch.preview()
+    where = (
+        f"at {setup.engine.url}" if setup.engine.url else f"on {counted(setup.gpus, 'GPU') if setup.gpus else 'CPU'}"
+    )
+    say(console, f"Launch {launch.launch_id}: {launch.label}, {where}", "bold")
+    if invocation.command:
+        variables = [f"{name}={shlex.quote(value)}" for name, value in invocation.env.items()]
+        say(console, " ".join(["$", *variables, shlex.join(invocation.command)]), "dim")
+    for name, text in invocation.files.items():
+        say(console, f"{name}:\n{text}", "dim")
+    rows = [
+        (
+            job.job_id,
+            job.name,
+            job.workload.name,
+            load_label(job.load.concurrency, job.load.request_rate),
+            len(launch.prompts[job.prompts_hash]) or "?",
+        )
+        for job in launch.jobs
+    ]
+    console.print(table(["job", "name", "workload", "load"], ["conversations"], rows))

@@ -1,0 +1,66 @@
+"""Words and layout that every terminal view shares. Users' and models' text stays text."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import TextIO
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+WIDTH = 100
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def console_for(stream: TextIO) -> Console:
+    """Markup is off, so `[bold]` in a name is shown, not obeyed."""
+    width = None if stream.isatty() else WIDTH
+    return Console(file=stream, width=width, markup=False, emoji=False, highlight=False)
+
+
+def safe(text: object) -> str:
+    """With control characters spelt out, since a terminal would act on them."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def say(console: Console, text: object = "", style: str | None = None) -> None:
+    """One line that is never broken, so that a path or command in it can be copied."""
+    console.print(Text(safe(text), style=style or ""), soft_wrap=True)
+
+
+def paragraph(console: Console, text: str) -> None:
+    """An item of a list, wrapped between words."""
+    lines = textwrap.wrap(
+        safe(text),
+        min(console.width, WIDTH),
+        initial_indent="- ",
+        subsequent_indent="  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    say(console, "\n".join(lines))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
+
+
+def load_label(concurrency: float | None, request_rate: float | None) -> str:
+    # In a DataFrame the missing one is NaN, which is not above 0.
+    return f"concurrency {concurrency:.0f}" if concurrency and concurrency > 0 else f"{request_rate:g} requests/s"
+
+
+def table(
+    labels: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[object]], fold_titles: bool = False
+) -> Table:
+    """Label columns fold when space is short; figures are never cut."""
+    layout = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for title in labels:
+        layout.add_column(Text(safe(title)), overflow="fold")
+    for title in figures:
+        layout.add_column(Text(safe(title)), justify="right", no_wrap=not fold_titles, overflow="fold")
+    for row in rows:
+        layout.add_row(*(Text(safe(cell)) for cell in row))
+    return layout
