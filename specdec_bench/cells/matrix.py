@@ -1,12 +1,13 @@
 """Expand a matrix into points, with `exclude` and `include` as in GitHub Actions."""
 
 import itertools
+import json
 import keyword
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from specdec_bench.cells.nodes import UNREADABLE, KeyPath
+from specdec_bench.cells.nodes import UNREADABLE, KeyPath, is_unreadable
 from specdec_bench.errors import BadInput, Mistake, Place, brief, suggest
 
 MAX_JOBS = 100_000
@@ -22,9 +23,13 @@ def expand(matrix: Any, locate: Callable[[KeyPath], Place], mistakes: list[Mista
         mistakes.append(Mistake(locate(("matrix", *path)), message))
 
     if not isinstance(matrix, dict):
-        if matrix not in (None, UNREADABLE):
+        if matrix is not None and not is_unreadable(matrix):
             blame((), "'matrix' maps each axis to its values, such as 'draft_length: [1, 3, 7]'.")
         return [{}]
+    try:
+        json.dumps(matrix, allow_nan=False)
+    except ValueError:
+        raise BadInput(Mistake(locate(("matrix",)), "the matrix has a number that is not finite. Remove it.")) from None
     axes = _axes(matrix, blame)
     excludes, includes = _entries(matrix, "exclude", blame), _entries(matrix, "include", blame)
     size = math.prod(map(len, axes.values()))
@@ -65,7 +70,7 @@ def _entries(matrix: Mapping[str, Any], key: str, blame: Callable[[KeyPath, str]
     for index, entry in enumerate(entries if isinstance(entries, list) else [entries]):
         if isinstance(entry, dict) and entry:
             good.append((index, entry))
-        elif entry != UNREADABLE:
+        elif not is_unreadable(entry):
             blame((key, index), f"'{key}' has {brief(entry)}. Write mappings, such as {{draft_length: 7}}.")
     return good
 

@@ -53,3 +53,9 @@ class Node:
 
 def dotted(path: KeyPath) -> str:
     return ".".join(map(str, path))
+
+
+def is_unreadable(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(is_unreadable, value.values() if isinstance(value, dict) else value))
+    return bool(value == UNREADABLE)

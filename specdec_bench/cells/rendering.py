@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import StrictUndefined
 
-from specdec_bench.cells.nodes import UNREADABLE, Node
+from specdec_bench.cells.nodes import UNREADABLE, Node, is_unreadable
 from specdec_bench.cells.templates import TemplateFault, compile_template, is_template
 from specdec_bench.errors import Mistake, suggest
 from specdec_bench.secrets import Vault
@@ -111,9 +111,3 @@ def direct_names(value: object) -> frozenset[str]:
         return compile_template(str(value)).names if is_template(value) else frozenset()
     except TemplateFault:
         return frozenset()  # Rendering reports it.
-
-
-def is_unreadable(value: Any) -> bool:
-    if isinstance(value, dict | list):
-        return any(map(is_unreadable, value.values() if isinstance(value, dict) else value))
-    return bool(value == UNREADABLE)

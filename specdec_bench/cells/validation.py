@@ -12,8 +12,8 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from specdec_bench.cells.nodes import UNREADABLE, KeyPath, dotted
-from specdec_bench.errors import Mistake, Place, brief, closest
+from specdec_bench.cells.nodes import KeyPath, dotted, is_unreadable
+from specdec_bench.errors import BadInput, Mistake, Place, brief, closest
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -59,7 +59,7 @@ def validate(
             return model.model_validate(data)
         except ValidationError as failure:
             errors = failure.errors()
-        data = copy.deepcopy(data)
+        before, data = data, copy.deepcopy(data)
         # Unknown keys go first: a misspelt required key is one mistake, not two.
         errors.sort(key=lambda error: error["type"] != "extra_forbidden")
         for error in errors:
@@ -68,6 +68,8 @@ def validate(
             removed = _mend(data, error, examples)
             if removed and (error["input"] is not None or removed != error["loc"]):
                 blame.paths.append(removed)
+        if repr(data) == repr(before):  # Not `==`, which a NaN never satisfies.
+            raise BadInput(*blame.mistakes)
 
 
 def _report(
@@ -83,7 +85,7 @@ def _report(
         remedy, meant = _meant(model, path, other_keys)
         blame(path, f"unknown key '{dotted(path)}'. {remedy}")
         blame.paths += [meant] if meant else []
-    elif value is None or value == UNREADABLE:
+    elif value is None or (kind != "missing" and is_unreadable(value)):
         # A null means "not set"; what was unreadable is already reported.
         blame.paths += [path] if value else []
         if value is None and isinstance(path[-1], int):
@@ -111,7 +113,7 @@ def _mend(data: dict[str, Any], error: ErrorDetails, examples: Mapping[str, Any]
             holder, depth, value = value, index, value[step]
         elif isinstance(value, list) and isinstance(step, int):
             value = value[step]
-        elif isinstance(value, dict) and step != "[key]":
+        elif isinstance(value, dict) and isinstance(step, str) and step != "[key]":
             if error["type"] == "missing":
                 value[step] = examples[str(step)]
             return None  # Otherwise an earlier error took it out.

@@ -54,8 +54,9 @@ class Reply:
             size = chunk.output_tokens - (self.output_tokens or 0)
             carries = size > 0
         else:
-            # The stop token has no text.
-            size, carries = 0, bool(chunk.text or chunk.reasoning) or chunk.finish_reason == "stop"
+            # The stop token has no text. Running totals, if there are any, have shown it already.
+            stop_token = chunk.finish_reason == "stop" and not self.output_tokens
+            size, carries = 0, bool(chunk.text or chunk.reasoning) or stop_token
         if carries:
             self.chunk_tokens.append(size)
             self.chunk_ms.append((now_s - self.sent_s) * 1000)

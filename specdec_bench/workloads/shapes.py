@@ -4,9 +4,8 @@ from typing import Any
 
 from specdec_bench.errors import brief, closest
 from specdec_bench.workloads.conversation import UNCATEGORISED, Conversation
-from specdec_bench.workloads.formats.record import PROMPT_KEYS, plain_key
+from specdec_bench.workloads.formats.record import ID_KEYS, PROMPT_KEYS, plain_key
 
-_ID_KEYS = ("question_id", "prompt_id", "id", "custom_id")
 _USER, _SYSTEM = {"user", "human", "prompter"}, {"system", "developer"}
 _MODEL = {"assistant", "gpt", "chatgpt", "bing", "bard", "model", "bot"}
 
@@ -39,7 +38,7 @@ def to_conversation(value: Any, number: int) -> Conversation | None:
             turns[0] += f"\n\n{_text(fields['input'], 'input')}"
     if not turns or not all(turn.strip() for turn in turns):
         raise BadRecord(f"'{key}' is empty, or has an empty turn. Fill it in, or remove the entry.")
-    prompt_id = next((_label(fields[key], key) for key in _ID_KEYS if key in fields), "") or str(number)
+    prompt_id = next((_label(fields[key], key) for key in ID_KEYS if key in fields), "") or str(number)
     category = _label(fields.get("category", ""), "category") or UNCATEGORISED
     return Conversation(prompt_id, category, tuple(turns), _text(system, "system") if system else None)
 

@@ -130,13 +130,17 @@ class _Steps:
         time and so flatter long drafts. Serving engines yield one token from the prefill; so does this.
         """
         propose = candidates.get_candidates
+        has_drafter = hasattr(candidates, "num_assistant_tokens")
+        if has_drafter:
+            # The drafter builds its own from the same config. With the target's too, it would apply temperature twice.
+            candidates.logits_processor = []
 
         def get_candidates(input_ids: Any, **kwargs: Any) -> tuple[Any, Any]:
             if self.token_ids:
                 ids, logits = propose(input_ids, **kwargs)
                 self._draft = ids[0, input_ids.shape[1] :].tolist()
                 return ids, logits
-            if hasattr(candidates, "num_assistant_tokens"):
+            if has_drafter:
                 # A drafter reads the prompt now, so that its prefill counts as time to first token.
                 candidates.num_assistant_tokens = 1
                 propose(input_ids, **kwargs)

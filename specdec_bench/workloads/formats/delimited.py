@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from specdec_bench.errors import BadInput
-from specdec_bench.workloads.formats.record import PROMPT_KEYS, Record, plain_key
+from specdec_bench.workloads.formats.record import ID_KEYS, PROMPT_KEYS, Record, plain_key
 
 _TITLE_ROWS = 20
 _LONGEST_TITLE = 40
@@ -26,6 +26,17 @@ class Header(NamedTuple):
 
 def find_header(text: str, title_rows: bool) -> Header | None:
     """The first line that names a prompt column. Only a file that is called a table may have a title above."""
+    headers = list(_headers(text, title_rows))
+    if headers and sum(map(bool, headers[0].columns)) == 1:
+        # A title such as "Prompts" reads as a header too, but a real one follows it.
+        for header in headers[1:]:
+            known = set(header.columns) & {*ID_KEYS, "category"} or set(header.columns) <= {*PROMPT_KEYS, ""}
+            if known and header.columns != headers[0].columns:
+                return header
+    return next(iter(headers), None)
+
+
+def _headers(text: str, title_rows: bool) -> Iterator[Header]:
     lines = text[:100_000].split("\n")
     filled = [(index, line) for index, line in enumerate(lines) if line.strip()]
     for index, line in filled[: _TITLE_ROWS if title_rows else 1]:
@@ -34,8 +45,8 @@ def find_header(text: str, title_rows: bool) -> Header | None:
             columns = [plain_key(cell) for cell in cells]
             titles = all(len(cell) <= _LONGEST_TITLE and cell.count("_") < 4 for cell in columns)
             if set(columns) & set(PROMPT_KEYS) and (titles or title_rows):
-                return Header(index, delimiter if len(columns) > 1 else _NO_DELIMITER, columns)
-    return None
+                yield Header(index, delimiter if len(columns) > 1 else _NO_DELIMITER, columns)
+                break
 
 
 def records(text: str, path: Path, header: Header) -> Iterator[Record]:
