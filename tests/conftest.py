@@ -1,0 +1,53 @@
+import contextlib
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.bench import Bench
+from tests.standins.vllm_server import Behaviour, Server, on_a_thread
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all", action="store_true", help="also run the slow suites, and fail if one is skipped")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.get_closest_marker("slow"):
+        report.outcome, report.longrepr = "failed", f"a slow test must not be skipped: {report.longrepr}"
+    return report
+
+
+@pytest.fixture
+def bench(tmp_path, monkeypatch):
+    """A user's empty working folder, on a machine with no GPU and no hub."""
+    for name in [name for name in os.environ if name.startswith("VLLM_") or name in ("SPEED_BENCH", "STANDIN")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.chdir(tmp_path)
+    return Bench(tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def serve():
+    """Starts stand-in servers in this process. Each has its `url`."""
+    with contextlib.ExitStack() as stack:
+
+        def start(**behaviour):
+            server = Server(Behaviour(**behaviour))
+            server.url = stack.enter_context(on_a_thread(server.connection))
+            return server
+
+        yield start

@@ -1,0 +1,61 @@
+import pytest
+
+from specdec_bench import plan
+from specdec_bench.engines.protocol import Counters, Drafts
+from specdec_bench.measure.acceptance import Acceptance
+from specdec_bench.measure.telemetry import GpuReadings
+from specdec_bench.measure.warnings import Evidence, find_warnings
+
+CLEAN = {
+    "requests": 100,
+    "failed_requests": 0,
+    "output_tokens": 1000,
+    "looping_share": 0,
+    "cut_off_share": 0,
+    "concurrency_mean": 7.5,
+    "concurrency_peak": 8,
+    "waiting_requests_peak": 1,
+    "client_lag_ms_p99": 1,
+    "ttft_ms_p50": 50,
+    "tpot_ms_p50": 20,
+}
+DRAFTS = Drafts(10, 30, 10)
+
+
+@pytest.mark.parametrize(
+    ("changes", "kinds"),
+    [
+        ({}, []),
+        ({"row": {"cut_off_share": 0.5}}, ["cut-off replies"]),
+        ({"row": {"concurrency_mean": 5}}, ["too few requests"]),
+        ({"row": {"waiting_requests_peak": 6}}, ["waiting requests"]),
+        ({"row": {"client_lag_ms_p99": 40}}, ["busy client"]),
+        ({"row": {"failed_requests": 1}}, ["failed requests"]),
+        ({"change": Counters(preemptions=2)}, ["preemptions"]),
+        ({"change": Counters(output_tokens=5000)}, ["shared server"]),
+        ({"change": Counters(Drafts(10, 30, 11))}, ["counts disagree"]),
+        ({"gpu": GpuReadings(throttled=[True, False], throttle_reasons={"heat"})}, ["throttling"]),
+        ({"gpu": GpuReadings(foreign_pids={7})}, ["shared GPU"]),
+        ({"unfingerprinted": ["model"]}, ["no fingerprint"]),
+    ],
+)
+def test_each_warning_comes_alone_and_with_a_remedy(bench, changes, kinds):
+    job = plan(bench.cell(workload={"concurrency": 8})).jobs[-1]
+    clean = {"acceptance": Acceptance(DRAFTS, "request"), "change": Counters(DRAFTS), "gpu": GpuReadings()}
+    rest = {"overflow": None, "caveats": [], "unfingerprinted": []}
+    warnings = find_warnings(Evidence(job, **clean | rest | changes | {"row": CLEAN | changes.get("row", {})}))
+    assert [text.partition(":")[0] for text in warnings] == kinds
+    assert all(". " in text for text in warnings)
+
+
+def test_looping_replies_are_counted_and_marked(bench, serve):
+    bench.prompts("FAULT:loop", "a", "b", "c")
+    results = bench.measure(serve(draft_length=3, accepts=(3,)), sampling={"max_tokens": 40})
+    assert list(results.requests["looping"]) == [True, False, False, False]
+    assert any(text.startswith("looping replies: 25%") for text in results.jobs.loc[0, "warnings"])
+
+
+@pytest.mark.parametrize(("method", "kind"), [("synthetic", "faked acceptance"), ("fly", "lossy acceptance")])
+def test_acceptance_that_means_something_else_is_flagged(bench, method, kind):
+    jobs = bench.run(speculation={"args": {"rejection_sample_method": method}}, baseline=False).jobs
+    assert any(text.startswith(kind) for text in jobs.loc[0, "warnings"])

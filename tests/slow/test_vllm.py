@@ -1,0 +1,85 @@
+"""Whole runs on a real vLLM, built for CPU."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+
+import specdec_bench
+from tests.bench import ROOT, cli
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
+CPU_ARGS = {"enforce_eager": True, "kv_cache_memory_bytes": 2**30}
+COUNTS = {"verify_steps": "drafts", "drafted_tokens": "draft_tokens", "accepted_tokens": "accepted_tokens"}
+
+
+@pytest.fixture
+def run_on_cpu(vllm, tmp_path):
+    def run(cell, *overrides):
+        command = [
+            sys.executable,
+            str(Path(__file__).with_name("scraping_vllm.py")),
+            str(tmp_path / "scrapes"),
+            str(vllm),
+        ]
+        own = ["gpus=0", "engine.max_seq_len=2048", f"engine.command={command}", f"engine.args={json.dumps(CPU_ARGS)}"]
+        result = cli("run", cell, "--out", tmp_path / "out", *(f"--set={text}" for text in [*own, *overrides]))
+        assert not [p for p in psutil.process_iter(["name"]) if p.info["name"].startswith("VLLM::")]
+        return result, specdec_bench.load(tmp_path / "out")
+
+    return run
+
+
+def assert_counts_are_vllms(jobs, journal):
+    def read(scrape, name):
+        return pd.Series(re.findall(rf"(?m)^vllm:spec_decode_num_{name}_total\{{.*}} (.+)", scrape["metrics"])).astype(
+            float
+        )
+
+    scrapes = [json.loads(line) for line in journal.read_text().splitlines()]
+    for _, launch in jobs[jobs["draft_length"] > 0].groupby("launch_id"):
+        command = json.loads(launch["provenance"].iloc[0])["command"]
+        own = [scrape for scrape in scrapes if str(scrape["port"]) == command[command.index("--port") + 1]]
+        # The passes are warm-up, job, warm-up, job, and so on. The last reading follows the last job.
+        marks = [scrape for scrape in own if scrape["before"] == "pass"] + own[-1:]
+        for job, before, after in zip(launch.to_dict("records"), marks[1::2], marks[2::2], strict=True):
+            assert job["acceptance_source"] == "request" and job["accepted_tokens"] > 0
+            for column, name in COUNTS.items():
+                assert [job[column]] == list(read(after, name) - read(before, name))
+            by_position = read(after, "accepted_tokens_per_pos") - read(before, "accepted_tokens_per_pos")
+            assert list(job["accepted_by_position"]) == list(by_position) and len(by_position) == job["draft_length"]
+
+
+def test_the_qwen_cell_runs_mtp_in_three_launches(run_on_cpu, tiny_checkpoint, tmp_path):
+    for config in ("qualitative", "throughput_32k"):
+        rows = [{"question_id": n, "category": "c", "turns": [f"Tell me {config} thing {n}."]} for n in range(3)]
+        (tmp_path / config).mkdir()
+        pd.DataFrame(rows).to_parquet(tmp_path / config / "test.parquet")
+    changes = [f"model={tiny_checkpoint}", "engine.tensor_parallel=1", "engine.container=null"]
+    changes += [f"vars.speed_bench={tmp_path}", "sampling.max_tokens=24"]
+    changes += [f"workloads.{index}.warmup=2" for index in (0, 1)]
+    result, results = run_on_cpu(ROOT / "cells/qwen3.5-4b-mtp-vllm.yaml", *changes)
+    assert result.returncode == 0, result.stdout + result.stderr
+    jobs = results.jobs
+    assert dict(jobs["draft_length"].value_counts()) == {0: 4, 3: 4, 7: 4} and jobs["launch_id"].nunique() == 3
+    assert results.speedups()["decode_speedup"].gt(0).all()
+    assert_counts_are_vllms(jobs, tmp_path / "scrapes")
+
+
+def test_ngram_runs_on_smollm2_with_acceptance_by_category(run_on_cpu, tmp_path):
+    changes = ["engine.name=vllm", "matrix.draft_length=[3]", "workloads.0.concurrency=2", "sampling.max_tokens=32"]
+    result, results = run_on_cpu(ROOT / "cells/quickstart.yaml", *changes, "speculation.args={prompt_lookup_max: 3}")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert_counts_are_vllms(results.jobs, tmp_path / "scrapes")
+    categories = results.acceptance_by_category()
+    assert len(categories) == 2 and categories["accepted_tokens"].sum() == results.jobs["accepted_tokens"].sum()
+
+
+def test_a_start_that_fails_gives_vllms_own_cause(run_on_cpu):
+    changes = ["engine.name=vllm", "matrix.draft_length=[0]", "engine.args.kv_cache_memory_bytes=1000000"]
+    result, results = run_on_cpu(ROOT / "cells/quickstart.yaml", *changes)
+    assert result.returncode == 1 and re.search("while starting: ValueError: .*KV cache", results.jobs.loc[0, "error"])

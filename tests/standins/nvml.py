@@ -1,0 +1,42 @@
+"""Stand-in GPUs behind the real pynvml module's names."""
+
+from dataclasses import dataclass, field
+from types import SimpleNamespace
+
+import pynvml
+
+from specdec_bench.measure import gpus
+
+
+@dataclass
+class Card:
+    uuid: str
+    name: str = "NVIDIA H100 80GB HBM3"
+    energy_mj: int | None = 1000
+    used: int = 0
+    throttle: int = 0
+    pids: list = field(default_factory=list)
+
+
+def install(monkeypatch, cards):
+    def known(value):
+        if value is None:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+        return value
+
+    calls = {
+        "GetCount": lambda: len(cards),
+        "GetHandleByIndex": lambda index: known(dict(enumerate(cards)).get(index)),
+        "GetHandleByUUID": lambda uuid: known(next((card for card in cards if card.uuid == uuid), None)),
+        "GetName": lambda card: card.name,
+        "GetUUID": lambda card: card.uuid,
+        "GetTotalEnergyConsumption": lambda card: known(card.energy_mj),
+        "GetMemoryInfo": lambda card, version=None: SimpleNamespace(used=card.used),
+        "GetCurrentClocksThrottleReasons": lambda card: card.throttle,
+        "GetComputeRunningProcesses": lambda card: [SimpleNamespace(pid=pid) for pid in card.pids],
+    }
+    for name, call in calls.items():
+        monkeypatch.setattr(pynvml, f"nvmlDevice{name}", call)
+    monkeypatch.setattr(gpus, "driver_version", lambda: "580.0")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return cards

@@ -1,0 +1,284 @@
+"""A stand-in for `vllm serve`, for known answers, faults and a known pace. Needs only the standard library.
+
+As a program it takes vLLM's flags, and its `Behaviour` as JSON in the variable STANDIN. A prompt that
+contains `FAULT:name` gets that fault. It counts a word as a token.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import itertools
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Behaviour:
+    model: str = "acme/tiny"
+    served_name: str = "acme/tiny"
+    version: str = "0.32.0"
+    max_model_len: int = 4096
+    draft_length: int = 0
+    accepts: tuple = (0, 1, 3, 0)
+    """Drafts accepted in each step, over and over; None is a step without a draft."""
+    per_request: bool = False
+    token_ids: bool = True
+    stop_after: int | None = None
+    reply_text: str | None = None
+    ttft_ms: float = 0
+    step_ms: float = 0
+    loading_s: float = 0
+    api_key: str | None = None
+    counter_fault: str | None = None
+    waiting: int = 0
+    preemptions_per_request: int = 0
+    start_fault: str | None = None
+    journal: str | None = None
+    """A file that gets a JSON line for each start."""
+
+
+@dataclass
+class Server:
+    behaviour: Behaviour
+    requests: list = field(default_factory=list)
+    arrivals_s: list = field(default_factory=list)
+    in_flight: int = 0
+    peak_in_flight: int = 0
+    dead: bool = False
+
+    def __post_init__(self):
+        self.born_s = time.monotonic()
+        self.steps = self.drafted = self.accepted = self.generated = self.preemptions = 0
+        self.by_position = [0] * self.behaviour.draft_length
+
+    async def connection(self, reader, writer):
+        with contextlib.suppress(ConnectionError, asyncio.IncompleteReadError), contextlib.closing(writer):
+            while True:
+                head = (await reader.readuntil(b"\r\n\r\n")).decode()
+                length = re.search(r"(?i)content-length: *(\d+)", head)
+                body = json.loads(await reader.readexactly(int(length[1]))) if length and int(length[1]) else None
+                await self.route(head, body, reader, writer)
+                if re.search(r"(?i)connection: close", head):
+                    return
+
+    async def route(self, head, body, reader, writer):
+        path, how = head.split()[1], self.behaviour
+        if self.dead or time.monotonic() - self.born_s < how.loading_s:
+            self.requests += [body] if body else []
+            answer(writer, 503, "")
+        elif how.api_key and path.startswith("/v1") and f"Bearer {how.api_key}\r" not in head:
+            answer(writer, 401, {"error": "Unauthorized"})
+        elif path in ("/health", "/version"):
+            answer(writer, 200, {"version": how.version})
+        elif path == "/v1/models":
+            card = {"id": how.served_name, "root": how.model, "max_model_len": how.max_model_len}
+            answer(writer, 200, {"data": [card]})
+        elif path == "/metrics":
+            answer(writer, 200, self.metrics())
+        elif path == "/tokenize":
+            answer(writer, 200, {"count": len(words_of(body))})
+        elif path in ("/v1/chat/completions", "/v1/completions") and body["model"] == how.served_name:
+            self.requests.append(body)
+            self.arrivals_s.append(time.monotonic())
+            self.in_flight += 1
+            self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
+            try:
+                await self.complete(body, reader, writer)
+            finally:
+                self.in_flight -= 1
+        else:
+            answer(writer, 404, {"error": {"message": "not found"}})
+
+    def metrics(self):
+        totals = {"generation_tokens_total": self.generated, "num_preemptions_total": self.preemptions}
+        if self.behaviour.draft_length:
+            totals["spec_decode_num_drafts_total"] = self.steps
+            totals["spec_decode_num_draft_tokens_total"] = self.drafted
+            totals["spec_decode_num_accepted_tokens_total"] = self.accepted
+        if self.behaviour.counter_fault == "falling":
+            totals["spec_decode_num_drafts_total"] = 10_000 - self.steps
+        if self.behaviour.counter_fault == "too many accepted":
+            totals["spec_decode_num_accepted_tokens_total"] = 2 * self.drafted
+        lines = [f'vllm:{name}{{engine="0"}} {value}.0' for name, value in totals.items()]
+        lines.append(f'vllm:num_requests_waiting{{engine="0"}} {self.behaviour.waiting}.0')
+        for position, count in enumerate(self.by_position):
+            lines.append(f'vllm:spec_decode_num_accepted_tokens_per_pos_total{{position="{position}"}} {count}.0')
+        return "\n".join(lines) + "\n"
+
+    async def complete(self, body, reader, writer):
+        how, began_s, words = self.behaviour, time.monotonic(), words_of(body)
+        fault = next((word[6:] for word in words if word.startswith("FAULT:")), None)
+        if fault == "refuse" or len(words) >= how.max_model_len:
+            return answer(writer, 400, {"error": {"message": "this prompt is refused", "code": 400}})
+        limit = min(body.get("max_tokens") or body["max_completion_tokens"], how.max_model_len - len(words))
+        stops = how.stop_after is not None and not body.get("ignore_eos") and how.stop_after <= limit
+        limit = how.stop_after if stops else limit
+        options = body.get("stream_options") or {}
+        made, histogram = 0, [0] * (how.draft_length + 1)
+
+        def send(choice, **fields):
+            usage = {"prompt_tokens": len(words), "completion_tokens": made, "total_tokens": len(words) + made}
+            if not choice or options.get("continuous_usage_stats"):
+                fields["usage"] = usage
+            event(writer, json.dumps({"choices": [{"index": 0, **choice}] if choice else [], **fields}))
+
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
+        for step, accepted in enumerate(itertools.chain([None], itertools.cycle(how.accepts))):
+            await asyncio.sleep(began_s + (how.ttft_ms + step * how.step_ms) / 1000 - time.monotonic())
+            if step == 2 and fault not in (None, "loop"):
+                return await self.break_stream(fault, reader, writer)
+            if step == 0 and "messages" in body:
+                send({"delta": {"role": "assistant", "content": ""}})
+            size = 1
+            if how.draft_length and accepted is not None:
+                size += self.verify(min(accepted, how.draft_length), histogram)
+            ids = [100 + (n % 4 if fault == "loop" else n) for n in range(made, min(made + size, limit))]
+            text = "".join(f" w{token}" for token in ids) if how.reply_text is None else how.reply_text * (step == 0)
+            made += len(ids)
+            self.generated += len(ids)
+            choice = {"delta": {"content": text}} if "messages" in body else {"text": text}
+            choice["finish_reason"] = None if made < limit else "stop" if stops else "length"
+            send(choice | ({"token_ids": ids} if how.token_ids and body.get("return_token_ids") else {}))
+            if made == limit or writer.is_closing():
+                break
+        self.preemptions += how.preemptions_per_request
+        counts = {
+            "num_spec_steps": sum(histogram),
+            "num_draft_tokens": sum(histogram) * how.draft_length,
+            "num_accepted_draft_tokens": sum(accepted * steps for accepted, steps in enumerate(histogram)),
+            "acceptance_histogram": histogram,
+        }
+        send(None, **({"metrics": {"speculative_decoding": counts}} if how.per_request else {}))
+        return event(writer, "[DONE]", last=True)
+
+    def verify(self, accepted, histogram):
+        histogram[accepted] += 1
+        self.steps += 1
+        self.drafted += self.behaviour.draft_length
+        self.accepted += accepted
+        for position in range(accepted):
+            self.by_position[position] += 1
+        return accepted
+
+    async def break_stream(self, fault, reader, writer):
+        if fault == "silence":
+            await reader.read()
+        elif fault == "crash":
+            print("RuntimeError: CUDA error: an illegal memory access was encountered", flush=True)
+            os._exit(1)
+        elif fault == "abort":
+            event(writer, json.dumps({"choices": [{"delta": {}, "finish_reason": "abort"}]}))
+        elif fault in ("error", "dead"):
+            self.dead = fault == "dead"
+            event(writer, json.dumps({"error": {"message": "the sampler broke", "code": 500}}))
+        if fault in ("silence", "cut"):
+            raise ConnectionError
+        event(writer, "[DONE]", last=True)
+
+
+def words_of(body):
+    if "messages" not in body:
+        return body["prompt"].split() if isinstance(body["prompt"], str) else list(map(str, body["prompt"]))
+    contents = [message["content"] for message in body["messages"]]
+    return " ".join(c if isinstance(c, str) else " ".join(part["text"] for part in c) for c in contents).split()
+
+
+def answer(writer, status, value):
+    body = (value if isinstance(value, str) else json.dumps(value)).encode()
+    head = f"HTTP/1.1 {status} -\r\ncontent-type: application/json\r\ncontent-length: {len(body)}\r\n\r\n"
+    writer.write(head.encode() + body)
+
+
+def event(writer, data, last=False):
+    payload = f"data: {data}\n\n".encode()
+    writer.write(b"%x\r\n%b\r\n%b" % (len(payload), payload, b"0\r\n\r\n" if last else b""))
+
+
+@contextlib.contextmanager
+def on_a_thread(handle_connection):
+    """Serves on a free loopback port, and yields the URL."""
+    ready, state = threading.Event(), {}
+
+    async def serve():
+        state["loop"], state["stop"] = asyncio.get_running_loop(), asyncio.Event()
+        listener = await asyncio.start_server(handle_connection, "127.0.0.1", 0, backlog=1024)
+        state["port"] = listener.sockets[0].getsockname()[1]
+        ready.set()
+        await state["stop"].wait()
+        listener.close()
+
+    thread = threading.Thread(target=asyncio.run, args=(serve(),))
+    thread.start()
+    ready.wait()
+    try:
+        yield f"http://127.0.0.1:{state['port']}"
+    finally:
+        state["loop"].call_soon_threadsafe(state["stop"].set)
+        thread.join()
+
+
+def parse_flags(version):
+    parser = argparse.ArgumentParser(prog="vllm", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=version)
+    parser.add_argument("command", choices=["serve"])
+    parser.add_argument("model")
+    parser.add_argument("--host", choices=["127.0.0.1"], required=True)
+    parser.add_argument("--port", type=int, required=True)
+    parser.add_argument("--served-model-name")
+    parser.add_argument("--max-model-len", type=int, default=4096)
+    parser.add_argument("--max-num-seqs", type=int)
+    parser.add_argument("--tensor-parallel-size", type=int)
+    parser.add_argument("--generation-config")
+    parser.add_argument("--enable-prefix-caching", action=argparse.BooleanOptionalAction)
+    parser.add_argument("--speculative-config", type=json.loads, default={})
+    if int(version.split(".")[1]) >= 29:
+        parser.add_argument("--per-request-spec-decode-metrics", dest="per_request")
+    flags = parser.parse_args()
+    if getattr(flags, "per_request", None) and not flags.speculative_config:
+        sys.exit("ValueError: per-request metrics need speculation")
+    return flags
+
+
+async def main():
+    settings = json.loads(os.environ.get("STANDIN", "{}"))
+    flags = parse_flags(settings.get("version", Behaviour.version))
+    from_flags = {
+        "model": flags.model,
+        "served_name": flags.served_model_name or flags.model,
+        "max_model_len": flags.max_model_len,
+        "draft_length": flags.speculative_config.get("num_speculative_tokens", 0),
+        "per_request": bool(getattr(flags, "per_request", None)),
+        "api_key": os.environ.get("VLLM_API_KEY"),
+    }
+    how = Behaviour(**from_flags | settings)
+    print(
+        f"INFO 01-01 00:00:00 [main.py:1] starting with key {how.api_key} and {os.environ.get('HF_TOKEN')}", flush=True
+    )
+    pids = [os.getpid()]
+    if how.journal:
+        # Like vLLM's workers, this one outlives its parent. It even leaves the process group.
+        pids.append(subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
+        with open(how.journal, "a") as journal:  # noqa: PTH123
+            print(json.dumps({"pids": pids, "argv": sys.argv[1:], "env": dict(os.environ)}), file=journal)
+    if how.start_fault == "exit":
+        print("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB")
+        sys.exit("RuntimeError: Engine core initialization failed. See root cause above.")
+    if how.start_fault == "hang":
+        print("INFO 01-01 00:00:01 [loader.py:1] Waiting for the other ranks", flush=True)
+        time.sleep(600)
+    if how.start_fault == "deaf":
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    listener = await asyncio.start_server(Server(how).connection, flags.host, flags.port, backlog=4096)
+    print("INFO 01-01 00:00:02 [main.py:2] listening", flush=True)
+    await listener.serve_forever()
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
