@@ -1,6 +1,6 @@
 """What the harness needs from an engine, and the values that pass between them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -137,6 +137,12 @@ class Engine(Protocol):
 
     def caveats(self, setup: Setup) -> Iterator[tuple[Literal["faked", "lossy", "remembers"], str]]:
         """Settings that make acceptance mean something else, each with its kind."""
+
+    def setting_to_paste(self, speculation: Speculation) -> str:
+        """What turns this speculation on in a deployment."""
+
+    def schedule_to_paste(self, speculation: Speculation, lengths: Sequence[tuple[int, int, int]]) -> str | None:
+        """The same, with a draft length for each (first, last) batch size. None if the engine has no such setting."""
 
     async def describe(self, control: "Control", setup: Setup, served_name: str | None) -> Served:
         """Raises EngineFailure unless the server is the one that was started, with the right model."""

@@ -36,7 +36,7 @@ JOBS = _schema(
     (pa.list_(_REAL), "acceptance_by_position conditional_acceptance_by_position"),
     (_TEXT, "acceptance_source"),
     (_REAL, "tokens_per_step"),
-    (_TEXT, "parity"),
+    (_TEXT, "parity parity_detail"),
     (_REAL, "concurrency_mean"),
     (_WHOLE, "concurrency_peak preemptions waiting_requests_peak"),
     (_REAL, "looping_share cut_off_share client_lag_ms_p99"),

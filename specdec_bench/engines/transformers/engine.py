@@ -1,7 +1,7 @@
 """Transformers as an `Engine`. This side imports neither torch nor Transformers."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from typing import Literal
 
@@ -101,6 +101,17 @@ class Transformers:
 
     def caveats(self, setup: Setup) -> Iterator[tuple[Literal["faked", "lossy", "remembers"], str]]:
         return iter(())
+
+    def setting_to_paste(self, speculation: Speculation) -> str:
+        if speculation.method == "ngram":
+            options = {"prompt_lookup_num_tokens": speculation.draft_length, **speculation.args}
+            return f"generate(…, {', '.join(f'{key}={value!r}' for key, value in options.items())})"
+        constant = "num_assistant_tokens_schedule='constant', assistant_confidence_threshold=0.0"
+        config = f"num_assistant_tokens={speculation.draft_length}, {constant}"
+        return f"drafter.generation_config.update({config}); generate(…, assistant_model=drafter)"
+
+    def schedule_to_paste(self, speculation: Speculation, lengths: Sequence[tuple[int, int, int]]) -> str | None:
+        return None
 
     async def describe(self, control: Control, setup: Setup, served_name: str | None) -> Served:
         served: Served = await control.json("/served", Served)

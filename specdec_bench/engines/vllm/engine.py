@@ -1,14 +1,16 @@
 """vLLM as an `Engine`."""
 
+import json
 import os
 import re
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from specdec_bench.cells.schema import EngineSettings
+from specdec_bench.cells.schema import EngineSettings, Speculation
 from specdec_bench.engines.control import CallFailed, Control
 from specdec_bench.engines.programs import ask, find_program
 from specdec_bench.engines.protocol import Counters, EngineFailure, Invocation, Request, Served, Setup, Start
@@ -75,6 +77,14 @@ class Vllm:
             yield "faked" if method == "synthetic" else "lossy", f"rejection_sample_method: {method}"
         if setup.speculation.method == "suffix" and (setup.engine.url or args.get(command.SUFFIX_MEMORY)):
             yield "remembers", command.SUFFIX_MEMORY
+
+    def setting_to_paste(self, speculation: Speculation) -> str:
+        return shlex.join(["--speculative-config", json.dumps(command.speculative_config(speculation))])
+
+    def schedule_to_paste(self, speculation: Speculation, lengths: Sequence[tuple[int, int, int]]) -> str | None:
+        args = speculation.args | {"num_speculative_tokens_per_batch_size": [list(entry) for entry in lengths]}
+        longest = max(length for *_, length in lengths)
+        return self.setting_to_paste(speculation.model_copy(update={"args": args, "draft_length": longest}))
 
     async def describe(self, control: Control, setup: Setup, served_name: str | None) -> Served:
         models: list[_Model] = (await control.json("/v1/models", _Models)).data
