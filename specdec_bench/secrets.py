@@ -108,6 +108,11 @@ def reveal(text: str) -> str:
     return MARKER.sub(value, text)
 
 
+def as_shell(text: str) -> str:
+    """For a line of a script: each marker becomes the variable that carries its value."""
+    return MARKER.sub(lambda match: f'"${{{_CARRIER}{match[1]}}}"', text)
+
+
 def known_secrets(environment: Mapping[str, str]) -> list[str]:
     """The values to scrub from an engine's output. Very short ones would mangle ordinary words."""
     values = {v for name, v in environment.items() if name.startswith(_CARRIER) or is_secret(name)}

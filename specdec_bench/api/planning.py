@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from specdec_bench.errors import BadInput, Mistake
+from specdec_bench.measure.reference import missing_package
 from specdec_bench.planning.model import Finding, Plan
 from specdec_bench.planning.planner import Planner
 from specdec_bench.runners.local import LocalRunner
-from specdec_bench.runners.profile import read_profile
-from specdec_bench.runners.protocol import Runner
+from specdec_bench.runners.profile_files import read_profile
+from specdec_bench.runners.protocol import Notify, Runner
+from specdec_bench.runners.slurm.runner import SlurmRunner
 from specdec_bench.secrets import Vault
 
 Cells = str | Path | Iterable[str | Path]
@@ -26,7 +28,10 @@ def plan(cells: Cells, *, runner: str | Path = "local", overrides: Texts = (), o
     return plan_with_runner(cells, runner, overrides, only)[0]
 
 
-def plan_with_runner(cells: Cells, runner_name: str | Path, overrides: Texts, only: Texts) -> tuple[Plan, Runner]:
+def plan_with_runner(
+    cells: Cells, runner_name: str | Path, overrides: Texts, only: Texts, notify: Notify | None = None
+) -> tuple[Plan, Runner]:
+    """`notify` is given by a run, which waits out an outage of the cluster."""
     vault = Vault()
     mistakes: list[Mistake] = []
     profile = read_profile(runner_name, vault, mistakes)
@@ -37,8 +42,10 @@ def plan_with_runner(cells: Cells, runner_name: str | Path, overrides: Texts, on
     overrides = _texts(overrides)
     for path in {os.path.abspath(path): path for path in paths}.values():
         planner.add(path, overrides)
-    runner = LocalRunner()
-    return _with_obstacles(planner.finish(_texts(only), profile.localise), runner), runner
+    if mistakes:
+        raise BadInput(*mistakes)
+    runner: Runner = SlurmRunner(profile, str(runner_name), notify) if profile.kind == "slurm" else LocalRunner(profile)
+    return _with_obstacles(planner.finish(_texts(only), runner.localise), runner), runner
 
 
 def _texts(texts: Texts) -> list[str]:
@@ -50,8 +57,10 @@ def _with_obstacles(planned: Plan, runner: Runner) -> Plan:
     obstacles: dict[str, str] = {}
     findings = dict.fromkeys(planned.findings)
     for launch in planned.launches:
+        lacks = runner.obstacles(launch)
         for job in launch.jobs:
-            if reasons := runner.obstacles(launch, job) + ([job.unavailable] if job.unavailable else []):
+            package = job.reference_tokenizer and missing_package(job.reference_tokenizer)
+            if reasons := [*lacks, *filter(None, [package, job.unavailable])]:
                 obstacles[job.job_id] = "\n".join(reasons)
                 findings |= dict.fromkeys(Finding("unavailable", str(cell_of[job.job_id]), text) for text in reasons)
     return dataclasses.replace(planned, findings=list(findings), obstacles=obstacles)

@@ -1,19 +1,24 @@
 """Run what a results folder lacks."""
 
 import contextlib
+import logging
 from pathlib import Path
 
+from specdec_bench.api.following import settle_earlier_runs
 from specdec_bench.api.planning import Cells, Texts, plan_with_runner
 from specdec_bench.api.results import Results
-from specdec_bench.measure.progress import OnProgress
-from specdec_bench.planning.model import Job, Launch, Plan
+from specdec_bench.errors import BadInput
+from specdec_bench.planning.model import Finding, Job, Launch, Plan
 from specdec_bench.results.fingerprints import differences, stored_fingerprint
 from specdec_bench.results.lock import holding
 from specdec_bench.results.parts import Part, Row, list_parts
 from specdec_bench.results.rosters import write_rosters
 from specdec_bench.results.tables import collect
-from specdec_bench.runners.protocol import Runner
+from specdec_bench.runners.board import Board
+from specdec_bench.runners.protocol import Notify, Runner
 from specdec_bench.secrets import revealing
+
+_LOG = logging.getLogger("specdec_bench")
 
 
 def run(
@@ -24,14 +29,18 @@ def run(
     overrides: Texts = (),
     only: Texts = (),
     rerun: bool = False,
+    detach: bool = False,
 ) -> Results:
     """Run the jobs that `out` lacks, or holds as failed or stale, and return all that it then holds.
 
     Raises `BadInput` before anything runs. A job that fails is stored with its `status` and `error`.
+    With `detach`, it returns once Slurm has the jobs, which are then `pending`.
     """
     folder = default_folder(runner) if out is None else Path(out)
-    with Sweep(*plan_with_runner(cells, runner, overrides, only), folder, rerun) as sweep:
-        sweep.run(lambda progress: None)
+    planned, place = plan_with_runner(cells, runner, overrides, only, _LOG.warning)
+    with Sweep(planned, place, folder, _LOG.warning, rerun=rerun, detach=detach) as sweep:
+        sweep.submit()
+        sweep.wait()
     return Results(folder)
 
 
@@ -40,14 +49,25 @@ def default_folder(runner: str | Path) -> Path:
 
 
 class Sweep(contextlib.ExitStack):
-    """One `run`. It holds the folder while it is open, and rebuilds the combined tables however it ends."""
+    """One `run`. It rebuilds the combined tables however it ends.
 
-    def __init__(self, plan: Plan, runner: Runner, folder: Path, rerun: bool) -> None:
+    It holds the folder while it decides what is missing, and for as long as its launches depend on it.
+    """
+
+    def __init__(
+        self, plan: Plan, runner: Runner, folder: Path, notify: Notify, *, rerun: bool = False, detach: bool = False
+    ) -> None:
         super().__init__()
+        if detach and not runner.detaches:
+            raise BadInput.at("--detach", "local launches end with this command. Use --runner slurm, or tmux.")
+        runner.check(folder)
         self.plan, self.folder = plan, folder
-        self._runner, self._rerun = runner, rerun
+        self._runner, self._notify, self._rerun, self._detach = runner, notify, rerun, detach
+        self._hold = contextlib.ExitStack()
         self.launches: list[Launch] = []
         """With only the jobs that are still to run."""
+        self.in_flight: set[str] = set()
+        """Jobs that an earlier run submitted, and that Slurm still has."""
         self.stale: dict[str, str] = {}
         """By job id: what has changed since it ran."""
         self.retired = 0
@@ -55,26 +75,43 @@ class Sweep(contextlib.ExitStack):
 
     def __enter__(self) -> "Sweep":
         with contextlib.ExitStack() as stack:
-            stack.enter_context(holding(self.folder))
+            self._lock = stack.enter_context(self._hold).enter_context(holding(self.folder))
+            self.in_flight = settle_earlier_runs(self.folder, self._notify)
+            if self.in_flight and not self._runner.detaches:
+                remedy = "Follow it with --runner slurm, stop it with 'cancel', or choose another --out."
+                raise BadInput.at(self.folder, f"Slurm is still running a sweep into this folder. {remedy}")
             parts = list_parts(self.folder)
             with revealing(self.plan.vault):
                 missing = [launch.only(self._missing(launch, parts)) for launch in self.plan.launches]
-            self.launches = [launch for launch in missing if launch.jobs]
+                self.launches = [launch for launch in missing if launch.jobs and self._has_fetched(launch)]
             self.retired = len(write_rosters(self.folder, self._rosters()) & parts.keys())
             collect(self.folder)
             self.push(stack.pop_all())
         return self
 
-    def run(self, on_progress: OnProgress) -> None:
-        if self.launches:
+    def submit(self) -> Board:
+        board = self._runner.submit(self.launches, self.folder, self.plan.vault, self._lock)
+        if self._runner.detaches:
+            self._hold.close()
+        return board
+
+    def wait(self) -> None:
+        if (self.launches or self.in_flight) and not self._detach:
             self.callback(collect, self.folder)
-            self._runner.run(self.launches, self.folder, self.plan.vault, on_progress)
+            self._runner.wait()
+
+    def _has_fetched(self, launch: Launch) -> bool:
+        lacks = self._runner.fetch(launch)
+        self.plan.obstacles.update((job.job_id, "\n".join(lacks)) for job in launch.jobs if lacks)
+        found = (Finding("unavailable", "runner", lack) for lack in lacks)
+        self.plan.findings.extend([finding for finding in found if finding not in self.plan.findings])
+        return not lacks
 
     def _missing(self, launch: Launch, parts: dict[str, list[Part]]) -> list[Job]:
         missing = []
         fingerprint = None
         for job in launch.jobs:
-            if job.job_id in self.plan.obstacles:
+            if job.job_id in self.plan.obstacles or job.job_id in self.in_flight:
                 continue
             part = parts[job.job_id][-1] if job.job_id in parts else None
             row = part.row() if part else {}

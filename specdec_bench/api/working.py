@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from specdec_bench.api.following import settle_earlier_runs
 from specdec_bench.errors import BadInput
 from specdec_bench.measure.progress import OnProgress
 from specdec_bench.measure.worker import work
@@ -20,6 +21,8 @@ def folder_for(launch_file: Path, out: Path | None) -> Path:
 def work_by_hand(launch: Launch, folder: Path, on_progress: OnProgress) -> None:
     """Measures every job of the launch afresh. Earlier results are kept, as replaced."""
     with holding(folder):
+        if settle_earlier_runs(folder, lambda text: None) & {job.job_id for job in launch.jobs}:
+            raise BadInput.at(folder, "Slurm still has jobs of this launch. Wait for it, or choose another --out.")
         (folder / "parts").mkdir(exist_ok=True)
         try:
             work(launch, folder, on_progress)

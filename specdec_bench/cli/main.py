@@ -6,8 +6,8 @@ import sys
 
 import typer
 
-from specdec_bench.cli import plan, report, run, work
-from specdec_bench.cli.status import Status
+from specdec_bench.cli import cancel, collect, logs, plan, report, run, status, work
+from specdec_bench.cli.exits import Status
 from specdec_bench.errors import BadInput
 
 app = typer.Typer(
@@ -18,8 +18,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, plan.plan, report.report, work.work):
-    app.command()(command)
+app.command()(run.run)
+app.command()(plan.plan)
+app.command()(status.status)
+app.command()(logs.logs)
+app.command()(cancel.cancel)
+app.command()(collect.collect)
+app.command()(work.work)
+app.command()(report.report)
 
 
 def main() -> None:

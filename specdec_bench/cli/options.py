@@ -1,4 +1,4 @@
-"""The arguments that `run` and `plan` share."""
+"""The arguments that several commands share."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,3 +17,5 @@ Only = Annotated[
     typer.Option(metavar="GLOB", help="Only jobs whose NAME or NAME/WORKLOAD matches, and their baselines."),
 ]
 Rerun = Annotated[bool, typer.Option("--rerun", help="Measure finished jobs again. Their old results are kept.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Return once Slurm has the jobs. A last job collects them.")]
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.", show_default=False, readable=False)]

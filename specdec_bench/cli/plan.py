@@ -16,19 +16,28 @@ def plan(
     overrides: options.Overrides = None,
     only: options.Only = None,
     rerun: options.Rerun = False,
+    detach: options.Detach = False,
+    scripts: Annotated[bool, typer.Option("--scripts", help="Show the sbatch scripts too.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the plan as JSON.")] = False,
 ) -> None:
     """Show the jobs, launches and engine commands of cells, and start nothing.
 
     It takes every option of 'run', so that one word turns a plan into a run. The plan is always the
-    whole: --out and --rerun do not change it.
+    whole: what --out holds already does not change it.
     """
-    from specdec_bench.api import planning
+    from specdec_bench.api.planning import plan_with_runner
+    from specdec_bench.api.running import default_folder
     from specdec_bench.reports.plan import show_plan
-    from specdec_bench.reports.text import console_for
+    from specdec_bench.reports.text import console_for, say
 
-    planned = planning.plan(cells, runner=runner, overrides=overrides or [], only=only or [])
+    planned, place = plan_with_runner(cells, runner, overrides or [], only or [])
+    folder = out or default_folder(runner)
+    place.check(folder)
+    texts = place.scripts(planned.launches, folder) if scripts or as_json else []
     if as_json:
-        print(json.dumps(planned.to_dict()))
-    else:
-        show_plan(console_for(sys.stdout), planned)
+        print(json.dumps(planned.to_dict() | {"scripts": texts}))
+        return
+    console = console_for(sys.stdout)
+    show_plan(console, planned)
+    for text in texts:
+        say(console, f"\n{text}")

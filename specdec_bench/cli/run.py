@@ -1,14 +1,17 @@
 """`specdec-bench run`"""
 
+import shlex
 import sys
 from collections import Counter
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
 from specdec_bench.cli import options
+from specdec_bench.cli.exits import Status, status_of
 from specdec_bench.cli.report import print_report
-from specdec_bench.cli.status import Status, status_of
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -23,29 +26,49 @@ def run(
     overrides: options.Overrides = None,
     only: options.Only = None,
     rerun: options.Rerun = False,
+    detach: options.Detach = False,
 ) -> None:
     """Run the jobs that are missing, failed or stale, and print the report."""
+    from specdec_bench.api.following import is_on_slurm
     from specdec_bench.api.planning import plan_with_runner
     from specdec_bench.api.results import load
     from specdec_bench.api.running import Sweep, default_folder
+    from specdec_bench.reports.plan import show_findings
     from specdec_bench.reports.progress import showing_progress
     from specdec_bench.reports.text import console_for, say
+    from specdec_bench.runners.board import Board
 
     console = console_for(sys.stderr)
-    planned, place = plan_with_runner(cells, runner, overrides or [], only or [])
+    folder = out or default_folder(runner)
+    notify = partial(say, console)
+    planned, place = plan_with_runner(cells, runner, overrides or [], only or [], notify)
     try:
-        with Sweep(planned, place, out or default_folder(runner), rerun) as sweep:
+        with Sweep(planned, place, folder, notify, rerun=rerun, detach=detach) as sweep:
             _announce(console, sweep)
-            with showing_progress(console, sweep.launches) as on_progress:
-                sweep.run(on_progress)
+            board = sweep.submit()
+            with showing_progress(console, Board() if detach else board):
+                sweep.wait()
     except KeyboardInterrupt:
-        say(console, "Interrupted. Finished jobs are kept; run the same command again for the rest.")
+        if place.detaches and is_on_slurm(folder):
+            say(console, f"Detached: the jobs go on. {_how_to_follow(folder)}")
+        else:
+            say(console, "Interrupted. Finished jobs are kept; run the same command again for the rest.")
         raise typer.Exit(Status.INTERRUPTED) from None
+    if detach and (sweep.launches or sweep.in_flight):
+        show_findings(console, [finding for finding in planned.findings if finding.level == "unavailable"])
+        say(console, f"Submitted. {_how_to_follow(folder)}")
+        refused = any("failed" in standing.outcomes.values() for standing in board.standings)
+        raise typer.Exit(Status.FAILED if refused else Status.UNAVAILABLE if planned.obstacles else Status.OK)
     say(console)
     results = load(sweep.folder)
     print_report(results)
     asked = results.jobs["job_id"].isin([job.job_id for job in planned.jobs])
     raise typer.Exit(status_of(results.jobs.loc[asked, "status"]))
+
+
+def _how_to_follow(folder: Path) -> str:
+    quoted = shlex.quote(str(folder))
+    return f"Run again to follow them, or use:\n  specdec-bench status {quoted}\n  specdec-bench cancel {quoted}"
 
 
 def _announce(console: "Console", sweep: "Sweep") -> None:
@@ -55,9 +78,11 @@ def _announce(console: "Console", sweep: "Sweep") -> None:
     plan = sweep.plan
     show_findings(console, [finding for finding in plan.findings if finding.level != "unavailable"])
     to_run = sum(len(launch.jobs) for launch in sweep.launches)
+    queued = sum(job.job_id in sweep.in_flight and job.job_id not in plan.obstacles for job in plan.jobs)
     counts = {
         "to run": to_run,
-        "already done": len(plan.jobs) - to_run - len(plan.obstacles),
+        "already submitted": queued,
+        "already done": len(plan.jobs) - to_run - queued - len(plan.obstacles),
         "cannot run here": len(plan.obstacles),
     }
     say(

@@ -1,19 +1,31 @@
-"""Exit statuses."""
+"""`specdec-bench status`"""
 
-from collections.abc import Iterable
-from enum import IntEnum
+import sys
+from typing import Annotated
 
+import typer
 
-class Status(IntEnum):
-    OK = 0
-    FAILED = 1
-    BAD_INPUT = 2
-    UNAVAILABLE = 3
-    INTERRUPTED = 130
+from specdec_bench.cli import options
+
+_ROWS = 30
 
 
-def status_of(job_statuses: Iterable[str]) -> Status:
-    found = set(job_statuses)
-    if found & {"failed", "pending"}:
-        return Status.FAILED
-    return Status.UNAVAILABLE if "unavailable" in found else Status.OK
+def status(
+    folder: options.Folder,
+    everything: Annotated[bool, typer.Option("--all", help=f"List every launch, not the first {_ROWS}.")] = False,
+) -> None:
+    """Show how far a sweep is, and why its launches wait."""
+    from specdec_bench.api import following
+    from specdec_bench.reports.progress import launch_table, overview
+    from specdec_bench.reports.text import console_for, say
+
+    console, found = console_for(sys.stdout), following.status(folder)
+    say(console, f"{folder}: {', '.join(f'{count:,} {state}' for state, count in found.jobs.items()) or 'no jobs'}.")
+    if found.outage:
+        say(console, f"Slurm does not answer ({found.outage}). This is what the launches last wrote.", "yellow")
+    if any(standing.stage != "ended" for standing in found.board.standings):
+        console.print(launch_table(found.board, len(found.board.standings) if everything else _ROWS))
+        say(console, overview(found.board))
+    else:
+        left = found.jobs["pending"] + found.jobs["failed"]
+        say(console, "Nothing is running." + (" Run the same command again for the rest." if left else ""))

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from specdec_bench.cli.status import Status, status_of
+from specdec_bench.cli.exits import Status, status_of
 
 
 def work(
@@ -22,12 +22,15 @@ def work(
     from specdec_bench.measure.launch_files import read_launch
     from specdec_bench.reports.progress import showing_progress
     from specdec_bench.reports.text import console_for, say
+    from specdec_bench.runners.batches import tasks_for
+    from specdec_bench.runners.board import Board, Standing
 
     console = console_for(sys.stderr)
     launch, folder = read_launch(file), folder_for(file, out)
+    board = Board(map(Standing, tasks_for([launch], folder)))
     try:
-        with showing_progress(console, [launch]) as on_progress:
-            work_by_hand(launch, folder, on_progress)
+        with showing_progress(console, board):
+            work_by_hand(launch, folder, lambda event: board.tell(board.standings[0], event))
     except KeyboardInterrupt:
         say(console, "Interrupted. Finished jobs are kept.")
         raise typer.Exit(Status.INTERRUPTED) from None

@@ -1,57 +1,38 @@
-"""An engine's server as a guarded process."""
+"""An engine's server as guarded processes, one for each node."""
 
 import asyncio
 import contextlib
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
+from typing import BinaryIO
 
-from specdec_bench.engines.guard import GRACE_S
+from specdec_bench.engines.descendants import GRACE_S
+from specdec_bench.engines.guard import clean_up
 from specdec_bench.engines.protocol import Invocation
 from specdec_bench.engines.triage import first_cause
 from specdec_bench.secrets import reveal
 
 
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
-
-
 class ServerProcess:
-    def __init__(self, invocation: Invocation, log: Path) -> None:
+    def __init__(self, log: Path) -> None:
         self._log = log
-        command = [reveal(argument) for argument in invocation.command]
-        environment = os.environ | {name: reveal(value) for name, value in invocation.env.items()}
-        for name, text in invocation.files.items():
-            (log.parent / name).write_text(text)
-        with log.open("ab") as output:
-            self._log_start = output.tell()
-            self._guard = subprocess.Popen(
-                [sys.executable, "-P", "-m", "specdec_bench.engines.guard"],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                env=environment,
-                start_new_session=True,
-            )
-        assert self._guard.stdin
-        self._lifeline = self._guard.stdin
-        with contextlib.suppress(BrokenPipeError):
-            self._lifeline.write(json.dumps(command).encode() + b"\n")
-            self._lifeline.flush()
+        self._guards: list[tuple[subprocess.Popen[bytes], Invocation]] = []
+        log.touch()
+        self.mark_log()
 
-    @property
-    def pid(self) -> int:
-        return self._guard.pid
+    def spawn(self, invocation: Invocation) -> None:
+        for name, text in invocation.files.items():
+            (self._log.parent / name).write_text(text)
+        with self._log.open("ab") as output:
+            self._guards.append((_start_guard(invocation, output), invocation))
 
     def ended(self) -> str | None:
         """How the server ended, or None while it runs."""
-        status = self._guard.poll()
+        status = next((guard.returncode for guard, _ in self._guards if guard.poll() is not None), None)
         if status is None:
             return None
         number = -status if status < 0 else status - 128
@@ -70,15 +51,38 @@ class ServerProcess:
             return first_cause(line.decode(errors="replace") for line in log)
 
     async def stop(self) -> None:
-        with contextlib.suppress(OSError):
-            self._lifeline.close()
+        for guard, _ in self._guards:
+            assert guard.stdin
+            with contextlib.suppress(OSError):
+                guard.stdin.close()
         try:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(3 * GRACE_S):
-                    while self._guard.poll() is None:
+                async with asyncio.timeout(5 * GRACE_S):
+                    while any(guard.poll() is None for guard, _ in self._guards):
                         await asyncio.sleep(0.02)
         finally:
-            # For the case that the guard itself was killed.
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._guard.pid, signal.SIGKILL)
-            self._guard.wait()
+            for guard, invocation in self._guards:
+                if guard.poll() is None or guard.returncode < 0:  # The guard hangs, or was itself killed.
+                    with contextlib.suppress(ProcessLookupError, PermissionError):
+                        os.killpg(guard.pid, signal.SIGKILL)
+                    clean_up(invocation.cleanup)
+                    guard.wait()
+
+
+def _start_guard(invocation: Invocation, output: BinaryIO) -> "subprocess.Popen[bytes]":
+    command = [reveal(argument) for argument in invocation.command]
+    guard = subprocess.Popen(
+        [sys.executable, "-P", "-m", "specdec_bench.engines.guard"],
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        env=os.environ | {name: reveal(value) for name, value in invocation.env.items()},
+        start_new_session=True,
+        # What the runner handed down (its claims on GPUs and the folder) then lasts until the engine is gone.
+        close_fds=False,
+    )
+    assert guard.stdin
+    with contextlib.suppress(BrokenPipeError):
+        guard.stdin.write(json.dumps([command, invocation.cleanup]).encode() + b"\n")
+        guard.stdin.flush()
+    return guard

@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sysconfig
 from collections.abc import Mapping, Sequence
-from functools import cache
 
 from specdec_bench.secrets import reveal
 
@@ -17,22 +16,17 @@ def find_program(name: str, env: Mapping[str, str]) -> str | None:
     return shutil.which(name, path=env.get("PATH")) or shutil.which(name, path=sysconfig.get_path("scripts"))
 
 
+def version_question(python: Sequence[str], distribution: str) -> list[str]:
+    """An engine's `--version` imports torch, which takes many seconds. Its package's metadata says the same."""
+    return [*python, "-c", f"import importlib.metadata as m; print(m.version({distribution!r}))"]
+
+
 def ask(command: Sequence[str], env: Mapping[str, str], timeout_s: float) -> str | None:
-    """The output of a command that succeeds in time. Each question is asked once in a process."""
-    environment = {**os.environ, **{name: reveal(value) for name, value in env.items()}}
-    return _ask(tuple(map(reveal, command)), tuple(environment.items()), timeout_s)
-
-
-def forget_answers() -> None:
-    _ask.cache_clear()
-
-
-@cache
-def _ask(command: tuple[str, ...], env: tuple[tuple[str, str], ...], timeout_s: float) -> str | None:
+    """The output of a command that succeeds in time."""
     try:
         process = subprocess.Popen(
-            command,
-            env=dict(env),
+            [reveal(argument) for argument in command],
+            env=os.environ | {name: reveal(value) for name, value in env.items()},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

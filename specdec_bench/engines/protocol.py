@@ -1,5 +1,6 @@
 """What the harness needs from an engine, and the values that pass between them."""
 
+import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
@@ -29,6 +30,9 @@ class Setup(Section):
     speculation: Speculation
     gpus: int
 
+    def with_env(self, env: Mapping[str, str]) -> "Setup":
+        return self.model_copy(update={"engine": self.engine.model_copy(update={"env": {**self.engine.env, **env}})})
+
 
 @dataclass(frozen=True)
 class Remark:
@@ -47,6 +51,17 @@ class Start:
     served_name: str
     """Unique to one start, so that no other server on the port can pass for ours."""
     version: str | None
+    folder: str | None = None
+    """Where the invocation's `files` will lie."""
+    nodes: int = 1
+    node_rank: int = 0
+    head_host: str = ""
+    head_port: str = ""
+    """Where the nodes of one engine meet."""
+
+    @classmethod
+    def fresh(cls, port: int, version: str | None, **more: Any) -> "Start":
+        return cls(str(port), f"specdec-{secrets.token_hex(6)}", version, **more)
 
 
 @dataclass(frozen=True)
@@ -54,6 +69,10 @@ class Invocation:
     command: list[str]
     env: dict[str, str]
     files: dict[str, str] = field(default_factory=dict)
+    per_gpu: bool = False
+    """On several nodes: started through MPI once for each GPU, and not once on each node."""
+    cleanup: list[str] = field(default_factory=list)
+    """A command for when its processes have ended."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +135,10 @@ class Chunk(msgspec.Struct, gc=False, omit_defaults=True):
 
 class Engine(Protocol):
     name: str
+    distribution: str
+    """Its package's name, by which an image is asked for its version."""
+    key_variable: str | None
+    """The variable from which its server takes an API key."""
     max_concurrency: int | None
     newest_version: str | None
     """What a plan assumes when the cell declares no version."""

@@ -1,7 +1,8 @@
 """The GPUs that this process may use."""
 
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -14,6 +15,7 @@ class Gpu:
     selector: str
     """As CUDA_VISIBLE_DEVICES names it."""
     name: str | None = None
+    uuid: str | None = None
     handle: Any = None
 
 
@@ -30,16 +32,34 @@ def driver_version() -> str | None:
 def visible_gpus(engine_env: Mapping[str, str]) -> list[Gpu]:
     listed = engine_env.get("CUDA_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES"))
     if listed is None:
-        selectors = [str(index) for index in range(pynvml.nvmlDeviceGetCount() if driver_version() else 0)]
-    else:
-        selectors = list(dict.fromkeys(entry.strip() for entry in listed.split(",")))
-    gpus = []
-    for selector in selectors:
+        return [gpu for card in _cards() for gpu in list(_slices(card)) or [card]]
+    gpus: dict[str, Gpu] = {}
+    for selector in listed.split(","):
         # CUDA ignores everything from the first entry that it cannot use.
-        if not (gpu := _find(selector)):
+        if not (gpu := _find(selector.strip())):
             break
-        gpus.append(gpu)
-    return gpus
+        gpus.setdefault(gpu.uuid or gpu.selector, gpu)
+    return list(gpus.values())
+
+
+def _described(selector: str | None, handle: Any) -> Gpu:
+    uuid = str(pynvml.nvmlDeviceGetUUID(handle))
+    return Gpu(selector or uuid, str(pynvml.nvmlDeviceGetName(handle)), uuid, handle)
+
+
+def _cards() -> Iterator[Gpu]:
+    for index in range(pynvml.nvmlDeviceGetCount() if driver_version() else 0):
+        with contextlib.suppress(pynvml.NVMLError):  # It has fallen off the bus, or is another job's.
+            yield _described(str(index), pynvml.nvmlDeviceGetHandleByIndex(index))
+
+
+def _slices(card: Gpu) -> Iterator[Gpu]:
+    """The MIG instances of a card that is divided."""
+    with contextlib.suppress(pynvml.NVMLError):
+        if pynvml.nvmlDeviceGetMigMode(card.handle)[0]:
+            for index in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(card.handle)):
+                with contextlib.suppress(pynvml.NVMLError):
+                    yield _described(None, pynvml.nvmlDeviceGetMigDeviceHandleByIndex(card.handle, index))
 
 
 def _find(selector: str) -> Gpu | None:
@@ -47,17 +67,9 @@ def _find(selector: str) -> Gpu | None:
         return None
     if not driver_version():
         return Gpu(selector)  # With no NVML to ask, the variable is trusted.
-    try:
-        if selector.isdecimal():
-            handle = pynvml.nvmlDeviceGetHandleByIndex(int(selector))
-        else:
-            handle = pynvml.nvmlDeviceGetHandleByUUID(selector)
-        return Gpu(selector, str(pynvml.nvmlDeviceGetName(handle)), handle)
-    except pynvml.NVMLError:
-        return None
-
-
-def confine_to(gpus: Sequence[Gpu]) -> dict[str, str]:
-    """Variables for an engine. In bus order, CUDA's numbers are NVML's."""
-    order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if gpus else {}
-    return {"CUDA_VISIBLE_DEVICES": ",".join(gpu.selector for gpu in gpus), **order}
+    # CUDA takes the beginning of a UUID too.
+    matches = [card for card in _cards() if selector == card.selector or str(card.uuid).startswith(selector)]
+    with contextlib.suppress(pynvml.NVMLError):
+        handle = matches[0].handle if len(matches) == 1 else pynvml.nvmlDeviceGetHandleByUUID(selector)
+        return _described(selector, handle)
+    return None

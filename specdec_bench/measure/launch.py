@@ -1,14 +1,14 @@
 """Serve one launch: start its engine, measure each job, and store it as soon as it ends."""
 
 import os
-from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from time import perf_counter
 
+from specdec_bench.engines.containers import hub_cache
 from specdec_bench.engines.protocol import EngineFailure
 from specdec_bench.measure import reference
-from specdec_bench.measure.fingerprint import Fingerprint, Fingerprinter
-from specdec_bench.measure.gpus import Gpu, visible_gpus
+from specdec_bench.measure.allocation import allocation_of, own_gpus
+from specdec_bench.measure.fingerprint import Fingerprinter, device_name
 from specdec_bench.measure.job import JobFailure, Measurement, Outcome
 from specdec_bench.measure.progress import OnProgress, Progress
 from specdec_bench.measure.provenance import provenance
@@ -19,7 +19,7 @@ from specdec_bench.results.launches import engine_log
 from specdec_bench.results.parts import PartWriter
 from specdec_bench.secrets import MissingSecret, known_secrets, scrub
 
-_PROGRESS_EVERY_S = 0.25
+_PROGRESS_EVERY_S = 1.0
 
 
 class LaunchWork:
@@ -29,7 +29,6 @@ class LaunchWork:
         self._parts = PartWriter(folder)
         self._on_progress = on_progress
         self._waiting = {job.job_id: job for job in launch.jobs}
-        self._secrets = known_secrets(os.environ)
         self._reported_s = 0.0
 
     async def serve(self) -> None:
@@ -56,32 +55,28 @@ class LaunchWork:
 
     async def _start_and_measure(self) -> None:
         setup = self._launch.setup
-        gpus = [] if setup.engine.url else visible_gpus(setup.engine.env)[: setup.gpus]
-        if len(gpus) < setup.gpus and not setup.engine.url:
-            raise EngineFailure(f"this launch needs {setup.gpus} GPU(s), but {len(gpus)} are visible.")
-        fingerprint = await Fingerprinter().take(setup)
-        watch = GpuWatch(gpus)
-        async with self._server(fingerprint, gpus) as server:
+        site, gpus = self._launch.site, own_gpus(self._launch)
+        allocation = allocation_of(self._launch, gpus)
+        if setup.engine.container:
+            Path(hub_cache(setup.engine.env)).mkdir(parents=True, exist_ok=True)  # It is mounted.
+        fingerprint = {"device": device_name(gpus)} | await Fingerprinter().take(self._launch, allocation)
+        # Readings from one node of several would pass for the whole.
+        watch = GpuWatch(gpus if site.nodes == 1 else [])
+        if setup.engine.url:
+            serving = attach(setup, setup.engine.startup_timeout_s)
+        else:
+            serving = start(setup, site, fingerprint["engine_version"], allocation, self._log)
+        async with serving as server:
             if setup.engine.url:
                 fingerprint["engine_version"] = server.served.version
             watch.engine_is_ready()
             unknown = [key.replace("_", " ") for key, value in fingerprint.items() if value is None]
             for job in list(self._waiting.values()):
                 outcome = await self._measure(job, server, watch, unknown)
-                outcome.row["provenance"] = provenance(job, server, gpus, fingerprint)
+                outcome.row["provenance"] = provenance(job, server, gpus * site.nodes, fingerprint)
                 self._store(job, outcome)
                 if outcome.ends_launch:
                     raise EngineFailure(outcome.error)
-
-    def _server(self, fingerprint: Fingerprint, gpus: list[Gpu]) -> AbstractAsyncContextManager[Server]:
-        setup = self._launch.setup
-        if setup.engine.url:
-            return attach(setup, setup.engine.startup_timeout_s)
-
-        def on_spawn(pid: int) -> None:
-            self._on_progress(Progress(self._launch.launch_id, "starting", pid=pid))
-
-        return start(setup, fingerprint["engine_version"], gpus, self._log, on_spawn)
 
     async def _measure(self, job: Job, server: Server, watch: GpuWatch, unknown: list[str]) -> Outcome:
         def on_reply(count: int) -> None:
@@ -100,9 +95,10 @@ class LaunchWork:
 
     def _store(self, job: Job, outcome: Outcome) -> None:
         # A server's error message may quote the key that it refused.
-        error = outcome.error and scrub(outcome.error, self._secrets)
+        secrets = known_secrets(os.environ)
+        error = outcome.error and scrub(outcome.error, secrets)
         if outcome.requests:
-            outcome.requests["error"] = [text and scrub(text, self._secrets) for text in outcome.requests["error"]]
+            outcome.requests["error"] = [text and scrub(text, secrets) for text in outcome.requests["error"]]
         state = {"status": "failed" if error else "done", "error": error, "warnings": list(job.warnings)}
         self._parts.write(job.columns() | state | outcome.row, outcome.requests)
         del self._waiting[job.job_id]

@@ -1,19 +1,22 @@
 """What a launch tells whoever is watching it."""
 
+import time
 from collections.abc import Callable
 from typing import Literal
 
 import msgspec
 
+Stage = Literal["waiting", "starting", "warming up", "measuring", "done", "failed", "ended"]
+
 
 class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
     launch_id: str
-    stage: Literal["starting", "warming up", "measuring", "done", "failed"]
+    stage: Stage
+    """`done` and `failed` belong to a job; `waiting`, `starting` and `ended` to the launch."""
     job_id: str | None = None
     replies: int = 0
-    pid: int | None = None
-    """With "starting": the process that guards the engine, and outlives a killed worker for a moment."""
     detail: str = ""
+    at_s: float = msgspec.field(default_factory=time.time)
 
 
 OnProgress = Callable[[Progress], None]

@@ -26,6 +26,7 @@ def provenance(job: Job, server: Server, gpus: Sequence[Gpu], fingerprint: Finge
             "gpus": [gpu.name for gpu in gpus],
             "cpu": cpu_name(),
             "container": job.setup.engine.container,
+            "image_state": fingerprint.get("image"),
             "model_revision": fingerprint["model"],
             "draft_model_revision": fingerprint.get("draft_model"),
             "prompts_hash": job.prompts_hash,

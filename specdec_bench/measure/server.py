@@ -1,8 +1,10 @@
 """A server that is ready to be measured: one that this launch started, or one that was already running."""
 
 import asyncio
+import re
 import secrets
-from collections.abc import AsyncIterator, Callable, Sequence
+import socket
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,16 +12,20 @@ from time import perf_counter
 
 from packaging.version import InvalidVersion, Version
 
+from specdec_bench.engines.claims import reserved_port
 from specdec_bench.engines.control import Address, CallFailed, Control
-from specdec_bench.engines.process import ServerProcess, free_port
+from specdec_bench.engines.placement import Allocation, place
+from specdec_bench.engines.process import ServerProcess
 from specdec_bench.engines.programs import find_program
 from specdec_bench.engines.protocol import Engine, EngineFailure, Invocation, Served, Setup, Start
 from specdec_bench.engines.registry import get_engine
-from specdec_bench.measure.gpus import Gpu, confine_to
-from specdec_bench.secrets import reveal
+from specdec_bench.engines.site import Site
+from specdec_bench.secrets import Vault, reveal, revealing
 
 _POLL_S = 0.2
 _LAST_WORDS_S = 2.0
+_PORT_TRIES = 3
+_PORT_TAKEN = re.compile(r"(?i)address already in use|failed to bind socket|another server answers")
 
 
 @dataclass
@@ -89,28 +95,58 @@ async def attach(setup: Setup, patience_s: float) -> AsyncIterator[Server]:
 
 @asynccontextmanager
 async def start(
-    setup: Setup, version: str | None, gpus: Sequence[Gpu], log: Path, on_spawn: Callable[[int], None]
+    setup: Setup, site: Site, version: str | None, allocation: Allocation, log: Path
 ) -> AsyncIterator[Server]:
     """Leaves no process behind, however it ends."""
-    engine = get_engine(setup.engine.name)
     _check_version(setup, version)
-    chosen = Start(str(free_port()), f"specdec-{secrets.token_hex(6)}", version)
-    invocation = engine.invocation(setup, chosen)
+    setup, vault = _with_own_key(setup)
+    with revealing(vault):
+        for tries_left in reversed(range(_PORT_TRIES)):
+            async with AsyncExitStack() as stack:
+                try:
+                    server = await _start(setup, site, version, allocation, log, stack)
+                except EngineFailure as failure:
+                    # A claim holds among launches. Any other program may still take the port.
+                    if tries_left and _PORT_TAKEN.search(str(failure)):
+                        continue
+                    raise
+                yield server
+                return
+
+
+def _with_own_key(setup: Setup) -> tuple[Setup, Vault]:
+    """Loopback is open to every user of a shared node."""
+    engine, vault = get_engine(setup.engine.name), Vault()
+    if not engine.key_variable or engine.api_key(setup.engine):
+        return setup, vault
+    return setup.with_env({engine.key_variable: vault.hide(secrets.token_hex(16), "launch_api_key")}), vault
+
+
+async def _start(
+    setup: Setup, site: Site, version: str | None, allocation: Allocation, log: Path, stack: AsyncExitStack
+) -> Server:
+    port, head_port = (stack.enter_context(reserved_port()) for _ in range(2))
+    folder = str(log.parent.absolute())
+    chosen = Start.fresh(port, version, folder=folder, head_host=socket.gethostname(), head_port=str(head_port))
+    invocations = [_with_program_found(each) for each in place(setup, site, chosen, allocation)]
+    began_s = perf_counter()
+    process = ServerProcess(log)
+    stack.push_async_callback(process.stop)
+    for invocation in invocations:
+        process.spawn(invocation)
+    control = Control(_address(setup, f"http://127.0.0.1:{port}"))
+    stack.push_async_callback(control.close)
+    await _wait_until_ready(process, control, setup.engine.startup_timeout_s)
+    startup_s = perf_counter() - began_s
+    process.mark_log()
+    engine = get_engine(setup.engine.name)
+    served = await _describe(engine, control, setup, chosen.served_name)
+    return Server(engine, control, served, process, invocations[0], startup_s)
+
+
+def _with_program_found(invocation: Invocation) -> Invocation:
     name, *arguments = invocation.command
-    command = [find_program(name, invocation.env) or name, *arguments]
-    invocation = replace(invocation, command=command, env=invocation.env | confine_to(gpus))
-    async with AsyncExitStack() as stack:
-        began_s = perf_counter()
-        process = ServerProcess(invocation, log)
-        stack.push_async_callback(process.stop)
-        on_spawn(process.pid)
-        control = Control(_address(setup, f"http://127.0.0.1:{chosen.port}"))
-        stack.push_async_callback(control.close)
-        await _wait_until_ready(process, control, setup.engine.startup_timeout_s)
-        startup_s = perf_counter() - began_s
-        process.mark_log()
-        served = await _describe(engine, control, setup, chosen.served_name)
-        yield Server(engine, control, served, process, invocation, startup_s)
+    return replace(invocation, command=[find_program(name, invocation.env) or name, *arguments])
 
 
 async def _wait_until_ready(process: ServerProcess, control: Control, timeout_s: float) -> None:

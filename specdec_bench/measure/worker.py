@@ -1,25 +1,30 @@
 """Run a launch in this process, until it ends or is told to stop.
 
-A runner starts this as `python -m specdec_bench.measure.worker FILE FOLDER`. It then reports progress
-as JSON lines on stdout, and stops when its stdin closes, which is how it learns that the runner is gone.
+A runner starts this as `python -m specdec_bench.measure.worker FILE FOLDER`, with an `Assignment` as the first line of
+stdin. It reports progress as JSON lines on stdout, and stops when stdin closes, which means that the runner is gone.
 """
 
 import asyncio
 import contextlib
+import errno
 import os
 import resource
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
 import uvloop
 
+from specdec_bench.engines.descendants import adopt_orphans, end_descendants
 from specdec_bench.measure.launch import LaunchWork
 from specdec_bench.measure.launch_files import read_launch
 from specdec_bench.measure.progress import OnProgress, Progress
 from specdec_bench.planning.model import Launch
 from specdec_bench.results.launches import engine_log
+
+STOPPED = 130
 
 
 def work(launch: Launch, folder: Path, on_progress: OnProgress, lifeline: int | None = None) -> None:
@@ -53,13 +58,46 @@ def work(launch: Launch, folder: Path, on_progress: OnProgress, lifeline: int | 
         raise KeyboardInterrupt from None
 
 
+class Assignment(msgspec.Struct):
+    job_ids: list[str]
+    gpus: list[str] | None
+    """None leaves the choice to CUDA_VISIBLE_DEVICES."""
+    last_words: int
+    """A descriptor for an error that should stop the whole sweep, and that a full disk could not take."""
+
+
 def _print_progress(progress: Progress) -> None:
-    with contextlib.suppress(BrokenPipeError):
+    with contextlib.suppress(OSError):
         os.write(sys.stdout.fileno(), msgspec.json.encode(progress) + b"\n")
 
 
+def main() -> int:
+    adopt_orphans()
+    assignment = msgspec.json.decode(sys.stdin.buffer.readline(), type=Assignment)
+    launch, wanted = read_launch(Path(sys.argv[1])), set(assignment.job_ids)
+    launch = launch.only([job for job in launch.jobs if job.job_id in wanted])
+    if assignment.gpus is not None:
+        setup = launch.setup.with_env({"CUDA_VISIBLE_DEVICES": ",".join(assignment.gpus)})
+        launch = launch.model_copy(update={"setup": setup})
+    # A write to a cluster's file system can take long enough to show in the latencies.
+    with ThreadPoolExecutor(1) as writer:
+
+        def on_progress(progress: Progress) -> None:
+            writer.submit(_print_progress, progress)
+
+        try:
+            work(launch, Path(sys.argv[2]), on_progress, sys.stdin.fileno())
+        except KeyboardInterrupt:
+            return STOPPED
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+                raise
+            os.write(assignment.last_words, str(error.errno).encode())
+            return 1
+        finally:
+            end_descendants()  # Those of a guard that was killed.
+    return 0
+
+
 if __name__ == "__main__":
-    try:
-        work(read_launch(Path(sys.argv[1])), Path(sys.argv[2]), _print_progress, sys.stdin.fileno())
-    except KeyboardInterrupt:
-        sys.exit(130)
+    sys.exit(main())

@@ -7,8 +7,10 @@ from typing import Any, Literal
 
 from specdec_bench.cells.fields import PassThrough, Section
 from specdec_bench.cells.schema import Sampling, Workload
+from specdec_bench.engines.placement import Allocation, place
 from specdec_bench.engines.protocol import Invocation, Setup, Start
 from specdec_bench.engines.registry import get_engine
+from specdec_bench.engines.site import Site
 from specdec_bench.secrets import Vault
 from specdec_bench.workloads.conversation import Conversation
 
@@ -72,6 +74,7 @@ class Launch(Section):
     repeat: int
     setup: Setup
     """As this site starts it. Each job's own `setup` is as its cell wrote it."""
+    site: Site = Site()
     jobs: tuple[Job, ...]
     prompts: dict[str, tuple[Conversation, ...]]
 
@@ -85,13 +88,33 @@ class Launch(Section):
         prompts = {job.prompts_hash: self.prompts[job.prompts_hash] for job in jobs}
         return self.model_copy(update={"jobs": tuple(jobs), "prompts": prompts})
 
-    def preview(self) -> Invocation:
-        """The engine's command, with placeholders for what is chosen at the start."""
-        if self.setup.engine.url:
-            return Invocation([], {})
-        engine = get_engine(self.setup.engine.name)
-        version = self.setup.engine.version or engine.newest_version
-        return engine.invocation(self.setup, Start("PORT", "SERVED_NAME", version))
+    def preview(self) -> list[Invocation]:
+        """The engine's command on each node, with placeholders for what is chosen at the start."""
+        setup, site = self.setup, self.site
+        if setup.engine.url:
+            return [Invocation([], {})]
+        if not site.container_runtime:  # A finding says so. The command for inside the image is still of use.
+            setup = setup.model_copy(update={"engine": setup.engine.model_copy(update={"container": None})})
+        version = setup.engine.version or get_engine(setup.engine.name).newest_version
+        start = Start("PORT", "SERVED_NAME", version, "/LAUNCH_FOLDER", head_host="HEAD", head_port="HEAD_PORT")
+        gpus, nodes = ["GPUS"] if setup.gpus else [], [f"NODE_{rank}" for rank in range(site.nodes)]
+        return place(setup, site, start, Allocation(gpus, nodes))
+
+    def to_dict(self) -> dict[str, Any]:
+        first, *others = self.preview()
+        return {
+            "launch_id": self.launch_id,
+            "engine": self.setup.engine.name,
+            "gpus": self.setup.gpus,
+            "nodes": self.site.nodes,
+            "repeat": self.repeat,
+            "job_ids": [job.job_id for job in self.jobs],
+            "url": self.setup.engine.url,
+            "command": first.command,
+            "env": first.env,
+            "files": first.files,
+            "other_nodes": [other.command for other in others],
+        }
 
 
 @dataclass(frozen=True)
@@ -114,16 +137,5 @@ class Plan:
 
     def to_dict(self) -> dict[str, Any]:
         jobs = [job.columns() | {"unavailable": self.obstacles.get(job.job_id)} for job in self.jobs]
-        launches = [
-            {
-                "launch_id": launch.launch_id,
-                "engine": launch.setup.engine.name,
-                "gpus": launch.setup.gpus,
-                "repeat": launch.repeat,
-                "job_ids": [job.job_id for job in launch.jobs],
-                "url": launch.setup.engine.url,
-                **vars(launch.preview()),
-            }
-            for launch in self.launches
-        ]
+        launches = [launch.to_dict() for launch in self.launches]
         return {"jobs": jobs, "launches": launches, "findings": [vars(finding) for finding in self.findings]}

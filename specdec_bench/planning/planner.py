@@ -8,12 +8,16 @@ from pathlib import Path
 from specdec_bench.cells.matrix import MAX_JOBS
 from specdec_bench.cells.points import CellFile, read_cell
 from specdec_bench.engines.protocol import Setup
+from specdec_bench.engines.site import Site
 from specdec_bench.errors import BadInput, Mistake, Place, suggest
 from specdec_bench.planning.jobs import plan_point
 from specdec_bench.planning.model import Finding, Job, Launch, Plan
 from specdec_bench.planning.prompts import PromptLibrary
 from specdec_bench.secrets import Vault
 from specdec_bench.workloads.conversation import Conversation
+
+Localise = Callable[[Setup], tuple[Setup, Site]]
+"""Gives a setup its site's command, variables and paths."""
 
 
 class Planner:
@@ -50,8 +54,7 @@ class Planner:
                     message = f"this brings the plan past the limit of {MAX_JOBS:,} jobs. Run the cells in parts."
                     raise BadInput(*self._mistakes, Mistake(Place(path), message))
 
-    def finish(self, only: Sequence[str], localise: Callable[[Setup], Setup]) -> Plan:
-        """`localise` gives a setup its site's command, variables and paths."""
+    def finish(self, only: Sequence[str], localise: Localise) -> Plan:
         if self._mistakes:
             raise BadInput(*self._mistakes)
         jobs = dict(self._jobs)
@@ -84,22 +87,27 @@ class Planner:
             message = f"no setting uses '{name}', so it changes nothing. Write \"{{{{ {name} }}}}\" where it belongs."
             self._findings.append(Finding("warn", str(place), message))
 
-    def _launches(self, jobs: list[Job], localise: Callable[[Setup], Setup]) -> list[Launch]:
+    def _launches(self, jobs: list[Job], localise: Localise) -> list[Launch]:
         groups: dict[str, list[Job]] = defaultdict(list)
         for job in jobs:
             groups[job.launch_id].append(job)
-        launches = [
-            Launch.model_construct(
-                launch_id=launch_id,
-                repeat=group[0].repeat,
-                setup=localise(max((job.setup for job in group), key=lambda s: s.engine.startup_timeout_s)),
-                jobs=tuple(group),
-                prompts={job.prompts_hash: self._prompts[job.prompts_hash] for job in group},
+        launches = []
+        for launch_id, group in groups.items():
+            setup, site = localise(max((job.setup for job in group), key=lambda s: s.engine.startup_timeout_s))
+            prompts = {job.prompts_hash: self._prompts[job.prompts_hash] for job in group}
+            launches.append(
+                Launch.model_construct(
+                    launch_id=launch_id,
+                    repeat=group[0].repeat,
+                    setup=setup,
+                    site=site,
+                    jobs=tuple(group),
+                    prompts=prompts,
+                )
             )
-            for launch_id, group in groups.items()
-        ]
-        # One repeat of everything before the next, so that drift hits baselines and speculation alike.
-        return sorted(launches, key=lambda launch: launch.repeat)
+        # One repeat of everything before the next, and every other one backwards, so that drift hits all alike.
+        places = sorted((launch.repeat, -n if launch.repeat % 2 else n) for n, launch in enumerate(launches))
+        return [launches[abs(n)] for _, n in places]
 
 
 def _select(jobs: list[Job], patterns: Sequence[str]) -> list[Job]:

@@ -34,9 +34,11 @@ def resolve(point: Point) -> tuple[Setup, list[Remark]]:
         drafter = checkpoint(point, ("speculation", "draft_model"), speculation.draft_model, remarks)
         speculation = speculation.model_copy(update={"draft_model": drafter})
     settings = cell.engine
-    if settings.command and "/" in settings.command[0]:
+    if settings.command and "/" in settings.command[0] and not settings.container:
         program = point.find(("engine", "command", 0), settings.command[0])
         settings = settings.model_copy(update={"command": (str(program), *settings.command[1:])})
+    if (image := settings.container) and image.startswith(("-", ".", "~")):
+        settings = settings.model_copy(update={"container": checkpoint(point, ("engine", "container"), image, remarks)})
     model = checkpoint(point, ("model",), cell.model, remarks)
     setup = Setup(model=model, engine=settings, speculation=speculation, gpus=gpus)
     return setup, [remark for remark in remarks if remark.level != "refuse"]

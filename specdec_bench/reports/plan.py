@@ -34,15 +34,16 @@ def show_findings(console: Console, findings: Iterable[Finding]) -> None:
 
 
 def _show_launch(console: Console, launch: Launch) -> None:
-    setup, invocation = launch.setup, launch.preview()
+    setup, invocations = launch.setup, launch.preview()
     where = (
         f"at {setup.engine.url}" if setup.engine.url else f"on {counted(setup.gpus, 'GPU') if setup.gpus else 'CPU'}"
     )
+    where += f" in {launch.site.nodes} nodes" if launch.site.nodes > 1 else ""
     say(console, f"Launch {launch.launch_id}: {launch.label}, {where}", "bold")
-    if invocation.command:
+    for invocation in filter(lambda each: each.command, invocations):
         variables = [f"{name}={shlex.quote(value)}" for name, value in invocation.env.items()]
         say(console, " ".join(["$", *variables, shlex.join(invocation.command)]), "dim")
-    for name, text in invocation.files.items():
+    for name, text in invocations[0].files.items():
         say(console, f"{name}:\n{text}", "dim")
     rows = [
         (

@@ -1,62 +1,88 @@
-"""Progress of a run: a line for each event, and on a terminal a live bar below them."""
+"""Progress of a run: a line for each event, and on a terminal a live table below them."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rich import progress as bars
-from rich.console import Console
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.text import Text
 
 from specdec_bench.measure.progress import Progress
-from specdec_bench.planning.model import Launch
-from specdec_bench.reports.text import load_label, safe, say
+from specdec_bench.reports.text import say, table
+from specdec_bench.runners.board import Board, Standing
 
 _PLAIN_EVERY_S = 15
+_LIVE_ROWS = 8
 
 
 @contextmanager
-def showing_progress(console: Console, launches: Sequence[Launch]) -> Iterator[Callable[[Progress], None]]:
-    numbered = {launch.launch_id: (number, launch) for number, launch in enumerate(launches, start=1)}
-    jobs = {job.job_id: job for launch in launches for job in launch.jobs}
-    turns = {key: sum(len(c.turns) for c in prompts) for launch in launches for key, prompts in launch.prompts.items()}
-    live = bars.Progress(
-        bars.SpinnerColumn(),
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.TimeElapsedColumn(),
-        console=console,
-        transient=True,
-        refresh_per_second=2,  # The engine may share these cores.
-        disable=not console.is_terminal,
-    )
-    task: bars.TaskID | None = None
+def showing_progress(console: Console, board: Board) -> Iterator[None]:
+    numbers = {standing: number for number, standing in enumerate(board.standings, start=1)}
     last_line_s = time.monotonic()
+    reasons: set[str] = set()
 
     def line(text: str, style: str | None = None) -> None:
         nonlocal last_line_s
         last_line_s = time.monotonic()
         say(console, text, style)
 
-    def on_progress(event: Progress) -> None:
-        nonlocal task
-        number, launch = numbered[event.launch_id]
-        if event.job_id is None:
-            if event.pid is None:
-                line(f"Launch {number} of {len(launches)}: {launch.label}", "bold")
-                if task is not None:
-                    live.remove_task(task)
-                task = live.add_task("starting the engine", total=None)
-            return
-        job = jobs[event.job_id]
-        title = f"{job.name}, {job.workload.name}, {load_label(job.load.concurrency, job.load.request_rate)}"
-        total = turns[job.prompts_hash]
-        state = f"{event.replies} of {total} requests" if event.stage == "measuring" else event.stage
-        if event.stage in ("done", "failed"):
+    def on_event(standing: Standing, event: Progress) -> None:
+        launch = f"Launch {numbers[standing]} of {len(numbers)}"
+        if event.stage == "starting":
+            line(", ".join(filter(None, [f"{launch}: {standing.task.label}", standing.place])), "bold")
+        elif event.stage in ("done", "failed"):
+            title = standing.slots[str(event.job_id)].title
             line(f"  {event.stage}: {title}: {event.detail}", "red" if event.stage == "failed" else None)
-        elif console.is_terminal and task is not None:
-            live.update(task, description=safe(f"{job.name[:50]}: {state}"), total=total, completed=event.replies)
-        elif event.replies and time.monotonic() - last_line_s > _PLAIN_EVERY_S:
-            line(f"  {title}: {state}")
+        elif event.stage == "waiting" and event.detail and (standing.since_s or event.detail not in reasons):
+            reasons.add(event.detail)  # A thousand queued launches have the same reason.
+            line(f"{launch} is waiting: {event.detail}")
+        elif event.replies and not console.is_terminal and time.monotonic() - last_line_s > _PLAIN_EVERY_S:
+            line(f"  {_doing(standing)}. {overview(board)}")
 
-    with live:
-        yield on_progress
+    def render() -> RenderableType:
+        return Group(launch_table(board, _LIVE_ROWS), Text(overview(board), "bold"))
+
+    board.on_event = on_event
+    if not (console.is_terminal and numbers):
+        yield
+        return
+    # The engine may share these cores.
+    with Live(console=console, get_renderable=render, transient=True, refresh_per_second=1):
+        yield
+
+
+def overview(board: Board) -> str:
+    outcomes = [outcome for standing in board.standings for outcome in list(standing.outcomes.values())]
+    running = sum(standing.running for standing in board.standings)
+    waiting = sum(standing.stage == "waiting" for standing in board.standings)
+    jobs = f"{len(outcomes):,} of {sum(len(standing.slots) for standing in board.standings):,} jobs finished"
+    failed = f" ({outcomes.count('failed'):,} failed)" if "failed" in outcomes else ""
+    seconds = board.seconds_left()
+    left = "" if seconds is None else f"; about {_duration(seconds)} left"
+    return f"{jobs}{failed}; launches: {running:,} running, {waiting:,} waiting{left}."
+
+
+def launch_table(board: Board, most: int) -> RenderableType:
+    """Those that run come first."""
+    shown = [(number, each) for number, each in enumerate(board.standings, start=1) if each.stage != "ended"]
+    shown.sort(key=lambda entry: not entry[1].running)
+    rows = [
+        (number, each.task.label, each.place, _doing(each), f"{len(each.outcomes)}/{len(each.slots)}")
+        for number, each in shown[:most]
+    ]
+    more = [Text(f"and {len(shown) - most:,} more")] if len(shown) > most else []
+    return Group(table(["", "launch", "where", "now"], ["jobs"], rows), *more)
+
+
+def _doing(standing: Standing) -> str:
+    if not (slot := standing.current):
+        return standing.stage + (f": {standing.reason}" if standing.reason else "")
+    state = f"{standing.replies} of {slot.turns} requests" if standing.stage == "measuring" else standing.stage
+    return f"{slot.title}: {state}"
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(5, round(seconds / 5) * 5)} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -29,6 +29,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         temporary.unlink(missing_ok=True)
 
 
+def remove_leftovers(folder: Path) -> None:
+    """The half-written files of killed writers. Only for when nothing else writes."""
+    for pattern in (".*.tmp", "parts/.*.tmp", "rosters/.*.tmp", "launches/*/.*.tmp"):
+        for path in folder.glob(pattern):
+            path.unlink(missing_ok=True)
+
+
 @contextmanager
 def opening(path: Path) -> Iterator[pq.ParquetFile]:
     try:

@@ -11,6 +11,10 @@ def engine_log(folder: Path, launch_id: str) -> Path:
     return launch_file(folder, launch_id).with_name("engine.log")
 
 
+def worker_log(folder: Path, launch_id: str) -> Path:
+    return launch_file(folder, launch_id).with_name("worker.log")
+
+
 def folder_of(file: Path) -> Path | None:
     """The results folder that a launch file lies in."""
     parents = file.resolve().parents

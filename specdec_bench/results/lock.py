@@ -3,32 +3,78 @@
 import contextlib
 import fcntl
 import os
+import socket
+import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
+
+import psutil
 
 from specdec_bench.errors import BadInput
 
+_LEFTOVERS_S = 90
+
 
 @contextlib.contextmanager
-def holding(folder: Path) -> Iterator[None]:
-    """Two runs on one folder would measure the same jobs, at the same time, on the same GPUs."""
+def holding(folder: Path) -> Iterator[int]:
+    """Two runs on one folder would measure the same jobs. Workers that inherit the descriptor hold it too."""
     if os.path.exists(folder / "jobs.parquet") and not any((folder / n).is_dir() for n in ("parts", "rosters")):
-        raise BadInput.at(
-            folder,
-            "this folder has tables without their parts, which a run would replace. Choose another --out.",
-        )
+        cause = "this folder has tables without their parts, which a run would replace"
+        raise BadInput.at(folder, f"{cause}. Choose another --out.")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = (folder / ".lock").open("w")
+        lock = (folder / ".lock").open("a")
     except OSError as error:
         raise BadInput.at(folder, f"cannot write results here: {error.strerror}. Choose another --out.") from None
     with lock:
+        deadline = time.monotonic() + _LEFTOVERS_S
+        while not _try_lock(lock, fcntl.LOCK_EX):
+            # The engines of a run that was killed take some seconds to stop.
+            if _named_holder(folder) or time.monotonic() > deadline:
+                raise BadInput.at(folder, "another run is using this folder. Wait for it, or choose another --out.")
+            time.sleep(0.1)
+        lock.truncate(0)
+        print(socket.gethostname(), os.getpid(), psutil.Process().create_time(), file=lock, flush=True)
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise BadInput.at(
-                folder, "another run is using this folder. Wait for it, or choose another --out."
-            ) from None
-        except OSError:
-            pass  # Some cluster file systems have no locks.
+            yield lock.fileno()
+        finally:
+            lock.truncate(0)
+
+
+def holder(folder: Path) -> tuple[str, int] | None:
+    """The host and process of the command that holds the folder now."""
+    with contextlib.suppress(OSError), (folder / ".lock").open() as lock:
+        if not _try_lock(lock, fcntl.LOCK_SH):
+            return _named_holder(folder)
+    return None
+
+
+@contextlib.contextmanager
+def taking_turns(folder: Path) -> Iterator[None]:
+    """For deriving files from the parts, where a slow writer must not replace a newer result."""
+    with (folder / ".turns").open("w") as lock:
+        with contextlib.suppress(OSError):
+            fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def _try_lock(file: IO[str], kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    except OSError:
+        pass  # Some cluster file systems have no locks.
+    return True
+
+
+def _named_holder(folder: Path) -> tuple[str, int] | None:
+    with contextlib.suppress(ValueError, psutil.NoSuchProcess):
+        host, pid, born = (folder / ".lock").read_text().split()
+        if host != socket.gethostname():
+            return host, int(pid)
+        process = psutil.Process(int(pid))
+        if abs(process.create_time() - float(born)) < 2 and process.status() != psutil.STATUS_ZOMBIE:
+            return host, int(pid)
+    return None

@@ -54,6 +54,22 @@ class Part:
             self.path.with_suffix(".stale").unlink()
 
 
+def part_path(folder: Path, job_id: str, attempt: int) -> Path:
+    return folder / "parts" / f"{job_id}.{attempt}.parquet"
+
+
+def latest_part(folder: Path, job_id: str, since: int = 0) -> Part | None:
+    """The last attempt from `since` on. This does not list the folder, which is slow on a cluster."""
+    attempt = since
+    while part_path(folder, job_id, attempt).exists():
+        attempt += 1
+    return Part(part_path(folder, job_id, attempt - 1), job_id, attempt - 1) if attempt > since else None
+
+
+def next_attempts(folder: Path) -> dict[str, int]:
+    return {job_id: parts[-1].attempt + 1 for job_id, parts in list_parts(folder).items()}
+
+
 def list_parts(folder: Path) -> dict[str, list[Part]]:
     """By job id, oldest attempt first."""
     parts: dict[str, list[Part]] = defaultdict(list)
@@ -66,7 +82,7 @@ def list_parts(folder: Path) -> dict[str, list[Part]]:
 class PartWriter:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._attempts = {job_id: parts[-1].attempt + 1 for job_id, parts in list_parts(folder).items()}
+        self._attempts = next_attempts(folder)
 
     def write(self, row: Row, requests: Mapping[str, Sequence[Any] | pa.Array] | None = None) -> None:
         """`requests` are columns, without the job's id and attempt."""
@@ -74,10 +90,12 @@ class PartWriter:
             raise KeyError(f"columns outside the schema: {sorted(unknown)}")
         job_id = row["job_id"]
         attempt = self._attempts.get(job_id, 0)
+        while part_path(self._folder, job_id, attempt).exists():
+            attempt += 1
         count = len(requests["prompt_id"]) if requests else 0
         columns = {**(requests or {}), "job_id": [job_id] * count, "attempt": [attempt] * count}
         table = pa.table({name: pa.array(values, REQUESTS.field(name).type) for name, values in columns.items()})
         metadata = REQUESTS.metadata | {_ROW_KEY: json.dumps(row | {"attempt": attempt})}
-        with replacing(self._folder / "parts" / f"{job_id}.{attempt}.parquet") as file:
+        with replacing(part_path(self._folder, job_id, attempt)) as file:
             pq.write_table(conform(table, REQUESTS.with_metadata(metadata)), file, compression="zstd")
         self._attempts[job_id] = attempt + 1

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from specdec_bench.errors import BadInput
 from specdec_bench.results.files import opening, replacing
+from specdec_bench.results.lock import taking_turns
 from specdec_bench.results.parts import Part, Row, list_parts
 from specdec_bench.results.rosters import read_rosters
 from specdec_bench.results.schema import JOBS, REQUESTS, conform
@@ -83,7 +84,12 @@ def _entries(folder: Path) -> Iterator[tuple[Row, Part | None, bool]]:
 
 def collect(folder: Path) -> None:
     """Rebuild `jobs.parquet` and `requests.parquet`, holding little more than one part in memory."""
-    snapshot = read_folder(folder)
+    with taking_turns(folder):
+        _write_tables(read_folder(folder))
+
+
+def _write_tables(snapshot: Snapshot) -> None:
+    folder = snapshot.folder
     with (
         replacing(folder / "requests.parquet") as file,
         pq.ParquetWriter(file, REQUESTS, compression="zstd") as out,

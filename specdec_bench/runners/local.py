@@ -1,104 +1,148 @@
-"""Run launches on this machine, one after another, each in a worker process."""
+"""Run launches on this machine, side by side where there are GPUs for them."""
 
 import contextlib
-import os
-import subprocess
-import sys
+import itertools
+import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import msgspec
-import psutil
-import uvloop
-
-from specdec_bench.engines.guard import GRACE_S
-from specdec_bench.engines.programs import forget_answers
+from specdec_bench.engines.programs import find_program
+from specdec_bench.engines.protocol import Setup
 from specdec_bench.engines.registry import get_engine
-from specdec_bench.engines.triage import first_cause
-from specdec_bench.measure.fingerprint import Fingerprint, Fingerprinter
-from specdec_bench.measure.gpus import visible_gpus
-from specdec_bench.measure.launch import LaunchWork
+from specdec_bench.engines.site import Site
+from specdec_bench.measure.fingerprint import Fingerprint, Fingerprinter, device_name
 from specdec_bench.measure.launch_files import write_launch
-from specdec_bench.measure.progress import OnProgress, Progress
-from specdec_bench.measure.reference import missing_package
-from specdec_bench.planning.model import Job, Launch
+from specdec_bench.measure.progress import Progress
+from specdec_bench.planning.model import Launch
+from specdec_bench.runners.batches import Record, new_batch, tasks_for
+from specdec_bench.runners.board import Board, Standing
+from specdec_bench.runners.checks import container_obstacles, take_fingerprint
+from specdec_bench.runners.gpu_pool import GpuPool, Lease
+from specdec_bench.runners.outcomes import report
+from specdec_bench.runners.profile import Profile
+from specdec_bench.runners.supervisor import Supervisor
 from specdec_bench.secrets import Vault
+
+_POLL_S = 0.05
+_LOOK_AGAIN_S = 1.0
+_LOOK_AHEAD = 64
 
 
 class LocalRunner:
-    def __init__(self) -> None:
-        forget_answers()
-        self._fingerprinter = Fingerprinter()
-        self._lacks: dict[str, list[str]] = {}
+    detaches = False
 
-    def obstacles(self, launch: Launch, job: Job) -> list[str]:
-        if launch.launch_id not in self._lacks:
-            self._lacks[launch.launch_id] = _lacks(launch)
-        package = job.reference_tokenizer and missing_package(job.reference_tokenizer)
-        return self._lacks[launch.launch_id] + ([package] if package else [])
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self._fingerprinter = Fingerprinter()
+        self._pool = GpuPool(profile.gpu, profile.wait_for_idle_gpus)
+        self._waiting: dict[Standing, Launch] = {}
+        self._running: dict[Standing, tuple[Supervisor, Lease]] = {}
+
+    def localise(self, setup: Setup) -> tuple[Setup, Site]:
+        return self._profile.localise(setup)
+
+    def obstacles(self, launch: Launch) -> list[str]:
+        settings, needed, runtime = launch.setup.engine, launch.setup.gpus, launch.site.container_runtime
+        if settings.url:
+            return []
+        lacks = []
+        if needed and (usable := len(self._pool.usable(settings.env))) < needed:
+            has = f"{usable} of one type" if usable else "0"
+            lacks.append(f"needs {needed} GPU(s), but this machine has {has}. For a CPU build, set 'gpus: 0'.")
+        if settings.container:
+            lacks += container_obstacles(launch, "docker, podman or apptainer")
+        if settings.container and runtime:
+            if not find_program(runtime, settings.env):
+                lacks.append(f"needs {runtime}, which is not found. Install it, or change 'container_runtime'.")
+        elif missing := get_engine(settings.name).missing(settings):
+            lacks.append(missing)
+        return lacks
+
+    def scripts(self, launches: Sequence[Launch], folder: Path) -> list[str]:
+        return []
 
     def fingerprint(self, launch: Launch) -> Fingerprint:
-        # On a thread, because a notebook's own thread already runs an event loop.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(uvloop.run, self._fingerprinter.take(launch.setup)).result()
+        gpus = self._pool.usable(launch.setup.engine.env) if launch.setup.gpus else []
+        return {"device": device_name(gpus)} | take_fingerprint(self._fingerprinter, launch)
 
-    def run(self, launches: Sequence[Launch], folder: Path, vault: Vault, on_progress: OnProgress) -> None:
-        files = [write_launch(folder, launch) for launch in launches]
-        for launch, file in zip(launches, files, strict=True):
-            _run_worker(launch, file, folder, vault, on_progress)
+    def check(self, folder: Path) -> None:
+        """Any folder will do."""
 
-
-def _lacks(launch: Launch) -> list[str]:
-    settings, needed = launch.setup.engine, launch.setup.gpus
-    if settings.url:
+    def fetch(self, launch: Launch) -> list[str]:
         return []
-    lacks = []
-    if (visible := len(visible_gpus(settings.env))) < needed:
-        lacks.append(f"needs {needed} GPU(s), but this machine has {visible}. For a CPU build, set 'gpus: 0'.")
-    if settings.container:
-        cause = f"needs a container runtime for the image {settings.container}, and this runner has none"
-        lacks.append(f"{cause}. To use an installed engine, add --set engine.container=null.")
-    if missing := get_engine(settings.name).missing(settings):
-        lacks.append(missing)
-    return lacks
 
+    def submit(self, launches: Sequence[Launch], folder: Path, vault: Vault, lock: int) -> Board:
+        self._batch, self._vault, self._lock = new_batch(folder), vault, lock
+        tasks = tasks_for(launches, folder)
+        for launch, task in zip(launches, tasks, strict=True):
+            write_launch(folder, launch)
+            self._waiting[Standing(task, self._batch.progress_file(task.launch_id))] = launch
+        if tasks:
+            self._batch.write(Record("local", tasks))
+        self._board = Board(self._waiting)
+        return self._board
 
-def _run_worker(launch: Launch, file: Path, folder: Path, vault: Vault, on_progress: OnProgress) -> None:
-    unfinished = {job.job_id: job for job in launch.jobs}
-    guard: psutil.Process | None = None
-    log = file.with_name("worker.log")
-    with log.open("wb") as errors:
-        # In its own session, the worker gets no Ctrl-C from the terminal: closing its stdin stops it.
-        worker = subprocess.Popen(
-            [sys.executable, "-P", "-m", "specdec_bench.measure.worker", file.absolute(), folder.absolute()],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            env=os.environ | vault.environment(),
-            start_new_session=True,
-        )
-    assert worker.stdin and worker.stdout
-    try:
-        for line in worker.stdout:
-            try:
-                progress = msgspec.json.decode(line, type=Progress)
-            except msgspec.DecodeError:
-                continue  # A library printed something.
-            if progress.stage in ("done", "failed"):
-                del unfinished[progress.job_id or ""]
-            if progress.pid:
-                with contextlib.suppress(psutil.Error):
-                    guard = psutil.Process(progress.pid)
-            on_progress(progress)
-    finally:
-        worker.stdin.close()
-        worker.stdout.close()
-        status = worker.wait()
-        if guard:
-            psutil.wait_procs([guard], timeout=3 * GRACE_S)
-    if unfinished:
-        lines = log.read_text(errors="replace").splitlines()
-        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
-        rest = LaunchWork(launch.only(list(unfinished.values())), folder, on_progress)
-        rest.fail_rest(f"the worker {how}" + (f": {first_cause(lines)}" if lines else ""))
+    def wait(self) -> None:
+        look_at_s = 0.0
+        try:
+            while self._waiting or self._running:
+                if self._reap() or time.monotonic() > look_at_s:
+                    self._start_what_fits()
+                    look_at_s = time.monotonic() + _LOOK_AGAIN_S
+                time.sleep(_POLL_S)
+        finally:
+            self._stop_all()
+
+    def _reap(self) -> bool:
+        ended = [standing for standing, (supervisor, _) in self._running.items() if supervisor.has_ended()]
+        for standing in self._running:
+            self._board.read(standing)
+        for standing in ended:
+            supervisor, lease = self._running.pop(standing)
+            self._pool.give_back(lease)
+            supervisor.conclude()
+            report(self._batch, Progress(standing.task.launch_id, "ended"))
+            self._board.read(standing)
+        return bool(ended)
+
+    def _start_what_fits(self) -> None:
+        """In order. A smaller launch may pass one that waits for GPUs, but none passes into the next repeat."""
+        blocked: Launch | None = None
+        for standing, launch in list(itertools.islice(self._waiting.items(), _LOOK_AHEAD)):
+            needed = 0 if launch.setup.engine.url else launch.setup.gpus
+            if (blocked and launch.repeat != blocked.repeat) or not self._has_room(on_gpus=bool(needed)):
+                return
+            lease = self._pool.take(needed, launch.setup.engine.env) if needed else Lease()
+            if isinstance(lease, Lease):
+                self._start(standing, lease)
+                continue
+            if not blocked and lease != standing.reason:
+                report(self._batch, Progress(launch.launch_id, "waiting", detail=lease))
+                self._board.read(standing)
+            blocked = blocked or launch
+
+    def _has_room(self, on_gpus: bool) -> bool:
+        """An engine on the CPU takes every core, and a running server may be any launch's: these run alone."""
+        if self._profile.max_parallel:
+            return len(self._running) < self._profile.max_parallel
+        return not self._running or (on_gpus and all(lease.gpus for _, lease in self._running.values()))
+
+    def _start(self, standing: Standing, lease: Lease) -> None:
+        gpus = [gpu.selector for gpu in lease.gpus]
+        held = [self._lock, *(claim.fileno() for claim in lease.claims)]
+        standing.place = f"GPU {','.join(gpus)}" if gpus else ""
+        job_ids, env = list(standing.slots), self._vault.environment()
+        self._running[standing] = (Supervisor(self._batch, standing.task, job_ids, gpus or None, env, held), lease)
+        del self._waiting[standing]
+
+    def _stop_all(self) -> None:
+        for supervisor, _ in self._running.values():
+            supervisor.stop()
+        for supervisor, lease in self._running.values():
+            while not supervisor.has_ended():
+                with contextlib.suppress(KeyboardInterrupt):  # A second Ctrl-C cannot make the engine stop sooner.
+                    time.sleep(_POLL_S)
+            self._pool.give_back(lease)
+        self._running.clear()
+        with contextlib.suppress(OSError):
+            self._batch.mark("closed")

@@ -1,19 +1,40 @@
 """Runner profiles: what belongs to a site, and so never enters a job's id."""
 
-import os
-from pathlib import Path
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
-from specdec_bench.cells.fields import Command, Keyword, Label, Section, Variables
-from specdec_bench.cells.rendering import Renderer
-from specdec_bench.cells.sources import read_mapping
-from specdec_bench.cells.validation import Blame, validate
+from specdec_bench.cells.fields import Command, Count, Keyword, Label, Section, Text, Variables, listed, without_nulls
 from specdec_bench.engines.protocol import Setup
-from specdec_bench.engines.registry import engine_names
-from specdec_bench.errors import BadInput, Mistake, suggest
-from specdec_bench.secrets import Vault
+from specdec_bench.engines.site import Runtime, Site
+from specdec_bench.runners.times import minutes
+
+SLURM_KEYS = (
+    *("partition", "account", "qos", "time", "gpus_per_node", "gres", "sbatch", "setup"),
+    *("max_array_size", "nodes_online", "check_paths"),
+)
+LOCAL_KEYS = ("wait_for_idle_gpus",)
+
+
+def _lower(word: Any) -> Any:
+    return word.strip().lower() if isinstance(word, str) else word
+
+
+def _mount(written: str) -> str:
+    if not (form := re.fullmatch(r"([^:,]+)(?::(/[^:,]*))?(:ro|:rw)?", written)):
+        raise ValueError("should be HOST_PATH, HOST_PATH:PATH_INSIDE or either with ':ro', with no comma")
+    return f"{form[1]}:{form[2] or ''}{form[3] or ''}"
+
+
+def _option(name: str) -> str:
+    if not re.fullmatch(r"(--)?[A-Za-z][\w-]+", name, re.ASCII):
+        raise ValueError("should be the long name of an sbatch option, such as mem-per-gpu")
+    return name.removeprefix("--").replace("_", "-").lower()
+
+
+def _option_value(value: Any) -> Any:
+    return value if isinstance(value, bool | dict | list) else str(value)
 
 
 class SiteEngine(Section):
@@ -21,54 +42,50 @@ class SiteEngine(Section):
 
 
 class Profile(Section):
-    kind: Annotated[Literal["local"], BeforeValidator(lambda kind: str(kind).strip().lower())] = "local"
+    kind: Annotated[Literal["local", "slurm"], BeforeValidator(_lower)] = "local"
+    gpu: Label | None = None
+    max_parallel: Count | None = None
     env: Variables = Field(default_factory=dict)
     engines: dict[Keyword, SiteEngine] = Field(default_factory=dict)
     models: dict[Label, Label] = Field(default_factory=dict)
+    images: dict[Label, Label] = Field(default_factory=dict)
+    container_runtime: Annotated[Runtime | None, BeforeValidator(_lower)] = None
+    container_args: Annotated[tuple[Label, ...], BeforeValidator(listed)] = ()
+    mounts: Annotated[tuple[Annotated[Label, AfterValidator(_mount)], ...], BeforeValidator(listed)] = ()
 
-    def localise(self, setup: Setup) -> Setup:
+    wait_for_idle_gpus: bool = True
+
+    partition: Label | None = None
+    account: Label | None = None
+    qos: Label | None = None
+    time: Annotated[int, BeforeValidator(minutes)] | None = None
+    gpus_per_node: Count | None = None
+    gres: Label = "gpu"
+    sbatch: Annotated[
+        dict[
+            Annotated[str, AfterValidator(_option)],
+            Annotated[Any, BeforeValidator(_option_value)],
+        ],
+        BeforeValidator(without_nulls),
+    ] = Field(default_factory=dict)
+    setup: Annotated[tuple[Text, ...], BeforeValidator(listed)] = ()
+    max_array_size: Count | None = None
+    nodes_online: bool = False
+    check_paths: bool = True
+
+    def localise(self, setup: Setup, nodes: int = 1) -> tuple[Setup, Site]:
         """A cell's own command and variables win over the site's."""
         settings, speculation = setup.engine, setup.speculation
         if settings.url:
-            return setup
-        command = settings.command or self.engines.get(settings.name, SiteEngine()).command
+            return setup, Site()
+        image = settings.container and self.images.get(settings.container, settings.container)
+        # The site's command is a path on the host, which an image does not have.
+        command = settings.command or (None if image else self.engines.get(settings.name, SiteEngine()).command)
         drafter = speculation.draft_model and self.models.get(speculation.draft_model, speculation.draft_model)
-        return Setup(
+        local = Setup(
             model=self.models.get(setup.model, setup.model),
-            engine=settings.model_copy(update={"command": command, "env": self.env | settings.env}),
+            engine=settings.model_copy(update={"command": command, "container": image, "env": self.env | settings.env}),
             speculation=speculation.model_copy(update={"draft_model": drafter}),
             gpus=setup.gpus,
         )
-
-
-def read_profile(runner: str | Path, vault: Vault, mistakes: list[Mistake]) -> Profile:
-    """`runner` is a file, or the name of one in `runners/`. `local` needs no file."""
-    candidates = [Path(runner), *(Path("runners", f"{runner}{suffix}") for suffix in (".yaml", ".yml"))]
-    path = next(filter(os.path.isfile, candidates), None)
-    try:
-        if path:
-            return _read(path, vault, mistakes)
-        if str(runner).lower() != "local":
-            names = dict.fromkeys(["local", *(file.stem for file in sorted(Path("runners").glob("*.y*ml")))])
-            raise BadInput.at(f"--runner {runner}", f"no such profile or file. {suggest(str(runner), names)}")
-    except BadInput as error:
-        mistakes += error.mistakes
-    return Profile()
-
-
-def _read(path: Path, vault: Vault, mistakes: list[Mistake]) -> Profile:
-    def beside(written: str) -> str:
-        return os.path.abspath(path.parent / os.path.expanduser(written)) if written[:1] in (".", "~") else written
-
-    root = read_mapping(path, mistakes)
-    data = Renderer({}, vault, mistakes).render(root, {})
-    data = data | {key: vault.hide(data[key]) for key in ("env", "engines") if key in data}
-    blame = Blame(lambda key: root.nearest(key).place, mistakes)
-    profile = validate(Profile, data, blame, {}, ("extends",))
-    engines = {}
-    for name, site in profile.engines.items():
-        if name not in engine_names():
-            blame(("engines", name), f"there is no engine '{name}'. {suggest(name, engine_names())}")
-        engines[name] = SiteEngine(command=site.command and (beside(site.command[0]), *site.command[1:]))
-    models = {name: beside(folder) for name, folder in profile.models.items()}
-    return profile.model_copy(update={"engines": engines, "models": models})
+        return local, Site(nodes=nodes, **self.model_dump(include=set(Site.model_fields)))

@@ -6,8 +6,8 @@ import json
 
 import pytest
 
+from specdec_bench.engines.claims import reserved_port
 from specdec_bench.engines.control import Address
-from specdec_bench.engines.process import free_port
 from specdec_bench.engines.vllm.wire import decode
 from specdec_bench.measure.client import Client
 from specdec_bench.measure.reply import Reply
@@ -113,7 +113,8 @@ def test_keep_alives_do_not_hide_silence():
 
 
 def test_a_refused_connection_is_a_failed_request():
-    assert "cannot connect" in send(f"http://127.0.0.1:{free_port()}")[0].error
+    with reserved_port() as port:
+        assert "cannot connect" in send(f"http://127.0.0.1:{port}")[0].error
 
 
 def test_a_kept_connection_that_the_server_drops_costs_no_request():

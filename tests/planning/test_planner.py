@@ -105,8 +105,8 @@ def test_each_repeat_starts_afresh_with_its_own_baseline(bench):
     assert [(launch.repeat, launch.setup.speculation.draft_length) for launch in planned.launches] == [
         (0, 0),
         (0, 3),
-        (1, 0),
         (1, 3),
+        (1, 0),
     ]
     assert len({job.baseline_id for job in planned.jobs} - {None}) == 2
 

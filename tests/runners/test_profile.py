@@ -24,7 +24,7 @@ def test_a_profile_gives_the_sites_command_variables_and_paths(bench, encoding):
 def test_a_profiles_mistakes_have_their_lines(bench):
     profile = bench.write("site.yaml", "kind: cloud\nengines:\n  vlm: {comand: [x]}\nmodel: {}")
     assert bench.mistakes(bench.cell(), runner=profile) == [
-        "site.yaml:1: 'kind' should be 'local', but is 'cloud'.",
+        "site.yaml:1: 'kind' should be 'local' or 'slurm', but is 'cloud'.",
         "site.yaml:3: unknown key 'engines.vlm.comand'. Did you mean 'command'?",
         "site.yaml:3: there is no engine 'vlm'. Did you mean 'vllm'?",
         "site.yaml:4: unknown key 'model'. Did you mean 'models'?",

@@ -16,6 +16,7 @@ class Card:
     used: int = 0
     throttle: int = 0
     pids: list = field(default_factory=list)
+    slices: list = field(default_factory=list)
 
 
 def install(monkeypatch, cards):
@@ -27,7 +28,10 @@ def install(monkeypatch, cards):
     calls = {
         "GetCount": lambda: len(cards),
         "GetHandleByIndex": lambda index: known(dict(enumerate(cards)).get(index)),
-        "GetHandleByUUID": lambda uuid: known(next((card for card in cards if card.uuid == uuid), None)),
+        "GetHandleByUUID": lambda uuid: known({c.uuid: c for card in cards for c in [card, *card.slices]}.get(uuid)),
+        "GetMigMode": lambda card: [bool(card.slices)] * 2,
+        "GetMaxMigDeviceCount": lambda card: 7,
+        "GetMigDeviceHandleByIndex": lambda card, index: known(dict(enumerate(card.slices)).get(index)),
         "GetName": lambda card: card.name,
         "GetUUID": lambda card: card.uuid,
         "GetTotalEnergyConsumption": lambda card: known(card.energy_mj),

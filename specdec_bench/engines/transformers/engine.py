@@ -10,7 +10,7 @@ import msgspec
 from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation
 from specdec_bench.engines.control import CallFailed, Control
 from specdec_bench.engines.methods import Drafter, review_method
-from specdec_bench.engines.programs import ask, find_program
+from specdec_bench.engines.programs import ask, find_program, version_question
 from specdec_bench.engines.protocol import (
     Chunk,
     Counters,
@@ -23,18 +23,19 @@ from specdec_bench.engines.protocol import (
     Setup,
     Start,
 )
-from specdec_bench.engines.transformers.wire import Generate, Prompt, Settings
+from specdec_bench.engines.transformers.wire import KEY_VARIABLE, Generate, Prompt, Settings
+from specdec_bench.engines.versions import version_in
 from specdec_bench.errors import suggest
 
 _METHODS: dict[str, Drafter] = {"ngram": "unused", "draft_model": "needed"}
 _SPECULATION_ARGS = {"ngram": ["max_matching_ngram_size"], "draft_model": ["revision", "dtype"]}
 _PARALLEL = ("tensor_parallel", "pipeline_parallel", "data_parallel", "expert_parallel")
-_PRINT_VERSION = "import importlib.metadata as m; print(m.version('transformers'))"
 _QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "PYTHONUNBUFFERED": "1"}
 
 
 class Transformers:
-    name = "transformers"
+    name = distribution = "transformers"
+    key_variable: str | None = KEY_VARIABLE
     max_concurrency: int | None = 1
     newest_version: str | None = None
     decode = staticmethod(msgspec.json.Decoder(Chunk).decode)
@@ -68,8 +69,7 @@ class Transformers:
         return None
 
     def installed_version(self, settings: EngineSettings) -> str | None:
-        answer = ask([*_python(settings), "-c", _PRINT_VERSION], settings.env, 60)
-        return next(reversed((answer or "").split()), None)
+        return version_in(ask(version_question(_python(settings), self.distribution), settings.env, 60))
 
     def invocation(self, setup: Setup, start: Start) -> Invocation:
         args = {key: value for key, value in setup.engine.args.items() if value is not None}
@@ -97,7 +97,7 @@ class Transformers:
         return Invocation([*_python(setup.engine), *server], _QUIET | setup.engine.env)
 
     def api_key(self, settings: EngineSettings) -> str | None:
-        return None
+        return settings.env.get(KEY_VARIABLE)
 
     def caveats(self, setup: Setup) -> Iterator[tuple[Literal["faked", "lossy", "remembers"], str]]:
         return iter(())
@@ -134,7 +134,7 @@ class Transformers:
 
 
 def _python(settings: EngineSettings) -> list[str]:
-    return list(settings.command or [sys.executable])
+    return list(settings.command or ["python3" if settings.container else sys.executable])
 
 
 def _prompt(request: Request) -> Prompt:

@@ -1,5 +1,6 @@
 """The embedded engine's HTTP server: `python -m specdec_bench.engines.transformers.server SETTINGS`."""
 
+import hmac
 import os
 import sys
 import traceback
@@ -13,7 +14,7 @@ import msgspec
 
 from specdec_bench.engines.protocol import Chunk, Served
 from specdec_bench.engines.transformers.generation import Generator
-from specdec_bench.engines.transformers.wire import Generate, Prompt, Settings
+from specdec_bench.engines.transformers.wire import KEY_VARIABLE, Generate, Prompt, Settings
 
 
 class _Server(ThreadingHTTPServer):
@@ -39,7 +40,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.model_thread.submit(self._count_or_generate, body).result()
+        key = os.environ.get(KEY_VARIABLE)
+        if key and not hmac.compare_digest(self.headers.get("Authorization", "").encode(), f"Bearer {key}".encode()):
+            self._answer(401, {"error": "this server belongs to one launch, and needs its key"})
+        else:
+            self.model_thread.submit(self._count_or_generate, body).result()
 
     def _count_or_generate(self, body: bytes) -> None:
         try:

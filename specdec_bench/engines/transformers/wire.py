@@ -6,6 +6,8 @@ import msgspec
 
 from specdec_bench.engines.protocol import Message
 
+KEY_VARIABLE = "SPECDEC_SERVER_API_KEY"
+
 
 class Settings(msgspec.Struct):
     """The server's one argument."""

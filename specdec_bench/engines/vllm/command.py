@@ -7,10 +7,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from packaging.version import InvalidVersion, Version
-
 from specdec_bench.cells.schema import EngineSettings, Speculation
 from specdec_bench.engines.protocol import Invocation, Setup, Start
+from specdec_bench.engines.versions import release
 
 NEWEST = "0.35.0"
 SUFFIX_MEMORY = "suffix_decoding_max_cached_requests"
@@ -26,21 +25,8 @@ _ONE_WAY = {
 }
 # Any user of a machine can read a command line, so these go by variable.
 _BY_VARIABLE = {"api-key": "VLLM_API_KEY", "hf-token": "HF_TOKEN"}
-_QUIET_AND_LOCAL = {
-    "VLLM_HOST_IP": "127.0.0.1",
-    "GLOO_SOCKET_IFNAME": "lo",
-    "VLLM_NO_USAGE_STATS": "1",
-    "DO_NOT_TRACK": "1",
-    "PYTHONUNBUFFERED": "1",
-}
-
-
-def release(version: str | None) -> tuple[int, ...]:
-    """Sorts below every real version if `version` is unknown."""
-    try:
-        return Version(version or "").release
-    except InvalidVersion:
-        return ()
+_QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "PYTHONUNBUFFERED": "1"}
+_ONE_NODE = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 
 
 def normal_flag(key: str, value: Any) -> tuple[str, Any]:
@@ -63,7 +49,7 @@ def variables(settings: EngineSettings) -> dict[str, str]:
         # `hf-token: true` only asks for the saved token, which vLLM uses anyway.
         if (value := flags.get(flag)) and value is not True:
             moved[name] = str(value[0] if isinstance(value, list) else value)
-    return _QUIET_AND_LOCAL | moved | settings.env
+    return _QUIET | moved | settings.env
 
 
 def program(settings: EngineSettings) -> list[str]:
@@ -96,6 +82,9 @@ def invocation(setup: Setup, start: Start) -> Invocation:
         "enable-prefix-caching": False,
         "generation-config": "vllm",
     }
+    if start.nodes > 1:
+        flags |= {"nnodes": start.nodes, "node-rank": start.node_rank, "headless": start.node_rank > 0}
+        flags |= {"master-addr": start.head_host, "master-port": start.head_port}
     flags |= {name: value for name, value in user_flags(settings).items() if name not in _BY_VARIABLE}
     # With speculation off this flag stops the start, even if the cell gives it.
     request_counts = flags.pop("per-request-spec-decode-metrics", None)
@@ -104,7 +93,8 @@ def invocation(setup: Setup, start: Start) -> Invocation:
         if request_counts is None and release(start.version or setup.engine.version) >= _FIRST_WITH_REQUEST_COUNTS:
             request_counts = "summary"
         flags["per-request-spec-decode-metrics"] = None if request_counts in ("none", False) else request_counts
-    return Invocation([*program(settings), "serve", setup.model, *_arguments(flags)], variables(settings))
+    env = (_ONE_NODE if start.nodes == 1 else {}) | variables(settings)
+    return Invocation([*program(settings), "serve", setup.model, *_arguments(flags)], env)
 
 
 def _arguments(flags: Mapping[str, Any]) -> list[str]:

@@ -2,22 +2,18 @@
 
 import json
 import os
-import re
 import shlex
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from specdec_bench.cells.schema import EngineSettings, Speculation
 from specdec_bench.engines.control import CallFailed, Control
-from specdec_bench.engines.programs import ask, find_program
+from specdec_bench.engines.programs import find_program
 from specdec_bench.engines.protocol import Counters, EngineFailure, Invocation, Request, Served, Setup, Start
+from specdec_bench.engines.versions import version_of_program
 from specdec_bench.engines.vllm import command, review, wire
-
-_PRINT_VERSION = "import importlib.metadata as m; print(m.version('vllm'))"
-_VERSION_LINE = re.compile(r"^(?:vllm )?v?(\d+\.\d+\S*)\s*$", re.MULTILINE | re.IGNORECASE)
 
 
 class _Model(msgspec.Struct):
@@ -39,7 +35,8 @@ class _Tokens(msgspec.Struct):
 
 
 class Vllm:
-    name = "vllm"
+    name = distribution = "vllm"
+    key_variable: str | None = "VLLM_API_KEY"
     max_concurrency: int | None = None
     newest_version: str | None = command.NEWEST
     review = staticmethod(review.review)
@@ -56,13 +53,7 @@ class Vllm:
         return f"needs vLLM, but '{program}' is not found. Install it, or point 'engine.command' at it."
 
     def installed_version(self, settings: EngineSettings) -> str | None:
-        name, *rest = command.program(settings)
-        program = find_program(name, settings.env) or name
-        # `vllm --version` imports torch, which takes many seconds. The package's metadata says the same.
-        python = None if rest else _interpreter_of(Path(program))
-        question = [python, "-c", _PRINT_VERSION] if python else [program, *rest, "--version"]
-        answer = ask(question, command.variables(settings), min(settings.startup_timeout_s, 180))
-        return next(reversed(_VERSION_LINE.findall(answer or "")), None)
+        return version_of_program(command.program(settings), self.distribution, command.variables(settings))
 
     def invocation(self, setup: Setup, start: Start) -> Invocation:
         return command.invocation(setup, start)
@@ -113,17 +104,6 @@ class Vllm:
             return int((await control.json("/tokenize", _Tokens, wire.prompt_fields(served, request))).count)
         except CallFailed:
             return None
-
-
-def _interpreter_of(program: Path) -> str | None:
-    """The Python behind `program`, if that is the script that pip installs for vLLM."""
-    try:
-        with program.open("rb") as file:
-            head = file.read(1000).decode(errors="replace")
-    except OSError:
-        return None
-    shebang = re.match(r"#!(\S*python[\d.]*)\n", head)
-    return shebang[1] if shebang and "from vllm.entrypoints" in head else None
 
 
 def _is_model(served: _Model, model: str, ours: bool) -> bool:

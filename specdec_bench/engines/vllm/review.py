@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation
 from specdec_bench.engines.methods import Drafter, review_method
 from specdec_bench.engines.protocol import Remark
-from specdec_bench.engines.vllm.command import NEWEST, SUFFIX_MEMORY, normal_flag, release
+from specdec_bench.engines.versions import release
+from specdec_bench.engines.vllm.command import NEWEST, SUFFIX_MEMORY, normal_flag
 
 _METHODS: dict[str, Drafter] = {
     "mtp": "optional",
@@ -31,6 +32,7 @@ _RESERVED = {
         ("speculative-config", "sc", "spec-method", "spec-model", "spec-tokens"),
         "The baseline would speculate too; use 'speculation' and its 'args'.",
     ),
+    **dict.fromkeys(("nnodes", "node-rank", "master-addr", "master-port"), "Use the profile's 'gpus_per_node'."),
     **dict.fromkeys(("tensor-parallel-size", "tp"), "Use 'engine.tensor_parallel'."),
     **dict.fromkeys(("pipeline-parallel-size", "pp"), "Use 'engine.pipeline_parallel'."),
     **dict.fromkeys(("data-parallel-size", "dp"), "Use 'engine.data_parallel'."),

@@ -1,0 +1,16 @@
+"""What a runner profile adds to a launch, apart from the engine's own settings."""
+
+from typing import Literal
+
+from specdec_bench.cells.fields import Section
+
+Runtime = Literal["docker", "podman", "apptainer", "pyxis"]
+
+
+class Site(Section):
+    gpu: str | None = None
+    """The type that the profile declares."""
+    nodes: int = 1
+    container_runtime: Runtime | None = None
+    container_args: tuple[str, ...] = ()
+    mounts: tuple[str, ...] = ()

@@ -1,0 +1,43 @@
+"""Find and compare engines' versions."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from specdec_bench.engines.programs import ask, find_program, version_question
+
+_VERSION_LINE = re.compile(r"^(?:[\w -]+:? )?v?(\d+\.\d+\S*)\s*$", re.MULTILINE)
+_TIMEOUT_S = 180
+
+
+def version_in(answer: str | None) -> str | None:
+    return next(reversed(_VERSION_LINE.findall(answer or "")), None)
+
+
+def version_of_program(command: Sequence[str], distribution: str, env: Mapping[str, str]) -> str | None:
+    name, *rest = command
+    program = find_program(name, env) or name
+    python = None if rest else _interpreter_of(Path(program), distribution)
+    question = version_question([python], distribution) if python else [program, *rest, "--version"]
+    return version_in(ask(question, env, _TIMEOUT_S))
+
+
+def release(version: str | None) -> tuple[int, ...]:
+    """Sorts below every real version if `version` is unknown."""
+    try:
+        return Version(version or "").release
+    except InvalidVersion:
+        return ()
+
+
+def _interpreter_of(program: Path, distribution: str) -> str | None:
+    """The Python behind `program`, if that is the script that pip installs for the engine."""
+    try:
+        with program.open("rb") as file:
+            head = file.read(1000).decode(errors="replace")
+    except OSError:
+        return None
+    shebang = re.match(r"#!(\S*python[\d.]*)\n", head)
+    return shebang[1] if shebang and f"from {distribution}." in head else None

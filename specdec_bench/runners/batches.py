@@ -1,0 +1,114 @@
+"""The record of what one `run` handed to its runner. Any terminal can follow a sweep from it."""
+
+import math
+import secrets
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from specdec_bench.errors import BadInput
+from specdec_bench.planning.model import Job, Launch
+from specdec_bench.results.files import replacing
+from specdec_bench.results.parts import next_attempts
+
+
+class Slot(msgspec.Struct, frozen=True):
+    """A job within a task."""
+
+    job_id: str
+    title: str
+    attempt: int
+    """The number that its part will get. Any lower one is from an earlier run."""
+    turns: int
+    weight: int
+    """For the estimate of time left: the most decode steps that it can take. 0 if a request rate sets its time."""
+    paced_s: float
+
+
+class Task(msgspec.Struct, frozen=True):
+    """A launch within a batch."""
+
+    launch_id: str
+    label: str
+    slots: list[Slot]
+
+
+class Array(msgspec.Struct):
+    name: str
+    """Unique, and recorded before `sbatch` is called, so that no submitted job can be lost from sight."""
+    launch_ids: list[str]
+    slurm_id: str | None = None
+
+
+class Record(msgspec.Struct):
+    runner: str
+    tasks: list[Task]
+    arrays: list[Array] = []
+
+
+@dataclass(frozen=True)
+class Batch:
+    path: Path
+    """Its own folder, two levels inside the results."""
+
+    @property
+    def results(self) -> Path:
+        return self.path.parent.parent
+
+    def progress_file(self, launch_id: str) -> Path:
+        return self.path / f"{launch_id}.progress"
+
+    def read(self) -> Record:
+        file = self.path / "batch.json"
+        try:
+            return msgspec.json.decode(file.read_bytes(), type=Record)
+        except msgspec.DecodeError as error:
+            remedy = "Make sure that none of its jobs is in the queue, then delete its folder."
+            raise BadInput.at(file, f"this record of a sweep cannot be read ({error}). {remedy}") from None
+
+    def write(self, record: Record) -> None:
+        with replacing(self.path / "batch.json") as file:
+            file.write(msgspec.json.encode(record))
+
+    def mark(self, state: str) -> None:
+        """`closed` when nothing of it runs any more; `cancelled` when the user asked for that."""
+        (self.path / state).touch()
+
+    def is_marked(self, state: str) -> bool:
+        return (self.path / state).exists()
+
+
+def new_batch(folder: Path) -> Batch:
+    return Batch(folder / "batches" / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}")
+
+
+def all_batches(folder: Path) -> list[Batch]:
+    """Oldest first."""
+    return [Batch(record.parent) for record in sorted(folder.glob("batches/*/batch.json"))]
+
+
+def open_batches(folder: Path, runner: str) -> list[tuple[Batch, Record]]:
+    found = [(batch, batch.read()) for batch in all_batches(folder) if not batch.is_marked("closed")]
+    return [(batch, record) for batch, record in found if record.runner == runner]
+
+
+def tasks_for(launches: Sequence[Launch], folder: Path) -> list[Task]:
+    attempts = next_attempts(folder)
+    return [
+        Task(launch.launch_id, launch.label, [_slot(launch, job, attempts.get(job.job_id, 0)) for job in launch.jobs])
+        for launch in launches
+    ]
+
+
+def _slot(launch: Launch, job: Job, attempt: int) -> Slot:
+    prompts, load = launch.prompts[job.prompts_hash], job.load
+    turns = sum(len(conversation.turns) for conversation in prompts)
+    title = f"{job.name}, {job.workload.name}, "
+    if load.request_rate:
+        title += f"{load.request_rate:g} requests/s"
+        return Slot(job.job_id, title, attempt, turns, 0, len(prompts) / load.request_rate)
+    weight = math.ceil(turns / (load.concurrency or 1)) * job.sampling.max_tokens
+    return Slot(job.job_id, f"{title}concurrency {load.concurrency}", attempt, turns, weight, 0)

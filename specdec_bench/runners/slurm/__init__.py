@@ -1,0 +1,1 @@
+"""Run launches as Slurm jobs."""

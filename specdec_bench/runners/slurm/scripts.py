@@ -1,0 +1,118 @@
+"""Group launches into arrays, and say what each asks of Slurm."""
+
+import shlex
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import submitit
+
+from specdec_bench.planning.model import Launch
+from specdec_bench.runners.profile import Profile
+from specdec_bench.runners.slurm.cluster import Cluster
+from specdec_bench.secrets import as_shell
+
+# Slurm looks at its clock every 30 s, so this comes 15 to 45 s before the limit.
+_WARNING = "B:USR2@15"
+_DEFAULT_MINUTES = 240
+_COLLECTOR_MINUTES = 30
+_CPUS_WITHOUT_GPU = 8
+_FOR_COLLECTOR = ("reservation", "comment", "wckey", "mail-user", "mail-type")
+
+
+class Executor(submitit.SlurmExecutor):
+    def __init__(self, folder: Path, parameters: dict[str, Any]) -> None:
+        # The harness runs once, outside any container, and in place of the batch shell, so that it gets the signals.
+        super().__init__(folder.absolute(), python=f"exec {shlex.quote(sys.executable)} -P")
+        self.update_parameters(**parameters, use_srun=False, stderr_to_stdout=True, wckey=None)
+
+    @classmethod
+    def affinity(cls) -> int:
+        """Lets a machine without Slurm show the scripts."""
+        return 2
+
+    def script(self, tasks: int) -> str:
+        self.parameters["map_count"] = tasks if tasks > 1 else None
+        return self._make_submission_file_text(self._submitit_command_str, "")
+
+
+@dataclass(frozen=True)
+class Scripts:
+    profile: Profile
+    cluster: Cluster
+
+    @property
+    def gpus_per_node(self) -> int:
+        return self.profile.gpus_per_node or self.cluster.gpus_per_node
+
+    @property
+    def minutes(self) -> int:
+        return self._within_limit(_DEFAULT_MINUTES) if self.profile.time is None else self.profile.time
+
+    def arrays(self, launches: Sequence[Launch]) -> list[list[Launch]]:
+        shapes: dict[tuple[int, int], list[Launch]] = defaultdict(list)
+        for launch in launches:
+            shapes[shape_of(launch)].append(launch)
+        size = min(self.cluster.max_array_size, self.profile.max_array_size or sys.maxsize)
+        return [same[start : start + size] for same in shapes.values() for start in range(0, len(same), size)]
+
+    def for_array(self, name: str, launches: Sequence[Launch], after: Sequence[str]) -> dict[str, Any]:
+        """Slurm's cap on parallel tasks is per array, so under `max_parallel` each waits for those in `after`."""
+        profile, (nodes, gpus) = self.profile, shape_of(launches[0])
+        options = {key: value for key, value in profile.sbatch.items() if gpus or "gpu" not in key}
+        if gpus and profile.gres.lower() == "none":
+            options = {"exclusive": True} | options
+        elif gpus:
+            options["gres"] = f"{profile.gres}:{gpus}"
+        if not options.keys() & {"cpus-per-task", "cpus-per-gpu"} and (cpus := self._cpus(gpus)):
+            options["cpus-per-task"] = cpus
+        lines = [] if profile.nodes_online else ["export HF_HUB_OFFLINE=1"]
+        return self._common(name, self.minutes, options, after if profile.max_parallel else (), lines) | {
+            "nodes": nodes,
+            "ntasks_per_node": 1,
+            "array_parallelism": profile.max_parallel or len(launches),
+        }
+
+    def for_collector(self, name: str, after: Sequence[str]) -> dict[str, Any]:
+        options = {key: value for key, value in self.profile.sbatch.items() if key in _FOR_COLLECTOR}
+        return self._common(name, self._within_limit(_COLLECTOR_MINUTES), options | {"cpus-per-task": 1}, after, [])
+
+    def _common(
+        self, name: str, minutes: int, options: dict[str, Any], after: Sequence[str], lines: list[str]
+    ) -> dict[str, Any]:
+        options = {key: value for key, value in options.items() if value is not False}
+        return {
+            "job_name": name,
+            "time": minutes,
+            **self.profile.model_dump(include={"partition", "account", "qos"}),
+            "dependency": f"afterany:{':'.join(after)}" if after else None,
+            "additional_parameters": options | {"signal": _WARNING, "requeue": True, "export": "ALL"},
+            "setup": [*lines, *(_guarded(line, number) for number, line in enumerate(self.profile.setup, start=1))],
+        }
+
+    def _within_limit(self, minutes: int) -> int:
+        return min(minutes, self.cluster.max_time or minutes)
+
+    def _cpus(self, gpus: int) -> int | None:
+        """The GPUs' share of a node. Slurm's default of one CPU would starve both the engine and the client."""
+        shares = [
+            cpus * gpus // held if gpus and held else cpus if gpus else min(cpus, _CPUS_WITHOUT_GPU)
+            for held, cpus in self.cluster.nodes
+            if held >= gpus or self.profile.gres.lower() == "none"
+        ]
+        return max(1, min(shares)) if shares else None
+
+
+def shape_of(launch: Launch) -> tuple[int, int]:
+    """Nodes, and GPUs on each."""
+    return launch.site.nodes, 0 if launch.setup.engine.url else launch.setup.gpus // launch.site.nodes
+
+
+def _guarded(line: str, number: int) -> str:
+    """Not `set -e`, which the scripts of conda and of modules do not survive."""
+    return (
+        f"{{ :\n{as_shell(line)}\n}} || {{ echo 'Error: line {number} of \"setup\" in the profile failed'; exit 1; }}"
+    )

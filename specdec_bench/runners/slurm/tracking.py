@@ -1,0 +1,166 @@
+"""Follow submitted batches. The parts say what is finished, and the controller says what may still run."""
+
+import contextlib
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from specdec_bench.engines.triage import first_cause
+from specdec_bench.results.lock import taking_turns
+from specdec_bench.results.parts import list_parts
+from specdec_bench.results.tables import collect
+from specdec_bench.runners.batches import Array, Batch, open_batches
+from specdec_bench.runners.board import Board, Standing
+from specdec_bench.runners.outcomes import fail, unfinished
+from specdec_bench.runners.protocol import Notify
+from specdec_bench.runners.slurm.commands import Queued, SlurmError, booked_states, call, queue
+
+_LONGEST_PAUSE_S = 30
+_COLLECTOR_PATIENCE_S = 60
+_ENDINGS = {
+    "CANCELLED": "was cancelled",
+    "TIMEOUT": "reached its time limit. Raise 'time' in the profile",
+    "OUT_OF_MEMORY": "ran out of host memory. Ask for more with 'sbatch: {mem: …}' in the profile",
+    "NODE_FAIL": "lost its node, and was not requeued",
+    "PREEMPTED": "was preempted, and not requeued",
+    "FAILED": "failed",
+}
+
+
+@dataclass(eq=False)
+class Tracked:
+    batch: Batch
+    array: Array
+    index: int
+    standing: Standing
+    seen: Queued | None = None
+
+    @property
+    def slurm_id(self) -> str | None:
+        if self.seen or not self.array.slurm_id:
+            return self.seen.slurm_id if self.seen else None
+        return f"{self.array.slurm_id}_{self.index}" if len(self.array.launch_ids) > 1 else self.array.slurm_id
+
+    @property
+    def log(self) -> Path:
+        return self.batch.path / "slurm" / f"{self.slurm_id}_0_log.out"
+
+
+def tracked_in(batch: Batch) -> list[Tracked]:
+    record = batch.read()
+    tasks = {task.launch_id: task for task in record.tasks}
+    return [
+        Tracked(batch, array, index, Standing(tasks[launch_id], batch.progress_file(launch_id)))
+        for array in record.arrays
+        for index, launch_id in enumerate(array.launch_ids)
+    ]
+
+
+def collector_name(batch: Batch) -> str:
+    return f"specdec-{batch.path.name}-collect"
+
+
+class Tracker:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.batches = [batch for batch, _ in open_batches(folder, "slurm")]
+        self.active = [tracked for batch in self.batches for tracked in tracked_in(batch)]
+        self.board = Board(tracked.standing for tracked in self.active)
+        self._ended: list[Tracked] = []
+
+    def look(self) -> None:
+        """Writes nothing. Raises SlurmError if the controller cannot be asked, which says nothing of the jobs."""
+        rows = {(row.name, row.index): row for row in queue({tracked.array.name for tracked in self.active})}
+        still = []
+        for tracked in self.active:
+            standing, row = tracked.standing, rows.get((tracked.array.name, tracked.index))
+            if row is None or row.state != "PENDING" or tracked.seen is None or tracked.seen.state != "PENDING":
+                self.board.read(standing)
+            tracked.seen = row or tracked.seen
+            standing.place = f"Slurm job {tracked.slurm_id}" if tracked.slurm_id else "not submitted"
+            if row and row.active:
+                still.append(tracked)
+                if row.state not in ("RUNNING", "COMPLETING"):
+                    reason = row.reason if row.state == "PENDING" else row.state
+                    self.board.set_stage(standing, "waiting", "" if reason == "None" else reason)
+            else:
+                self._ended.append(tracked)
+                self.board.set_stage(standing, "ended")
+        self.active = still
+
+    def settle(self, holding_folder: bool = False) -> None:
+        """Stores as failed what Slurm ended unfinished, and closes the batches of which nothing is left."""
+        lost = [tracked for tracked in self._ended if tracked.slurm_id and not tracked.batch.is_marked("cancelled")]
+        if lost := [tracked for tracked in lost if unfinished(tracked.batch, tracked.standing.task)]:
+            self._fail(lost)
+        # Another command may be about to submit an array that has no id yet.
+        self._ended = [] if holding_folder else [tracked for tracked in self._ended if not tracked.slurm_id]
+        for batch in set(self.batches) - {tracked.batch for tracked in self.active + self._ended}:
+            batch.mark("closed")
+
+    def _fail(self, lost: list[Tracked]) -> None:
+        states = {str(each.slurm_id): each.seen.state for each in lost if each.seen and not each.seen.active}
+        states |= booked_states(str(each.slurm_id) for each in lost if each.slurm_id not in states)
+        with taking_turns(self._folder):
+            list_parts(self._folder)  # A network file system then forgets which files it took for absent.
+            for tracked in lost:
+                task, error = tracked.standing.task, _cause(tracked, states.get(str(tracked.slurm_id)))
+                fail(tracked.batch, task.launch_id, unfinished(tracked.batch, task), error)
+                self.board.read(tracked.standing)
+
+    def follow(self, notify: Notify) -> None:
+        began_s, look_at_s, answering = time.monotonic(), 0.0, True
+        while self.active:
+            time.sleep(0.5)
+            started = [tracked.standing for tracked in self.active if tracked.seen and tracked.seen.state != "PENDING"]
+            for standing in started:
+                self.board.read(standing)
+            if time.monotonic() < look_at_s and any(tracked.standing.stage != "ended" for tracked in self.active):
+                continue
+            try:
+                self.look()
+            except SlurmError as error:
+                if answering:
+                    notify(f"Slurm does not answer ({error}). Its jobs go on; waiting for it.")
+                answering = False
+                time.sleep(2)
+            else:
+                answering = True
+                self.settle()
+            look_at_s = time.monotonic() + min(_LONGEST_PAUSE_S, 1 + (time.monotonic() - began_s) / 60)
+
+    def dismiss_collectors(self) -> None:
+        """For a command that saw the end, and so collects by itself."""
+        names = [collector_name(batch) for batch in self.batches]
+        deadline = time.monotonic() + _COLLECTOR_PATIENCE_S
+        with contextlib.suppress(SlurmError):
+            for name in names:
+                call("scancel", "--state=PENDING", f"--name={name}")
+            while any(row.active for row in queue(names)) and time.monotonic() < deadline:
+                time.sleep(0.5)
+
+    def cancel(self) -> None:
+        for batch in self.batches:
+            batch.mark("cancelled")
+        # Last first, or an array that waits for another would start as that one goes.
+        for name in reversed(dict.fromkeys(tracked.array.name for tracked in self.active)):
+            call("scancel", f"--name={name}")
+
+
+def _cause(tracked: Tracked, state: str | None) -> str:
+    ending = _ENDINGS.get(state or "", f"ended as {state}" if state else "has left the queue")
+    if state in ("FAILED", "COMPLETED", None) and tracked.log.exists():
+        lines = tracked.log.read_text(errors="replace").splitlines()
+        if lines := [line for line in lines if not line.startswith("submitit INFO")]:
+            ending += f": {first_cause(lines).rstrip('.')}"
+    log = f" Its log is {tracked.log.relative_to(tracked.batch.results)}." if tracked.log.exists() else ""
+    return f"Slurm job {tracked.slurm_id} {ending}.{log}"
+
+
+def run_collector(folder: str) -> None:
+    """The job that follows all others of a batch."""
+    tracker = Tracker(Path(folder))
+    with contextlib.suppress(SlurmError):
+        tracker.look()
+        tracker.settle()
+    collect(Path(folder))

@@ -1,0 +1,89 @@
+"""Run one task in a worker process, and account for its jobs however the worker ends."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from specdec_bench.engines.triage import first_cause
+from specdec_bench.measure.worker import STOPPED, Assignment
+from specdec_bench.results.launches import worker_log
+from specdec_bench.runners.batches import Batch, Task
+from specdec_bench.runners.outcomes import fail, own_launch_file, unfinished
+
+
+class Supervisor:
+    def __init__(
+        self,
+        batch: Batch,
+        task: Task,
+        job_ids: list[str],
+        gpus: list[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        held: Sequence[int] = (),
+    ) -> None:
+        """The descriptors in `held` stay open until the engine is gone, even if this process is killed."""
+        self._batch, self._task = batch, task
+        self._log = worker_log(batch.results, task.launch_id)
+        self._last_words = b""
+        file, folder = own_launch_file(batch, task.launch_id).absolute(), batch.results.absolute()
+        # The worker and its guards inherit one end, so the other reads empty when all of them have gone.
+        self._alive, theirs = os.pipe()
+        os.set_blocking(self._alive, False)
+        try:
+            with batch.progress_file(task.launch_id).open("ab") as progress, self._log.open("ab") as errors:
+                self._log_start = errors.tell()
+                # In its own session, the worker gets no Ctrl-C from the terminal: closing its stdin stops it.
+                self._worker = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "specdec_bench.measure.worker", file, folder],
+                    stdin=subprocess.PIPE,
+                    stdout=progress,
+                    stderr=errors,
+                    env={**os.environ, **(env or {})},
+                    start_new_session=True,
+                    pass_fds=[theirs, *held],
+                )
+        finally:
+            os.close(theirs)
+        assert self._worker.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self._worker.stdin.write(msgspec.json.encode(Assignment(job_ids, gpus, theirs)) + b"\n")
+            self._worker.stdin.flush()
+
+    def stop(self) -> None:
+        assert self._worker.stdin
+        with contextlib.suppress(OSError):
+            self._worker.stdin.close()
+
+    def has_ended(self) -> bool:
+        """True once the engine's processes have gone too."""
+        while self._alive >= 0:
+            try:
+                words = os.read(self._alive, 100)
+            except BlockingIOError:
+                return False
+            self._last_words += words
+            if not words:
+                os.close(self._alive)
+                self._alive = -1
+        self._worker.wait()
+        self.stop()
+        return True
+
+    @property
+    def was_stopped(self) -> bool:
+        return self._worker.returncode == STOPPED
+
+    def conclude(self) -> None:
+        """Fails the jobs of a worker that died. Raises OSError if the results cannot be written any more."""
+        if self._last_words:
+            number = int(self._last_words)
+            raise OSError(number, os.strerror(number), str(self._batch.results))
+        if (status := self._worker.returncode) and not self.was_stopped:
+            lines = self._log.read_bytes()[self._log_start :].decode(errors="replace").splitlines()
+            how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+            error = f"the worker {how}" + (f": {first_cause(lines)}" if lines else "")
+            fail(self._batch, self._task.launch_id, unfinished(self._batch, self._task), error)
