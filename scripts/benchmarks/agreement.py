@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 import specdec_bench
-from specdec_bench.engines.process import free_port
+from specdec_bench.engines.claims import reserved_port
 
 SERVER = Path(__file__).parents[2] / "tests/standins/vllm_server.py"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"  # `vllm bench` wants a tokenizer. No model is loaded.
@@ -84,7 +84,8 @@ def compare(vllm: str, url: str, folder: Path) -> bool:
 def main() -> int:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    port = str(free_port())
+    with reserved_port() as number:
+        port = str(number)
     behaviour = {"ttft_ms": TTFT_MS, "step_ms": STEP_MS, "draft_length": 3, "accepts": ACCEPTS}
     command = [sys.executable, str(SERVER), "serve", MODEL, "--host", "127.0.0.1", "--port", port]
     with (
