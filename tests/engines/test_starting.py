@@ -17,7 +17,8 @@ def test_a_bad_start_gives_its_cause_and_leaves_no_process(bench, behaviour, cau
     bench.standin(**behaviour)
     [error] = bench.run(baseline=False, engine={"startup_timeout_s": 2}).jobs["error"]
     assert cause in error
-    assert len(bench.starts()) == 1 and not bench.survivors()
+    # A port that another server took is the one fault that another try can cure.
+    assert len(bench.starts()) == (3 if "served_name" in behaviour else 1) and not bench.survivors()
 
 
 def test_a_crash_in_mid_job_gives_its_cause_and_leaves_no_worker_behind(bench):

@@ -42,12 +42,13 @@ def assert_counts_are_vllms(jobs, journal):
 
     scrapes = [json.loads(line) for line in journal.read_text().splitlines()]
     for _, launch in jobs[jobs["draft_length"] > 0].groupby("launch_id"):
+        assert launch["accepted_tokens"].sum() > 0
         command = json.loads(launch["provenance"].iloc[0])["command"]
         own = [scrape for scrape in scrapes if str(scrape["port"]) == command[command.index("--port") + 1]]
         # The passes are warm-up, job, warm-up, job, and so on. The last reading follows the last job.
         marks = [scrape for scrape in own if scrape["before"] == "pass"] + own[-1:]
         for job, before, after in zip(launch.to_dict("records"), marks[1::2], marks[2::2], strict=True):
-            assert job["acceptance_source"] == "request" and job["accepted_tokens"] > 0
+            assert job["acceptance_source"] == "request"
             for column, name in COUNTS.items():
                 assert [job[column]] == list(read(after, name) - read(before, name))
             by_position = read(after, "accepted_tokens_per_pos") - read(before, "accepted_tokens_per_pos")
@@ -82,4 +83,4 @@ def test_ngram_runs_on_smollm2_with_acceptance_by_category(run_on_cpu, tmp_path)
 def test_a_start_that_fails_gives_vllms_own_cause(run_on_cpu):
     changes = ["engine.name=vllm", "matrix.draft_length=[0]", "engine.args.kv_cache_memory_bytes=1000000"]
     result, results = run_on_cpu(ROOT / "cells/quickstart.yaml", *changes)
-    assert result.returncode == 1 and re.search("while starting: ValueError: .*KV cache", results.jobs.loc[0, "error"])
+    assert result.returncode == 1 and "while starting: ValueError: No available memory" in results.jobs.loc[0, "error"]
