@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from tests.bench import Bench
 from tests.standins.vllm_server import Behaviour, Server, on_a_thread
+from tests.sweep import GatedSweep
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
@@ -38,6 +39,12 @@ def bench(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.chdir(tmp_path)
     return Bench(tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def gated(bench):
+    with contextlib.ExitStack() as stack:
+        yield lambda *given, **options: stack.enter_context(contextlib.closing(GatedSweep(bench, *given, **options)))
 
 
 @pytest.fixture

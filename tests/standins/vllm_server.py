@@ -17,6 +17,7 @@ import sys
 import threading
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 
 
 @dataclass
@@ -42,6 +43,8 @@ class Behaviour:
     start_fault: str | None = None
     journal: str | None = None
     """A file that gets a JSON line for each start."""
+    gate: str | None = None
+    """While this file exists, a prompt with the word GATE adds a line to it and waits."""
 
 
 @dataclass
@@ -115,6 +118,8 @@ class Server:
     async def complete(self, body, reader, writer):
         how, began_s, words = self.behaviour, time.monotonic(), words_of(body)
         fault = next((word[6:] for word in words if word.startswith("FAULT:")), None)
+        if "GATE" in words:
+            await wait_at(Path(how.gate))
         if fault == "refuse" or len(words) >= how.max_model_len:
             return answer(writer, 400, {"error": {"message": "this prompt is refused", "code": 400}})
         limit = min(body.get("max_tokens") or body["max_completion_tokens"], how.max_model_len - len(words))
@@ -183,6 +188,14 @@ class Server:
         event(writer, "[DONE]", last=True)
 
 
+async def wait_at(gate):
+    with contextlib.suppress(FileNotFoundError), gate.open("r+") as file:
+        file.seek(0, os.SEEK_END)
+        print(os.getpid(), file=file)
+    while gate.exists():
+        await asyncio.sleep(0.05)
+
+
 def words_of(body):
     if "messages" not in body:
         return body["prompt"].split() if isinstance(body["prompt"], str) else list(map(str, body["prompt"]))
@@ -235,7 +248,9 @@ def parse_flags(version):
     parser.add_argument("--max-model-len", type=int, default=4096)
     parser.add_argument("--max-num-seqs", type=int)
     parser.add_argument("--tensor-parallel-size", type=int)
-    parser.add_argument("--generation-config")
+    for name in ("generation-config", "nnodes", "node-rank", "master-addr", "master-port"):
+        parser.add_argument(f"--{name}")
+    parser.add_argument("--headless", action="store_true")
     parser.add_argument("--enable-prefix-caching", action=argparse.BooleanOptionalAction)
     parser.add_argument("--speculative-config", type=json.loads, default={})
     if int(version.split(".")[1]) >= 29:
@@ -265,13 +280,15 @@ async def main():
     if how.journal:
         # Like vLLM's workers, this one outlives its parent. It even leaves the process group.
         pids.append(subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
-        with open(how.journal, "a") as journal:  # noqa: PTH123
+        with Path(how.journal).open("a") as journal:
             print(json.dumps({"pids": pids, "argv": sys.argv[1:], "env": dict(os.environ)}), file=journal)
     if how.start_fault == "exit":
         print("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB")
         sys.exit("RuntimeError: Engine core initialization failed. See root cause above.")
     if how.start_fault == "hang":
         print("INFO 01-01 00:00:01 [loader.py:1] Waiting for the other ranks", flush=True)
+        time.sleep(600)
+    if flags.headless:
         time.sleep(600)
     if how.start_fault == "deaf":
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

@@ -1,0 +1,90 @@
+"""Whatever ends a local run, no finished job is lost or repeated, and no process is left."""
+
+import errno
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.bench import is_alive
+
+
+@pytest.mark.parametrize("deaf", [False, True])
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+def test_the_command_is_killed_or_interrupted(gated, number, status, deaf):
+    sweep = gated(start_fault="deaf" if deaf else None)
+    run = sweep.start()
+    engine = sweep.engine_at_gate()
+    os.killpg(run.pid, number)
+    output = sweep.finish(run, status)
+    if number == signal.SIGINT:
+        assert "Interrupted" in output and not is_alive(engine.pid)
+        assert sweep.statuses() == {"before": "done", "gated": "pending", "after": "pending"}
+    sweep.assert_nothing_broken_or_left()
+    sweep.bench.standin(gate=str(sweep.gate))
+    sweep.assert_a_second_run_does_the_rest()
+
+
+@pytest.mark.parametrize(
+    ("generations", "cause"),
+    [(0, "killed by SIGKILL"), (1, "killed by SIGKILL"), (2, "the worker was killed by signal 9")],
+    ids=["engine", "guard", "worker"],
+)
+def test_a_process_of_the_launch_is_killed(gated, generations, cause):
+    sweep = gated()
+    run = sweep.start()
+    engine = sweep.engine_at_gate()
+    [engine, *engine.parents()][generations].kill()
+    output = sweep.finish(run, 1)
+    assert sweep.statuses() == {"before": "done", "gated": "failed", "after": "failed"}
+    assert all(cause in error for error in sweep.errors()) and "engine.log" in output
+    sweep.assert_a_second_run_does_the_rest()
+
+
+def test_a_second_run_on_the_folder_is_refused_and_harms_nothing(gated):
+    sweep = gated()
+    first = sweep.start()
+    sweep.engine_at_gate()
+    assert str(first.pid) in sweep.run(status=2)
+    sweep.open_gate()
+    sweep.finish(first)
+    sweep.assert_each_job_done_once()
+
+
+def test_another_terminal_can_follow_collect_and_cancel(gated):
+    sweep = gated()
+    run = sweep.start()
+    sweep.engine_at_gate()
+    status = sweep.cli("status").stdout
+    assert "1 done, 2 pending" in status and "1 of 3 jobs finished" in status
+    assert "listening" in sweep.cli("logs", "mtp").stdout
+    assert sweep.cli("logs", "mpt").returncode == 2
+    assert sweep.cli("collect").returncode == 0 and sweep.statuses()["before"] == "done"
+    assert "Cancelled" in sweep.cli("cancel").stderr
+    sweep.finish(run, 130)
+    assert "Nothing is running" in sweep.cli("status").stdout
+    sweep.assert_a_second_run_does_the_rest()
+
+
+@pytest.fixture
+def small_disk(bench):
+    folder = bench.folder / "out"
+    folder.mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", folder], check=True)
+    yield folder
+    subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+@pytest.mark.slow
+def test_the_disk_fills_up(small_disk, gated):
+    sweep = gated()
+    run = sweep.start()
+    sweep.engine_at_gate()
+    with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
+        (small_disk / "filler").write_bytes(bytes(2**22))
+    sweep.open_gate()
+    output = sweep.finish(run, 1)
+    assert "No space left" in output and "Traceback" not in output
+    (small_disk / "filler").unlink()
+    sweep.assert_a_second_run_does_the_rest()
