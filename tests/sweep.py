@@ -93,5 +93,5 @@ class GatedSweep:
 
     def close(self):
         for process in self.started:
-            process.kill()
-            process.communicate()
+            with process:
+                process.kill()

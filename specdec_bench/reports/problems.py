@@ -7,9 +7,10 @@ from rich.console import Console
 
 from specdec_bench.reports.experiments import JobRow, items_of
 from specdec_bench.reports.text import counted, paragraph, say
-from specdec_bench.results.launches import engine_log
+from specdec_bench.results.launches import engine_log, worker_log
 
 _NAMED = 2
+_LOGS = 4
 
 
 def show_problems(console: Console, jobs: list[JobRow], folder: Path) -> None:
@@ -18,9 +19,12 @@ def show_problems(console: Console, jobs: list[JobRow], folder: Path) -> None:
     for error, group in _failures(current).items():
         say(console, f"Failed: {_names(group)}", "bold red")
         paragraph(console, error)
-        for log in dict.fromkeys(engine_log(folder, job["launch_id"]) for job in group):
-            if log.exists():
-                say(console, f"  Log: {log}")
+        logs = dict.fromkeys(log(folder, job["launch_id"]) for job in group for log in (engine_log, worker_log))
+        written = [log for log in logs if log.exists() and log.stat().st_size]
+        for log in written[:_LOGS]:
+            say(console, f"  Log: {log}")
+        if len(written) > _LOGS:
+            say(console, f"  and {len(written) - _LOGS:,} more, which 'specdec-bench logs' shows")
         say(console)
     _show_unavailable(console, [job for job in current if job["status"] == "unavailable"])
     if pending := [job for job in current if job["status"] == "pending"]:

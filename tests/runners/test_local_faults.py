@@ -10,8 +10,9 @@ import pytest
 from tests.bench import is_alive
 
 
-@pytest.mark.parametrize("deaf", [False, True])
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
+@pytest.mark.parametrize(
+    ("number", "status", "deaf"), [(signal.SIGKILL, -9, False), (signal.SIGINT, 130, False), (signal.SIGINT, 130, True)]
+)
 def test_the_command_is_killed_or_interrupted(gated, number, status, deaf):
     sweep = gated(start_fault="deaf" if deaf else None)
     run = sweep.start()
@@ -28,8 +29,8 @@ def test_the_command_is_killed_or_interrupted(gated, number, status, deaf):
 
 @pytest.mark.parametrize(
     ("generations", "cause"),
-    [(0, "killed by SIGKILL"), (1, "killed by SIGKILL"), (2, "the worker was killed by signal 9")],
-    ids=["engine", "guard", "worker"],
+    [(0, "killed by SIGKILL"), (2, "the worker was killed by signal 9")],
+    ids=["engine", "worker"],
 )
 def test_a_process_of_the_launch_is_killed(gated, generations, cause):
     sweep = gated()
@@ -42,11 +43,22 @@ def test_a_process_of_the_launch_is_killed(gated, generations, cause):
     sweep.assert_a_second_run_does_the_rest()
 
 
+def test_an_engine_whose_guard_is_killed_is_still_ended(gated):
+    sweep = gated()
+    run = sweep.start()
+    sweep.engine_at_gate().parent().kill()
+    sweep.open_gate()
+    run.communicate()
+    sweep.assert_nothing_broken_or_left()
+    sweep.run()
+    sweep.assert_each_job_done_once()
+
+
 def test_a_second_run_on_the_folder_is_refused_and_harms_nothing(gated):
     sweep = gated()
     first = sweep.start()
     sweep.engine_at_gate()
-    assert str(first.pid) in sweep.run(status=2)
+    assert "another run is using this folder" in sweep.run(status=2)
     sweep.open_gate()
     sweep.finish(first)
     sweep.assert_each_job_done_once()

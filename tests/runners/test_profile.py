@@ -1,6 +1,9 @@
 import pytest
 
 from specdec_bench import plan
+from specdec_bench.runners.profile_files import read_profile
+from specdec_bench.secrets import Vault
+from tests.bench import ROOT, cli
 
 PROFILE = """\
 kind: Local
@@ -29,3 +32,42 @@ def test_a_profiles_mistakes_have_their_lines(bench):
         "site.yaml:3: there is no engine 'vlm'. Did you mean 'vllm'?",
         "site.yaml:4: unknown key 'model'. Did you mean 'models'?",
     ]
+
+
+@pytest.mark.parametrize(
+    ("written", "minutes"),
+    [("90", 90), ("90:30", 91), ("1:30:00", 90), ("1-2", 1560), ("1-0:30", 1470), ("2-00:00:01", 2881), ("0", 0)],
+)
+def test_times_are_read_as_slurm_reads_them(bench, written, minutes):
+    profile = bench.write("site.yaml", f"kind: slurm\ntime: {written}")
+    assert read_profile(profile, Vault(), []).time == minutes
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("kind: slurm\ntime: 2h", "should be a time as Slurm takes it"),
+        ("partition: gpu", "has no effect on a local runner"),
+        ("kind: slurm\nsbatch: {array: 1-2}", "relies on its own value"),
+        ('kind: slurm\nsbatch: {comment: "a\\nb"}', "should be one line of text"),
+        ("kind: slurm\ncontainer_runtime: docker", "Choose from: pyxis, apptainer"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(bench, text, words):
+    [mistake] = bench.mistakes(bench.cell(), runner=bench.write("site.yaml", text))
+    assert words in mistake
+
+
+@pytest.mark.parametrize("runner", [*sorted((ROOT / "runners").glob("*.yaml")), "local", "slurm"])
+def test_the_shipped_profiles_and_built_in_names_plan(bench, monkeypatch, runner):
+    monkeypatch.setenv("PATH", "")
+    assert len(plan(bench.cell(), runner=runner).launches) == 2
+
+
+def test_plan_shows_one_sbatch_script_for_each_shape_without_slurm(bench):
+    profile = bench.write("site.yaml", "kind: slurm\ntime: 1:30:00\nmax_parallel: 2\nsetup: export MY_TOKEN=hush-hush")
+    cell = bench.cell(gpus="{{ n }}", matrix={"n": [1, 2]}, engine={"tensor_parallel": "{{ n }}"})
+    shown = cli("plan", cell, "--runner", profile, "--scripts", env={"PATH": ""}).stdout
+    for line in ("--gres=gpu:1", "--gres=gpu:2", "--array=0-1%2", "--time=90", "--dependency=afterany:ARRAY_0"):
+        assert f"#SBATCH {line}\n" in shown
+    assert "hush-hush" not in shown

@@ -6,7 +6,8 @@ import signal
 import pytest
 
 import specdec_bench
-from tests.bench import wait_for
+from tests.bench import STANDIN, wait_for
+from tests.standins import container_runtime
 
 pytestmark = [pytest.mark.slow, pytest.mark.slurm, pytest.mark.timeout(600)]
 
@@ -98,3 +99,23 @@ def test_1200_launches_are_accepted_and_wait_with_slurms_reason(on_slurm, cluste
     wait_for(lambda: "waiting: PartitionDown" in sweep.cli("status").stdout)
     sweep.cli("cancel")
     assert not cluster("squeue", "--noheader") and "1,200 pending" in sweep.cli("status").stdout
+
+
+def test_with_pyxis_only_the_engine_runs_in_the_image(on_slurm, bench, monkeypatch):
+    bench.write("vllm.sqsh", "image")
+    sweep = on_slurm("container_runtime: pyxis\nimages: {'acme/vllm:1': ./vllm.sqsh}\nmounts: /usr/share")
+    sweep.write_cell(gpus=1, engine={"container": "acme/vllm:1"})
+    sweep.open_gate()
+    assert "needs pyxis" in sweep.run(status=3)
+    monkeypatch.setenv("PATH", container_runtime.install(bench.folder, "srun"))
+    monkeypatch.setenv("HF_HUB_CACHE", cache := str(bench.folder / "hub"))
+    sweep.run()
+    sweep.assert_each_job_done_once()
+    serve, [launch] = container_runtime.calls(bench.folder)[-1], sweep.out.glob("launches/*")
+    *options, variables, python, server = serve[: serve.index("serve")]
+    assert options == [
+        *["srun", "--overlap", "--export=ALL", "--kill-on-bad-exit=1", "--nodes=1", "--ntasks=1", "--nodelist=n1"],
+        *["--cpus-per-task=16", f"--container-image={bench.folder}/vllm.sqsh"],
+        f"--container-mounts={cache}:{cache},{launch}:{launch}:ro,/usr/share:/usr/share",
+    ]
+    assert variables.startswith("--container-env=") and "VLLM_API_KEY" in variables and [python, server] == STANDIN

@@ -52,8 +52,11 @@ def test_a_requeue_resumes(on_slurm, cluster):
 def test_a_lost_node_resumes_on_the_other(on_slurm, cluster):
     sweep = on_slurm()
     run = sweep.start()
-    sweep.engine_at_gate()
+    _guard, _worker, task, step_daemon, *_ = sweep.engine_at_gate().parents()
     node = sweep.bench.starts()[0]["env"]["SLURMD_NODENAME"]
+    cluster.sandbox("stop", node)
+    step_daemon.kill()
+    task.kill()
     cluster("scontrol", "update", f"nodename={node}", "state=down", "reason=test")
     assert_resumes(sweep, run)
     assert sweep.bench.starts()[1]["env"]["SLURMD_NODENAME"] != node
