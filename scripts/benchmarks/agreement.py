@@ -36,7 +36,7 @@ def ours(url: str, folder: Path) -> dict[int, Figures]:
         "speculation": {"method": "mtp", "draft_length": 3},
         "sampling": {"max_tokens": TOKENS},
         "workloads": [
-            {"dataset": "prompts.jsonl", "concurrency": CONCURRENCIES, "requests_per_slot": REQUESTS_PER_SLOT}
+            {"dataset": "prompts.json", "concurrency": CONCURRENCIES, "requests_per_slot": REQUESTS_PER_SLOT}
         ],
     }
     (folder / "cell.yaml").write_text(json.dumps(cell))
@@ -52,9 +52,9 @@ def theirs(vllm: str, url: str, folder: Path, concurrency: int) -> Figures:
         "base-url": url,
         "endpoint": "/v1/chat/completions",
         "model": MODEL,
-        "dataset-name": "custom",
-        "dataset-path": folder / "prompts.jsonl",
-        "custom-output-len": TOKENS,
+        "dataset-name": "sharegpt",
+        "dataset-path": folder / "prompts.json",
+        "sharegpt-output-len": TOKENS,
         "num-prompts": concurrency * REQUESTS_PER_SLOT,
         "max-concurrency": concurrency,
         "num-warmups": concurrency,
@@ -70,8 +70,11 @@ def theirs(vllm: str, url: str, folder: Path, concurrency: int) -> Figures:
 
 
 def compare(vllm: str, url: str, folder: Path) -> bool:
-    prompts = (json.dumps({"prompt": f"Prompt {n}"}) for n in range(max(CONCURRENCIES) * REQUESTS_PER_SLOT))
-    (folder / "prompts.jsonl").write_text("\n".join(prompts))
+    chats = [
+        {"conversations": [{"from": "human", "value": f"Tell me about number {n}."}, {"from": "gpt", "value": "No."}]}
+        for n in range(max(CONCURRENCIES) * REQUESTS_PER_SLOT)
+    ]
+    (folder / "prompts.json").write_text(json.dumps(chats))
     pairs = {slots: (figures, theirs(vllm, url, folder, slots)) for slots, figures in ours(url, folder).items()}
     print("| Concurrency | Figure | Server's pace | specdec-bench | `vllm bench serve` | Ratio |\n" + "|---" * 6 + "|")
     for slots, pair in pairs.items():
