@@ -12,6 +12,7 @@ speculation:
   draft_length: "{{ draft_length }}"
 sampling:
   max_tokens: 48
+parity_prompts: 2
 workloads:
   - name: editing
     dataset: builtin:mixed

@@ -13,6 +13,7 @@ import yaml
 
 import specdec_bench
 from specdec_bench.measure.worker import work
+from tests.standins import strict_servers
 
 ROOT = Path(__file__).parent.parent
 STANDIN = [sys.executable, str(ROOT / "tests/standins/vllm_server.py")]
@@ -77,6 +78,12 @@ class Bench:
     def standin(self, **behaviour):
         """How stand-ins that a run starts will behave."""
         self.monkeypatch.setenv("STANDIN", json.dumps({"journal": str(self.folder / "journal"), **behaviour}))
+
+    def install(self, engine, version):
+        """Installs a strict stand-in of that version, and returns the `engine` of a cell for it."""
+        for name, value in strict_servers.install(self.folder / "engines", engine, version).items():
+            self.monkeypatch.setenv(name, value)
+        return {"name": engine, "command": None}
 
     def starts(self):
         journal = self.folder / "journal"

@@ -5,10 +5,12 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from specdec_bench.cells.waivers import read_waivers
 from specdec_bench.errors import BadInput, Mistake
 from specdec_bench.measure.reference import missing_package
 from specdec_bench.planning.model import Finding, Plan
 from specdec_bench.planning.planner import Planner
+from specdec_bench.planning.waivers import with_waivers
 from specdec_bench.runners.local import LocalRunner
 from specdec_bench.runners.profile_files import read_profile
 from specdec_bench.runners.protocol import Notify, Runner
@@ -17,19 +19,27 @@ from specdec_bench.secrets import Vault
 
 Cells = str | Path | Iterable[str | Path]
 Texts = str | Iterable[str]
+File = str | Path
 
 
-def plan(cells: Cells, *, runner: str | Path = "local", overrides: Texts = (), only: Texts = ()) -> Plan:
+def plan(
+    cells: Cells, *, runner: str | Path = "local", overrides: Texts = (), only: Texts = (), waivers: File | None = None
+) -> Plan:
     """The jobs, launches and findings of cell files. Executes nothing from them.
 
     `overrides` are `KEY=VALUE` as for `--set`, and `only` are patterns as for `--only`.
     Raises `BadInput` with every mistake.
     """
-    return plan_with_runner(cells, runner, overrides, only)[0]
+    return plan_with_runner(cells, runner, overrides, only, waivers)[0]
 
 
 def plan_with_runner(
-    cells: Cells, runner_name: str | Path, overrides: Texts, only: Texts, notify: Notify | None = None
+    cells: Cells,
+    runner_name: str | Path,
+    overrides: Texts,
+    only: Texts,
+    waivers: File | None = None,
+    notify: Notify | None = None,
 ) -> tuple[Plan, Runner]:
     """`notify` is given by a run, which waits out an outage of the cluster."""
     vault = Vault()
@@ -42,10 +52,12 @@ def plan_with_runner(
     overrides = _texts(overrides)
     for path in {os.path.abspath(path): path for path in paths}.values():
         planner.add(path, overrides)
+    known_failures = read_waivers(Path(waivers), mistakes) if waivers else {}
     if mistakes:
         raise BadInput(*mistakes)
     runner: Runner = SlurmRunner(profile, str(runner_name), notify) if profile.kind == "slurm" else LocalRunner(profile)
-    return _with_obstacles(planner.finish(_texts(only), runner.localise), runner), runner
+    planned = _with_obstacles(planner.finish(_texts(only), runner.localise, runner.gpu), runner)
+    return with_waivers(planned, known_failures, runner.gpu), runner
 
 
 def _texts(texts: Texts) -> list[str]:
@@ -60,7 +72,7 @@ def _with_obstacles(planned: Plan, runner: Runner) -> Plan:
         lacks = runner.obstacles(launch)
         for job in launch.jobs:
             package = job.reference_tokenizer and missing_package(job.reference_tokenizer)
-            if reasons := [*lacks, *filter(None, [package, job.unavailable])]:
+            if reasons := [*lacks, *filter(None, [planned.obstacles.get(job.job_id), package, job.unavailable])]:
                 obstacles[job.job_id] = "\n".join(reasons)
                 findings |= dict.fromkeys(Finding("unavailable", str(cell_of[job.job_id]), text) for text in reasons)
     return dataclasses.replace(planned, findings=list(findings), obstacles=obstacles)

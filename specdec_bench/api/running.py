@@ -2,10 +2,11 @@
 
 import contextlib
 import logging
+from dataclasses import dataclass
 from pathlib import Path
 
 from specdec_bench.api.following import settle_earlier_runs
-from specdec_bench.api.planning import Cells, Texts, plan_with_runner
+from specdec_bench.api.planning import Cells, File, Texts, plan_with_runner
 from specdec_bench.api.results import Results
 from specdec_bench.errors import BadInput
 from specdec_bench.planning.model import Finding, Job, Launch, Plan
@@ -30,6 +31,8 @@ def run(
     only: Texts = (),
     rerun: bool = False,
     detach: bool = False,
+    waivers: File | None = None,
+    recheck_waived: bool = False,
 ) -> Results:
     """Run the jobs that `out` lacks, or holds as failed or stale, and return all that it then holds.
 
@@ -37,8 +40,8 @@ def run(
     With `detach`, it returns once Slurm has the jobs, which are then `pending`.
     """
     folder = default_folder(runner) if out is None else Path(out)
-    planned, place = plan_with_runner(cells, runner, overrides, only, _LOG.warning)
-    with Sweep(planned, place, folder, _LOG.warning, rerun=rerun, detach=detach) as sweep:
+    planned, place = plan_with_runner(cells, runner, overrides, only, waivers, _LOG.warning)
+    with Sweep(planned, place, folder, _LOG.warning, Wishes(rerun, detach, recheck_waived)) as sweep:
         sweep.submit()
         sweep.wait()
     return Results(folder)
@@ -48,26 +51,32 @@ def default_folder(runner: str | Path) -> Path:
     return Path("results", Path(runner).stem)
 
 
+@dataclass(frozen=True)
+class Wishes:
+    rerun: bool = False
+    detach: bool = False
+    recheck_waived: bool = False
+
+
 class Sweep(contextlib.ExitStack):
     """One `run`. It rebuilds the combined tables however it ends.
 
     It holds the folder while it decides what is missing, and for as long as its launches depend on it.
     """
 
-    def __init__(
-        self, plan: Plan, runner: Runner, folder: Path, notify: Notify, *, rerun: bool = False, detach: bool = False
-    ) -> None:
+    def __init__(self, plan: Plan, runner: Runner, folder: Path, notify: Notify, wishes: Wishes) -> None:
         super().__init__()
-        if detach and not runner.detaches:
+        if wishes.detach and not runner.detaches:
             raise BadInput.at("--detach", "local launches end with this command. Use --runner slurm, or tmux.")
         runner.check(folder)
         self.plan, self.folder = plan, folder
-        self._runner, self._notify, self._rerun, self._detach = runner, notify, rerun, detach
+        self._runner, self._notify, self._wishes = runner, notify, wishes
         self._hold = contextlib.ExitStack()
         self.launches: list[Launch] = []
         """With only the jobs that are still to run."""
         self.in_flight: set[str] = set()
         """Jobs that an earlier run submitted, and that Slurm still has."""
+        self.waived = set() if wishes.recheck_waived else set(plan.waivers)
         self.stale: dict[str, str] = {}
         """By job id: what has changed since it ran."""
         self.retired = 0
@@ -96,7 +105,7 @@ class Sweep(contextlib.ExitStack):
         return board
 
     def wait(self) -> None:
-        if (self.launches or self.in_flight) and not self._detach:
+        if (self.launches or self.in_flight) and not self._wishes.detach:
             self.callback(collect, self.folder)
             self._runner.wait()
 
@@ -111,7 +120,7 @@ class Sweep(contextlib.ExitStack):
         missing = []
         fingerprint = None
         for job in launch.jobs:
-            if job.job_id in self.plan.obstacles or job.job_id in self.in_flight:
+            if job.job_id in self.plan.obstacles or job.job_id in self.in_flight or job.job_id in self.waived:
                 continue
             part = parts[job.job_id][-1] if job.job_id in parts else None
             row = part.row() if part else {}
@@ -121,7 +130,7 @@ class Sweep(contextlib.ExitStack):
                 part.mark(stale=bool(changes))
                 if changes:
                     self.stale[job.job_id] = ", ".join(changes)
-                elif not self._rerun:
+                elif not self._wishes.rerun and not (job.job_id in self.plan.waivers and self._wishes.recheck_waived):
                     continue
             missing.append(job)
         return missing
@@ -132,6 +141,8 @@ class Sweep(contextlib.ExitStack):
         def state(job: Job) -> Row:
             obstacle = self.plan.obstacles.get(job.job_id)
             status = "unavailable" if obstacle else "pending" if job.job_id in asked else None
+            if waiver := self.plan.waivers.get(job.job_id):
+                status, obstacle = "waived", str(waiver)
             return {"status": status, "error": obstacle, "warnings": list(job.warnings)}
 
         return {path: [job.columns() | state(job) for job in jobs] for path, jobs in self.plan.cells.items()}

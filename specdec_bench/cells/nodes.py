@@ -41,6 +41,9 @@ class Node:
                 break
         return node
 
+    def place_of(self, path: KeyPath) -> Place:
+        return self.nearest(path).place
+
     def overlaid(self, top: "Node") -> "Node":
         """Mappings merge key by key; anything else in `top` replaces what was here."""
         if not (isinstance(self.value, dict) and isinstance(top.value, dict)):

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from specdec_bench.cells import matrix, naming
 from specdec_bench.cells.consistency import check_consistency
 from specdec_bench.cells.nodes import KeyPath, Node
+from specdec_bench.cells.per_engine import for_engine
 from specdec_bench.cells.rendering import Renderer
 from specdec_bench.cells.schema import Cell
 from specdec_bench.cells.sources import apply_overrides, read_mapping
@@ -17,7 +19,7 @@ from specdec_bench.cells.validation import Blame, validate
 from specdec_bench.errors import BadInput, Mistake, Place
 from specdec_bench.secrets import Vault
 
-_STRUCTURE = ("matrix", "vars", "extends")
+_STRUCTURE = ("matrix", "vars", "extends", "engines")
 _EXAMPLES = {
     "model": "Qwen/Qwen3.5-4B",
     "workloads": [{"dataset": "builtin:mixed"}],
@@ -82,7 +84,7 @@ class _Reader:
         self.combinations = matrix.expand(rendered, self.locate, mistakes)
 
     def locate(self, key: KeyPath) -> Place:
-        return self.root.nearest(key).place
+        return self.root.place_of(key)
 
     def points(self) -> Iterator[Point]:
         speculative = self._names_in("speculation") - self._names_in(*self.body.keys() - {"speculation", "name"})
@@ -90,8 +92,9 @@ class _Reader:
         name = self.body.get("name")
         shared_name = name and naming.without_words(name, lambda w: bool(self.renderer.names_in(w) & speculative))
         for index, axes in enumerate(self.combinations):
-            blame = Blame(self.locate, self.mistakes)
-            cell = validate(Cell, self._data(axes), blame, _EXAMPLES, _STRUCTURE)
+            root = for_engine(self.root, partial(self.renderer.render, axes=axes), self.mistakes)
+            blame = Blame(root.place_of, self.mistakes)
+            cell = validate(Cell, self._data(root, axes), blame, _EXAMPLES, _STRUCTURE)
             check_consistency(cell, blame)
             if index == 0:
                 self._refuse_too_many_jobs(cell)
@@ -101,7 +104,7 @@ class _Reader:
             else:
                 prefix = naming.default_name(self.stem, shared)
             own_name = cell.name or naming.default_name(self.stem, axes)
-            yield Point(cell, own_name, axes, f"{prefix}_baseline", shared, blame, self.root)
+            yield Point(cell, own_name, axes, f"{prefix}_baseline", shared, blame, root)
             self.mistakes[:] = dict.fromkeys(self.mistakes)
             if len(self.mistakes) > _MAX_MISTAKES:
                 return
@@ -112,8 +115,8 @@ class _Reader:
         axes = {name: self.locate(("matrix", name)) for name in sorted(self._axis_names() - used)}
         return axes | {name: node.place for name, node in self.variables.items() if name not in used | labels}
 
-    def _data(self, axes: matrix.Axes) -> dict[str, Any]:
-        data = {key: self.renderer.render(node, axes) for key, node in self.body.items()}
+    def _data(self, root: Node, axes: matrix.Axes) -> dict[str, Any]:
+        data = {key: self.renderer.render(node, axes) for key, node in root.entries.items() if key not in _STRUCTURE}
         return data | {key: self.vault.hide(data[key]) for key in ("engine", "speculation") if key in data}
 
     def _variables(self) -> dict[str, Node]:

@@ -1,9 +1,8 @@
 """What a cell may say, once its matrix is expanded and its templates are rendered."""
 
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import urlsplit
 
-from packaging.version import InvalidVersion, Version
 from pydantic import BeforeValidator, Field, field_validator
 
 from specdec_bench.cells.fields import (
@@ -19,6 +18,7 @@ from specdec_bench.cells.fields import (
     Whole,
     listed,
 )
+from specdec_bench.cells.rules import RuleChoices, VersionText
 from specdec_bench.secrets import MARKER
 
 MAX_CONCURRENCY = 65_536
@@ -37,18 +37,8 @@ class EngineSettings(Section):
     env: Variables = Field(default_factory=dict)
     command: Command | None = None
     startup_timeout_s: Positive = 1800
-    version: Label | None = None
+    version: VersionText | None = None
     url: Label | None = None
-
-    @field_validator("version", mode="before")
-    @classmethod
-    def _is_a_version(cls, value: Any) -> Any:
-        if isinstance(value, float):
-            raise ValueError("should be in quotes, because YAML reads 0.30 as the number 0.3")
-        try:
-            return value if value is None else str(Version(str(value)))
-        except InvalidVersion:
-            raise ValueError('should be a version, such as "0.32" or "0.32.0"') from None
 
     @field_validator("url")
     @classmethod
@@ -127,4 +117,6 @@ class Cell(Section):
     seed: Whole = 0
     gpus: Whole | None = None
     parity: bool | None = None
+    parity_prompts: Annotated[Count, Field(le=1024)] = 8
+    rules: RuleChoices = RuleChoices()
     reference_tokenizer: Label | None = None

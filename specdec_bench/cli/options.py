@@ -18,4 +18,8 @@ Only = Annotated[
 ]
 Rerun = Annotated[bool, typer.Option("--rerun", help="Measure finished jobs again. Their old results are kept.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Return once Slurm has the jobs. A last job collects them.")]
+Waivers = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Known failures, which are not run.", readable=False)
+]
+Recheck = Annotated[bool, typer.Option("--recheck-waived", help="Run waived jobs, and name the waivers that can go.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.", show_default=False, readable=False)]

@@ -17,6 +17,8 @@ def plan(
     only: options.Only = None,
     rerun: options.Rerun = False,
     detach: options.Detach = False,
+    waivers: options.Waivers = None,
+    recheck_waived: options.Recheck = False,
     scripts: Annotated[bool, typer.Option("--scripts", help="Show the sbatch scripts too.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the plan as JSON.")] = False,
 ) -> None:
@@ -30,7 +32,7 @@ def plan(
     from specdec_bench.reports.plan import show_plan
     from specdec_bench.reports.text import console_for, say
 
-    planned, place = plan_with_runner(cells, runner, overrides or [], only or [])
+    planned, place = plan_with_runner(cells, runner, overrides or [], only or [], waivers)
     folder = out or default_folder(runner)
     place.check(folder)
     texts = place.scripts(planned.launches, folder) if scripts or as_json else []

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from specdec_bench.api.running import Sweep
+    from specdec_bench.cells.waivers import Waiver
+    from specdec_bench.planning.model import Plan
 
 
 def run(
@@ -27,12 +29,14 @@ def run(
     only: options.Only = None,
     rerun: options.Rerun = False,
     detach: options.Detach = False,
+    waivers: options.Waivers = None,
+    recheck_waived: options.Recheck = False,
 ) -> None:
     """Run the jobs that are missing, failed or stale, and print the report."""
     from specdec_bench.api.following import is_on_slurm
     from specdec_bench.api.planning import plan_with_runner
     from specdec_bench.api.results import load
-    from specdec_bench.api.running import Sweep, default_folder
+    from specdec_bench.api.running import Sweep, Wishes, default_folder
     from specdec_bench.reports.plan import show_findings
     from specdec_bench.reports.progress import showing_progress
     from specdec_bench.reports.text import console_for, say
@@ -41,9 +45,9 @@ def run(
     console = console_for(sys.stderr)
     folder = out or default_folder(runner)
     notify = partial(say, console)
-    planned, place = plan_with_runner(cells, runner, overrides or [], only or [], notify)
+    planned, place = plan_with_runner(cells, runner, overrides or [], only or [], waivers, notify)
     try:
-        with Sweep(planned, place, folder, notify, rerun=rerun, detach=detach) as sweep:
+        with Sweep(planned, place, folder, notify, Wishes(rerun, detach, recheck_waived)) as sweep:
             _announce(console, sweep)
             board = sweep.submit()
             with showing_progress(console, Board() if detach else board):
@@ -62,8 +66,16 @@ def run(
     say(console)
     results = load(sweep.folder)
     print_report(results)
-    asked = results.jobs["job_id"].isin([job.job_id for job in planned.jobs])
-    raise typer.Exit(status_of(results.jobs.loc[asked, "status"]))
+    asked = results.jobs[results.jobs["job_id"].isin([job.job_id for job in planned.jobs])]
+    outcomes = dict(zip(asked["job_id"], asked["status"].mask(asked["parity"].isin(["fail"]), "failed"), strict=True))
+    for waiver in _needless(planned, outcomes) if recheck_waived else []:
+        say(console, f"This waiver can go, as all its jobs passed: '{waiver.job}': {waiver}", "bold green")
+    raise typer.Exit(status_of(outcome for job_id, outcome in outcomes.items() if job_id not in planned.waivers))
+
+
+def _needless(plan: "Plan", outcomes: dict[str, str]) -> list["Waiver"]:
+    needed = {waiver for job_id, waiver in plan.waivers.items() if outcomes.get(job_id) != "done"}
+    return [waiver for waiver in dict.fromkeys(plan.waivers.values()) if waiver not in needed]
 
 
 def _how_to_follow(folder: Path) -> str:
@@ -79,10 +91,12 @@ def _announce(console: "Console", sweep: "Sweep") -> None:
     show_findings(console, [finding for finding in plan.findings if finding.level != "unavailable"])
     to_run = sum(len(launch.jobs) for launch in sweep.launches)
     queued = sum(job.job_id in sweep.in_flight and job.job_id not in plan.obstacles for job in plan.jobs)
+    waived = sum(job.job_id in sweep.waived and job.job_id not in plan.obstacles for job in plan.jobs)
     counts = {
         "to run": to_run,
         "already submitted": queued,
-        "already done": len(plan.jobs) - to_run - queued - len(plan.obstacles),
+        "already done": len(plan.jobs) - to_run - queued - waived - len(plan.obstacles),
+        "waived": waived,
         "cannot run here": len(plan.obstacles),
     }
     say(

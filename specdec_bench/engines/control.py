@@ -10,6 +10,7 @@ import aiohttp
 import msgspec
 
 _TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
+_SLOW = aiohttp.ClientTimeout(total=900, sock_connect=10)
 
 
 @dataclass(frozen=True)
@@ -65,18 +66,19 @@ class Control:
         headers = {"Authorization": address.authorization} if address.authorization else {}
         # A kept connection may be closed by the server just as it is used again.
         connector = aiohttp.TCPConnector(force_close=True)
-        self._session = aiohttp.ClientSession(headers=headers, timeout=_TIMEOUT, connector=connector)
+        self._session = aiohttp.ClientSession(headers=headers, connector=connector)
 
     async def close(self) -> None:
         await self._session.close()
 
-    async def fetch(self, path: str, body: object = None) -> bytes:
-        """GET, or POST if there is a body."""
+    async def fetch(self, path: str, body: object = None, slow: bool = False) -> bytes:
+        """GET, or POST if there is a body. A `slow` call generates text."""
         method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
-        headers = {"Content-Type": "application/json"} if data else {}
+        options: dict[str, Any] = {"allow_redirects": False, "timeout": _SLOW if slow else _TIMEOUT}
+        options["headers"] = {"Content-Type": "application/json"} if data else {}
         try:
             url = f"{self.address}{path}"
-            async with self._session.request(method, url, data=data, headers=headers, allow_redirects=False) as reply:
+            async with self._session.request(method, url, data=data, **options) as reply:
                 content = await reply.read()
         except (aiohttp.ClientError, OSError) as error:
             raise CallFailed(f"{path} gives no answer ({str(error) or 'timed out'})") from None
@@ -84,8 +86,8 @@ class Control:
             raise CallFailed(f"{path} answers {reply.status} ({error_text(content) or reply.reason})", reply.status)
         return content
 
-    async def json(self, path: str, shape: Any, body: object = None) -> Any:
+    async def json(self, path: str, shape: Any, body: object = None, slow: bool = False) -> Any:
         try:
-            return msgspec.json.decode(await self.fetch(path, body), type=shape)
+            return msgspec.json.decode(await self.fetch(path, body, slow), type=shape)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise CallFailed(f"{path} gives an answer that is not this engine's ({error})", 200) from None

@@ -3,12 +3,14 @@
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import msgspec
 
 from specdec_bench.cells.fields import Section
 from specdec_bench.cells.nodes import KeyPath
+from specdec_bench.cells.rules import RuleChoices
 from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ class Setup(Section):
     engine: EngineSettings
     speculation: Speculation
     gpus: int
+    rules: RuleChoices = RuleChoices()
 
     def with_env(self, env: Mapping[str, str]) -> "Setup":
         return self.model_copy(update={"engine": self.engine.model_copy(update={"env": {**self.engine.env, **env}})})
@@ -82,6 +85,8 @@ class Served:
     name: str
     version: str | None
     max_seq_len: int | None
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Those that it has chosen or changed by itself, where it tells."""
 
 
 class Message(msgspec.Struct, frozen=True):
@@ -103,10 +108,18 @@ class Drafts(msgspec.Struct, frozen=True):
     """An engine's own integers, for one request or for many."""
 
     verify_steps: int
-    drafted: int
+    drafted: int | None
+    """None where the other two are derived from an average."""
     accepted: int
     accepted_by_position: tuple[int, ...] = ()
-    """One entry for each position that the engine is set to draft; empty if it does not say."""
+    """Empty if the engine does not say."""
+    positions: Literal["all", "drafted", "accepted"] = "all"
+    """That list covers every position that the engine is set to draft, or ends at the last one drafted or accepted."""
+
+    @staticmethod
+    def by_position(histogram: Sequence[int]) -> tuple[int, ...]:
+        """Entry j of `histogram` counts the steps that accepted exactly j drafts."""
+        return tuple(sum(histogram[position:]) for position in range(1, len(histogram)))
 
 
 @dataclass(frozen=True)
@@ -130,23 +143,48 @@ class Chunk(msgspec.Struct, gc=False, omit_defaults=True):
     output_tokens: int | None = None
     """The total so far."""
     drafts: Drafts | None = None
+    tokens_per_iteration: float | None = None
+    """A running average that counts the prefill as an iteration."""
+    all_token_ids: list[int] | None = None
+    """From a server that sends the ids only at the end."""
     error: str | None = None
 
 
+Candidate = tuple[int | None, float]
+"""A token's id, if the engine gives it, and its logprob."""
+
+
+class Probe(msgspec.Struct):
+    """An untimed reply, for the parity check."""
+
+    token_ids: list[int]
+    finish_reason: str | None
+    candidates: list[list[Candidate]] | None = None
+    """The likeliest tokens at each position. None if they were not asked for; empty if they did not come."""
+
+
+Caveat = tuple[Literal["faked", "lossy", "remembers"], str]
+"""A kind, and the setting that causes it."""
+
+
 class Engine(Protocol):
+    """Subclass it for the defaults."""
+
     name: str
     distribution: str
     """Its package's name, by which an image is asked for its version."""
-    key_variable: str | None
+    key_variable: str | None = None
     """The variable from which its server takes an API key."""
-    max_concurrency: int | None
-    newest_version: str | None
-    """What a plan assumes when the cell declares no version."""
+    max_concurrency: int | None = None
+    versions: Sequence[str] = ()
+    """Newest first. If a cell declares none, a plan assumes the first that no rule refuses."""
+    rules_file: Path | None = None
 
     def review(self, settings: EngineSettings, speculation: Speculation, sampling: Sampling) -> Iterator[Remark]:
         """Refuse by name each setting that cannot reach the engine, and announce changed defaults."""
 
-    def default_gpus(self, settings: EngineSettings) -> int: ...
+    def default_gpus(self, settings: EngineSettings) -> int:
+        return settings.tensor_parallel * settings.pipeline_parallel * settings.data_parallel
 
     def missing(self, settings: EngineSettings) -> str | None:
         """What this machine lacks to start the engine. Executes nothing."""
@@ -156,27 +194,40 @@ class Engine(Protocol):
 
     def invocation(self, setup: Setup, start: Start) -> Invocation: ...
 
-    def api_key(self, settings: EngineSettings) -> str | None: ...
+    def api_key(self, settings: EngineSettings) -> str | None:
+        return settings.env.get(self.key_variable or f"{self.name.upper()}_API_KEY")
 
-    def caveats(self, setup: Setup) -> Iterator[tuple[Literal["faked", "lossy", "remembers"], str]]:
-        """Settings that make acceptance mean something else, each with its kind."""
+    def caveats(self, setup: Setup) -> Iterator[Caveat]:
+        """Settings that make acceptance mean something else."""
+        return iter(())
 
     def setting_to_paste(self, speculation: Speculation) -> str:
         """What turns this speculation on in a deployment."""
 
     def schedule_to_paste(self, speculation: Speculation, lengths: Sequence[tuple[int, int, int]]) -> str | None:
         """The same, with a draft length for each (first, last) batch size. None if the engine has no such setting."""
+        return None
 
     async def describe(self, control: "Control", setup: Setup, served_name: str | None) -> Served:
         """Raises EngineFailure unless the server is the one that was started, with the right model."""
 
-    async def counters(self, control: "Control") -> Counters: ...
+    async def counters(self, control: "Control") -> Counters:
+        return Counters()
+
+    async def forget(self, control: "Control") -> None:
+        """Empty whatever earlier requests left that could speed up later ones."""
+        return
 
     async def count_tokens(self, control: "Control", served: Served, request: Request) -> int | None:
         """The length of the prompt as the model will see it; None if the server cannot say."""
+        return None
+
+    async def probe(self, control: "Control", served: Served, request: Request, candidates: int) -> Probe | None:
+        """With that many of the likeliest tokens at each position, if not 0. None if the engine cannot."""
+        return None
 
     def encode(self, served: Served, request: Request) -> tuple[str, bytes]:
         """The path and JSON body of a streaming request."""
 
-    def decode(self, event: bytes) -> Chunk:
+    def decode(self, data: bytes, /) -> Chunk:
         """Parse the data of one server-sent event. This runs for every step of every reply."""

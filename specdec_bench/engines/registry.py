@@ -8,6 +8,8 @@ from specdec_bench.engines.protocol import Engine
 _GROUP = "specdec_bench.engines"
 _BUILT_IN = {
     "vllm": "specdec_bench.engines.vllm.engine:Vllm",
+    "trtllm": "specdec_bench.engines.trtllm.engine:TrtLlm",
+    "sglang": "specdec_bench.engines.sglang.engine:SgLang",
     "transformers": "specdec_bench.engines.transformers.engine:Transformers",
 }
 

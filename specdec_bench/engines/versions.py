@@ -19,7 +19,7 @@ def version_in(answer: str | None) -> str | None:
 def version_of_program(command: Sequence[str], distribution: str, env: Mapping[str, str]) -> str | None:
     name, *rest = command
     program = find_program(name, env) or name
-    python = None if rest else _interpreter_of(Path(program), distribution)
+    python = None if rest else interpreter_of(Path(program), distribution)
     question = version_question([python], distribution) if python else [program, *rest, "--version"]
     return version_in(ask(question, env, _TIMEOUT_S))
 
@@ -32,7 +32,15 @@ def release(version: str | None) -> tuple[int, ...]:
         return ()
 
 
-def _interpreter_of(program: Path, distribution: str) -> str | None:
+def is_since(version: str | None, first: str) -> bool:
+    """Release candidates count, as engines change between them. An unknown version is taken for the newest."""
+    try:
+        return Version(version or "") >= Version(first)
+    except InvalidVersion:
+        return True
+
+
+def interpreter_of(program: Path, distribution: str) -> str | None:
     """The Python behind `program`, if that is the script that pip installs for the engine."""
     try:
         with program.open("rb") as file:

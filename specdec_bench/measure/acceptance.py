@@ -18,7 +18,7 @@ class ImpossibleCounts(Exception):
 @dataclass(frozen=True)
 class Acceptance:
     drafts: Drafts
-    source: Literal["request", "server"]
+    source: Literal["request", "server", "derived"]
 
 
 def counter_change(before: Counters, after: Counters) -> Counters:
@@ -33,9 +33,10 @@ def counter_change(before: Counters, after: Counters) -> Counters:
         positions = zip_longest(old.accepted_by_position, new.accepted_by_position, fillvalue=0)
         drafts = Drafts(
             change(old.verify_steps, new.verify_steps, "verify steps") or 0,
-            change(old.drafted, new.drafted, "drafted tokens") or 0,
+            change(old.drafted, new.drafted, "drafted tokens"),
             change(old.accepted, new.accepted, "accepted tokens") or 0,
             tuple(change(*pair, "accepted tokens by position") or 0 for pair in positions),
+            new.positions,
         )
     output_tokens = change(before.output_tokens, after.output_tokens, "output tokens")
     return Counters(drafts, output_tokens, change(before.preemptions, after.preemptions, "preemptions"))
@@ -43,29 +44,36 @@ def counter_change(before: Counters, after: Counters) -> Counters:
 
 def total(counts: Sequence[Drafts]) -> Drafts:
     positions = zip_longest(*(each.accepted_by_position for each in counts), fillvalue=0)
+    drafted = [each.drafted for each in counts if each.drafted is not None]
     return Drafts(
         sum(each.verify_steps for each in counts),
-        sum(each.drafted for each in counts),
+        sum(drafted) if len(drafted) == len(counts) else None,
         sum(each.accepted for each in counts),
         tuple(map(sum, positions)),
+        counts[0].positions if counts else "all",
     )
 
 
 def find_acceptance(good: Sequence[Reply], change: Counters) -> Acceptance | None:
-    """The requests' own counts if they are complete, else the change in the server's."""
+    """The requests' own counts if they are complete, else the change in the server's, else what averages give."""
     counts = [reply.drafts for reply in good if reply.drafts]
     for each in [*counts, *filter(None, [change.drafts])]:
         _refuse_impossible(each)
-    summed = total(counts)
+    exact = [each for each in counts if each.drafted is not None]
     # A request that never drafted may come without counts.
-    if counts and (len(counts) == len(good) or summed == change.drafts):
-        return Acceptance(summed, "request")
-    return Acceptance(change.drafts, "server") if change.drafts else None
+    uncounted = [reply for reply in good if not reply.drafts and reply.tokens > 1]
+    derived = total([each for each in counts if each.drafted is None])
+    if exact and ((not uncounted and not derived.accepted) or total(exact) == change.drafts):
+        return Acceptance(total(exact), "request")
+    # Some versions have the counters, but leave them at 0.
+    if change.drafts and (change.drafts.verify_steps or not derived.accepted):
+        return Acceptance(change.drafts, "server")
+    return Acceptance(total(counts), "derived") if counts and not uncounted else None
 
 
 def _refuse_impossible(drafts: Drafts) -> None:
     steps, drafted, accepted = drafts.verify_steps, drafts.drafted, drafts.accepted
-    if accepted > drafted:
+    if drafted is not None and accepted > drafted:
         raise ImpossibleCounts(f"the engine counts more accepted tokens ({accepted}) than drafted ({drafted})")
     if min(steps, accepted) < 0 or (drafted and not steps) or max(drafts.accepted_by_position, default=0) > steps:
         raise ImpossibleCounts(f"the engine's counts contradict each other ({drafts})")
@@ -75,7 +83,7 @@ def check_experiment(asked: Speculation, acceptance: Acceptance | None, good: Se
     """A healthy server may be running something else."""
     drafts = acceptance.drafts if acceptance else None
     if not asked.enabled:
-        if drafts and (drafts.verify_steps or drafts.accepted_by_position):
+        if drafts and _shows_speculation(drafts, len(good)):
             raise EngineFailure("the server speculates, but this is a baseline. Turn its speculation off.")
         return
     assert asked.draft_length
@@ -86,18 +94,28 @@ def check_experiment(asked: Speculation, acceptance: Acceptance | None, good: Se
             cause = f"'{asked.method}' was asked for, but the server reports no drafts: speculation is off"
             raise EngineFailure(f"{cause}, or its counters are. See its log.")
         return
+    lookup = asked.method in LOOKUP_METHODS
     found = len(drafts.accepted_by_position)
-    if not found and drafts.drafted > asked.draft_length * drafts.verify_steps:
-        found = -(-drafts.drafted // drafts.verify_steps)
-    if found and found != asked.draft_length:
+    complete = drafts.positions == "all" or (drafts.positions == "drafted" and not lookup)
+    if not found and drafts.positions == "all" and drafts.verify_steps:
+        found, complete = -(-(drafts.drafted or drafts.accepted) // drafts.verify_steps), False
+    if found > asked.draft_length or (complete and 0 < found < asked.draft_length):
         raise EngineFailure(f"the server runs draft length {found}, but the cell asks for {asked.draft_length}.")
-    if had_room and not drafts.verify_steps and asked.method not in LOOKUP_METHODS:
+    if had_room and not drafts.verify_steps and not lookup:
         raise EngineFailure(f"'{asked.method}' was asked for, but the server drafted nothing. See its log.")
+
+
+def _shows_speculation(drafts: Drafts, requests: int) -> bool:
+    if drafts.drafted is None:
+        return drafts.accepted > requests  # An average may be off by one iteration.
+    return bool(drafts.verify_steps or drafts.accepted_by_position)
 
 
 def acceptance_columns(acceptance: Acceptance, good: Sequence[Reply], draft_length: int) -> Row:
     drafts = acceptance.drafts
     steps, by_position = drafts.verify_steps, drafts.accepted_by_position
+    if drafts.positions != "all":
+        by_position += (0,) * (draft_length - len(by_position))
     row: Row = {
         "verify_steps": steps,
         "drafted_tokens": drafts.drafted,
@@ -111,7 +129,7 @@ def acceptance_columns(acceptance: Acceptance, good: Sequence[Reply], draft_leng
         row["acceptance_by_position"] = [count / steps for count in by_position]
         reached = zip(by_position, (steps, *by_position), strict=False)
         row["conditional_acceptance_by_position"] = [count / base if base else None for count, base in reached]
-    if acceptance.source == "request":
+    if acceptance.source != "server":
         all_steps = sum(_decode_steps([reply], reply.drafts or Drafts(0, 0, 0), draft_length) for reply in good)
     else:
         all_steps = _decode_steps(good, drafts, draft_length)

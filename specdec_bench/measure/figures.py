@@ -45,6 +45,13 @@ def request_columns(replies: Sequence[Reply]) -> RequestColumns:
     }
 
 
+def drop_counts(columns: RequestColumns, exact_too: bool) -> None:
+    """Counts derived from an average must not mix with exact ones."""
+    kept = [drafted is not None and not exact_too for drafted in columns["drafted_tokens"]]
+    for name in ("verify_steps", "drafted_tokens", "accepted_tokens", "accepted_by_position"):
+        columns[name] = [value if keep else None for value, keep in zip(columns[name], kept, strict=True)]
+
+
 def _lists(arrays: "Sequence[array[Any] | None]", item: pa.DataType) -> pa.Array:
     """Through NumPy, so that no Python object is made for each token."""
     return pa.array([None if each is None else np.asarray(each) for each in arrays], pa.list_(item))

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import pynvml
+
+from specdec_bench.engines.data_files import architecture
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,16 @@ def visible_gpus(engine_env: Mapping[str, str]) -> list[Gpu]:
             break
         gpus.setdefault(gpu.uuid or gpu.selector, gpu)
     return list(gpus.values())
+
+
+def architecture_of(gpus: Sequence[Gpu]) -> str | None:
+    """From the table of names, or else from the card."""
+    for gpu in gpus:
+        with contextlib.suppress(pynvml.NVMLError):
+            if (known := architecture(gpu.name)) or gpu.handle is None:
+                return known
+            return "sm{}{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(gpu.handle))
+    return None
 
 
 def _described(selector: str | None, handle: Any) -> Gpu:

@@ -57,8 +57,14 @@ class Measurement:
             cause = f"with max_tokens, {len(overflow.needs)} prompt(s) need more than the context of {overflow.limit}"
             raise JobFailure(f"{cause} tokens: {overflow.named}. {overflow.remedy}")
         count, tokens = self.job.load.warmup, self.job.workload.prompt_tokens
-        if not count:
-            return
+        if count:
+            await self._warm_up(count, tokens)
+        try:
+            await self.server.engine.forget(self.server.control)
+        except CallFailed as failure:
+            raise JobFailure(f"the engine's caches cannot be emptied: {failure}") from None
+
+    async def _warm_up(self, count: int, tokens: int | None) -> None:
         short = self._dialogue(max_tokens=min(self.job.sampling.max_tokens, _WARMUP_TOKENS), ignore_eos=True)
         traffic = Traffic(self.server, short)
         before = await self._counters()
@@ -126,9 +132,10 @@ class Measurement:
             counting.check_experiment(speculation, acceptance, good)
         except (counting.ImpossibleCounts, EngineFailure) as error:
             outcome.error = outcome.error or f"no acceptance figure: {error}"
-            for column in ("verify_steps", "drafted_tokens", "accepted_tokens", "accepted_by_position"):
-                (outcome.requests or {}).pop(column, None)
+            figures.drop_counts(outcome.requests or {}, exact_too=True)
             return Counters(), None
+        if not (speculation.enabled and acceptance and acceptance.source == "derived"):
+            figures.drop_counts(outcome.requests or {}, exact_too=False)
         if not speculation.enabled:
             outcome.row["tokens_per_step"] = 1.0 if any(reply.tokens > 1 for reply in good) else None
             return change, None

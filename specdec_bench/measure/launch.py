@@ -9,14 +9,19 @@ from specdec_bench.engines.protocol import EngineFailure
 from specdec_bench.measure import reference
 from specdec_bench.measure.allocation import allocation_of, own_gpus
 from specdec_bench.measure.fingerprint import Fingerprinter, device_name
+from specdec_bench.measure.gpus import architecture_of
 from specdec_bench.measure.job import JobFailure, Measurement, Outcome
+from specdec_bench.measure.parity_pass import ParityPasses
 from specdec_bench.measure.progress import OnProgress, Progress
 from specdec_bench.measure.provenance import provenance
+from specdec_bench.measure.recording import record_stream
+from specdec_bench.measure.ruling import Ruling
 from specdec_bench.measure.server import Server, attach, start
 from specdec_bench.measure.telemetry import GpuWatch
 from specdec_bench.planning.model import Job, Launch
+from specdec_bench.planning.rules import STOPPING, said
 from specdec_bench.results.launches import engine_log
-from specdec_bench.results.parts import PartWriter
+from specdec_bench.results.parts import PARITY_PASS, PartWriter
 from specdec_bench.secrets import MissingSecret, known_secrets, scrub
 
 _PROGRESS_EVERY_S = 1.0
@@ -60,23 +65,44 @@ class LaunchWork:
         if setup.engine.container:
             Path(hub_cache(setup.engine.env)).mkdir(parents=True, exist_ok=True)  # It is mounted.
         fingerprint = {"device": device_name(gpus)} | await Fingerprinter().take(self._launch, allocation)
+        ruling = Ruling(self._launch, architecture_of(gpus), fingerprint["engine_version"], self._log)
+        for job in list(self._waiting.values()):
+            if stop := next((rule for rule in ruling.objections(job) if rule.action in STOPPING), None):
+                self._store(
+                    job, Outcome({"status": "unavailable"} if stop.action != "refuse" else {}, error=said(stop))
+                )
+        if not self._waiting:
+            return
         # Readings from one node of several would pass for the whole.
         watch = GpuWatch(gpus if site.nodes == 1 else [])
         if setup.engine.url:
             serving = attach(setup, setup.engine.startup_timeout_s)
         else:
-            serving = start(setup, site, fingerprint["engine_version"], allocation, self._log)
+            serving = start(ruling.setup, site, fingerprint["engine_version"], allocation, self._log)
         async with serving as server:
             if setup.engine.url:
                 fingerprint["engine_version"] = server.served.version
             watch.engine_is_ready()
             unknown = [key.replace("_", " ") for key, value in fingerprint.items() if value is None]
+            passes = ParityPasses(server)
             for job in list(self._waiting.values()):
+                if self._launch.record:
+                    await record_stream(server, job, self._launch.prompts[job.prompts_hash][0], self._log.parent)
                 outcome = await self._measure(job, server, watch, unknown)
-                outcome.row["provenance"] = provenance(job, server, gpus * site.nodes, fingerprint)
+                await self._check(job, outcome, ruling, passes)
+                outcome.row["provenance"] = provenance(job, server, gpus * site.nodes, fingerprint, ruling)
                 self._store(job, outcome)
                 if outcome.ends_launch:
                     raise EngineFailure(outcome.error)
+
+    async def _check(self, job: Job, outcome: Outcome, ruling: Ruling, passes: ParityPasses) -> None:
+        """What follows the timed part: the rules that read the log, and the parity pass."""
+        objections = ruling.objections(job, with_log=True)
+        outcome.error = outcome.error or next((said(rule) for rule in objections if rule.action in STOPPING), None)
+        outcome.row["warnings"] = [*outcome.row.get("warnings", job.warnings), *ruling.warnings(objections)]
+        if job.parity_prompts and not outcome.error and all(rule.parity for rule in objections):
+            self._on_progress(Progress(job.launch_id, "checking parity", job.job_id))
+            outcome.row[PARITY_PASS] = await passes.of(job, self._launch.prompts[job.prompts_hash])
 
     async def _measure(self, job: Job, server: Server, watch: GpuWatch, unknown: list[str]) -> Outcome:
         def on_reply(count: int) -> None:
@@ -100,6 +126,8 @@ class LaunchWork:
         if outcome.requests:
             outcome.requests["error"] = [text and scrub(text, secrets) for text in outcome.requests["error"]]
         state = {"status": "failed" if error else "done", "error": error, "warnings": list(job.warnings)}
+        if (made := outcome.row.get(PARITY_PASS)) and made["error"]:
+            made["error"] = scrub(made["error"], secrets)
         self._parts.write(job.columns() | state | outcome.row, outcome.requests)
         del self._waiting[job.job_id]
         detail = error or f"{outcome.row['output_tokens_per_s']:,.1f} tokens/s"

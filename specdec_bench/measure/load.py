@@ -90,8 +90,8 @@ class Traffic:
     def _fail_if_shortened(self, reply: Reply) -> None:
         wanted, limit = self.dialogue.sampling.max_tokens, self.server.served.max_seq_len
         needed = (reply.prompt_tokens or 0) + wanted
-        if not reply.error and reply.finish_reason == "length" and reply.tokens < wanted and needed > (limit or needed):
-            cause = f"the context of {limit} tokens cut the reply at {reply.tokens} of {wanted}"
+        if not reply.error and reply.finish_reason == "length" and reply.tokens < wanted and needed > (limit or 0):
+            cause = f"the context{f' of {limit} tokens' if limit else ''} cut the reply at {reply.tokens} of {wanted}"
             reply.error = f"{cause}. Raise engine.max_seq_len to {needed}"
 
     async def _consider_giving_up(self, reply: Reply) -> None:

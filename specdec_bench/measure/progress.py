@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-Stage = Literal["waiting", "starting", "warming up", "measuring", "done", "failed", "ended"]
+Stage = Literal["waiting", "starting", "warming up", "measuring", "checking parity", "done", "failed", "ended"]
 
 
 class Progress(msgspec.Struct, frozen=True, omit_defaults=True):

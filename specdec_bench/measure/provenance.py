@@ -9,11 +9,12 @@ from importlib.metadata import version
 
 from specdec_bench.measure.fingerprint import Fingerprint, cpu_name
 from specdec_bench.measure.gpus import Gpu, driver_version
+from specdec_bench.measure.ruling import Ruling
 from specdec_bench.measure.server import Server
 from specdec_bench.planning.model import Job
 
 
-def provenance(job: Job, server: Server, gpus: Sequence[Gpu], fingerprint: Fingerprint) -> str:
+def provenance(job: Job, server: Server, gpus: Sequence[Gpu], fingerprint: Fingerprint, ruling: Ruling) -> str:
     """As JSON. The command and variables hold markers in place of secrets."""
     invocation = server.invocation
     return json.dumps(
@@ -24,6 +25,7 @@ def provenance(job: Job, server: Server, gpus: Sequence[Gpu], fingerprint: Finge
             "engine_version": server.served.version or fingerprint["engine_version"],
             "driver_version": driver_version() if gpus else None,
             "gpus": [gpu.name for gpu in gpus],
+            "gpu_architecture": ruling.machine.gpu,
             "cpu": cpu_name(),
             "container": job.setup.engine.container,
             "image_state": fingerprint.get("image"),
@@ -32,7 +34,9 @@ def provenance(job: Job, server: Server, gpus: Sequence[Gpu], fingerprint: Finge
             "prompts_hash": job.prompts_hash,
             "command": invocation.command if invocation else None,
             "env": invocation.env if invocation else None,
-            "adjustments": job.adjustments,
+            "files": invocation.files if invocation else None,
+            "adjustments": [*job.adjustments, *map(str, ruling.adjustments)],
+            "server_settings": server.served.settings,
             "max_seq_len": server.served.max_seq_len,
             "slurm_job_id": os.environ.get("SLURM_JOB_ID"),
             "startup_s": server.startup_s,

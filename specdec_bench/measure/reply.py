@@ -28,6 +28,8 @@ class Reply:
     output_tokens: int | None = None
     drafts: Drafts | None = None
     error: str | None = None
+    _tokens_per_iteration: float | None = None
+    _finished_ms: float | None = None
 
     def add(self, chunk: Chunk, now_s: float) -> None:
         if chunk.token_ids:
@@ -45,9 +47,12 @@ class Reply:
         self.prompt_tokens = chunk.prompt_tokens or self.prompt_tokens
         self.finish_reason = chunk.finish_reason or self.finish_reason
         self.drafts = chunk.drafts or self.drafts
+        self._tokens_per_iteration = chunk.tokens_per_iteration or self._tokens_per_iteration
+        if chunk.all_token_ids and not self.token_ids:
+            self.token_ids.extend(chunk.all_token_ids)
 
     def _add_without_ids(self, chunk: Chunk, now_s: float) -> None:
-        """An old server sends no ids. Its running total gives the chunk's size; text only shows that it has one."""
+        """Some servers send no ids. A running total gives the chunk's size; text only shows that it has one."""
         if self.finish_reason:
             return
         if chunk.output_tokens is not None:
@@ -60,11 +65,15 @@ class Reply:
         if carries:
             self.chunk_tokens.append(size)
             self.chunk_ms.append((now_s - self.sent_s) * 1000)
+        elif chunk.finish_reason:
+            self._finished_ms = (now_s - self.sent_s) * 1000
 
     def end(self, now_s: float, error: str | None) -> None:
         """A reply is good only if the engine finished it properly."""
         self.ended_s = now_s
         self.output_tokens = self.output_tokens or len(self.token_ids) or None
+        self._add_silent_end()
+        self._derive_drafts()
         if error:
             self.error = error
         elif self.finish_reason is None:
@@ -77,6 +86,17 @@ class Reply:
             self.error = "the server gave neither token ids nor a token count"
         elif self.token_ids and len(self.token_ids) > self.output_tokens:
             self.error = f"the server sent {len(self.token_ids)} tokens but counts {self.output_tokens}"
+
+    def _add_silent_end(self) -> None:
+        """A last step with no text, such as the stop token's, may show only in the final count."""
+        if self._finished_ms and all(self.chunk_tokens) and (unseen := self.tokens - sum(self.chunk_tokens)) > 0:
+            self.chunk_tokens.append(unseen)
+            self.chunk_ms.append(self._finished_ms)
+
+    def _derive_drafts(self) -> None:
+        if self._tokens_per_iteration and self.tokens and not self.drafts:
+            iterations = min(self.tokens, max(1, round(self.tokens / self._tokens_per_iteration)))
+            self.drafts = Drafts(iterations - 1, None, self.tokens - iterations)
 
     @property
     def tokens(self) -> int:

@@ -19,7 +19,7 @@ _LAG_SHARE = 0.05
 _CAVEATS = {
     "faked": "faked acceptance: '{}' invents it, so it says nothing of the drafter. Remove that setting.",
     "lossy": "lossy acceptance: '{}' accepts tokens that the target would not give. Check the output's quality.",
-    "remembers": "drafts from memory: earlier replies may feed the drafts. Start the engine with '{}' at 0.",
+    "remembers": "drafts from memory: earlier replies may feed the drafts. Turn '{}' off.",
 }
 
 
@@ -74,13 +74,18 @@ def _acceptance(evidence: Evidence) -> Iterator[str]:
         yield _CAVEATS[kind].format(setting)
     if acceptance and not acceptance.drafts.verify_steps:
         yield "no drafts: the method found nothing to propose. Lookup needs replies that repeat earlier text."
+    elif acceptance and acceptance.source == "derived":
+        if not acceptance.drafts.accepted:
+            yield "no accepted drafts: speculation may be off, and this version cannot tell. See the engine's log."
+        seen = "this version gives only an average, so steps without a draft count too, and the last may be cut"
+        yield f"derived acceptance: {seen}. A newer version gives exact counts."
     if row["failed_requests"]:
         if acceptance and acceptance.source == "server":
             yield "mixed counts: the server's counters include the failed requests. Run the job again."
     elif change.output_tokens and change.output_tokens > 1.05 * row["output_tokens"] + _cut_off_drafts(evidence):
         seen = f"it made {change.output_tokens} tokens while this job received {row['output_tokens']}"
         yield f"shared server: {seen}, so other traffic is in its speed and counters. Measure it alone."
-    elif acceptance and change.drafts and change.drafts.accepted != acceptance.drafts.accepted:
+    elif acceptance and change.drafts and change.drafts.accepted not in (0, acceptance.drafts.accepted):
         seen = f"requests report {acceptance.drafts.accepted} accepted tokens and the server {change.drafts.accepted}"
         yield f"counts disagree: {seen}; the requests' are stored. Check that nothing else uses the server."
 

@@ -1,11 +1,15 @@
 """What a checkpoint's name stands for now: its revision on the hub, or the state of its files."""
 
 import hashlib
+import json
 import os
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from specdec_bench.digests import digest
+from specdec_bench.engines.containers import hub_cache
 from specdec_bench.secrets import reveal
 
 # Larger files are known by size and time: hashing hundreds of gigabytes would cost minutes a launch.
@@ -31,6 +35,24 @@ def checkpoint_state(name: str, revision: str | None, engine_env: Mapping[str, s
         return _files(Path(name)) if os.path.exists(name) else _hub_revision(name, revision, engine_env)
     except OSError:
         return None
+
+
+def read_config(name: str, engine_env: Mapping[str, str]) -> dict[str, Any]:
+    """The config.json of a folder or of a cached hub model; empty if there is none. Nothing is downloaded."""
+    try:
+        folder = Path(name)
+        if not folder.is_absolute():
+            cached = Path(hub_cache(engine_env), f"models--{name.replace('/', '--')}")
+            folder = cached / "snapshots" / (cached / "refs/main").read_text().strip()
+        return _parsed(folder / "config.json", (folder / "config.json").stat().st_mtime_ns)
+    except (OSError, ValueError):
+        return {}
+
+
+@lru_cache(maxsize=64)
+def _parsed(file: Path, changed_ns: int) -> dict[str, Any]:
+    config = json.loads(file.read_bytes())
+    return config if isinstance(config, dict) else {}
 
 
 def _files(path: Path) -> str:

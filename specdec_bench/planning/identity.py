@@ -7,13 +7,15 @@ from specdec_bench.cells.schema import Cell, Workload
 from specdec_bench.digests import digest
 from specdec_bench.engines.protocol import Setup
 from specdec_bench.planning.model import Load
+from specdec_bench.planning.rules import shaping_rules
 
 # The rest of a workload is its name, its patience, and how it chose the prompts that are hashed.
 _SHAPES_PROMPTS = {"system_prompt", "chat_template", "chat_template_args"}
 
 
 def setup_hash(setup: Setup) -> str:
-    return digest(setup.model_dump(exclude_defaults=True, exclude={"engine": {"startup_timeout_s"}}))
+    settings = setup.model_dump(exclude_defaults=True, exclude={"engine": {"startup_timeout_s"}, "rules": True})
+    return digest(settings | {"rules": rules} if (rules := shaping_rules(setup)) else settings)
 
 
 def traffic_hash(cell: Cell, workload: Workload, load: Load, prompts_hash: str) -> str:

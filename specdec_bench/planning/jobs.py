@@ -54,6 +54,7 @@ def plan_point(point: Point, library: PromptLibrary, findings: list[Finding]) ->
                     load=load,
                     prompts_hash=prompts.hash,
                     reference_tokenizer=cell.reference_tokenizer,
+                    parity_prompts=0 if cell.parity is False or cell.sampling.temperature else cell.parity_prompts,
                     warnings=_messages(notes, "warn"),
                     adjustments=_messages(notes, "adjust"),
                     unavailable=prompts.unavailable,

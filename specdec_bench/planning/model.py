@@ -7,10 +7,12 @@ from typing import Any, Literal
 
 from specdec_bench.cells.fields import PassThrough, Section
 from specdec_bench.cells.schema import Sampling, Workload
+from specdec_bench.cells.waivers import Waiver
 from specdec_bench.engines.placement import Allocation, place
 from specdec_bench.engines.protocol import Invocation, Setup, Start
-from specdec_bench.engines.registry import get_engine
 from specdec_bench.engines.site import Site
+from specdec_bench.planning.conditions import Demands, Machine
+from specdec_bench.planning.rules import adjust, shaping_rules
 from specdec_bench.secrets import Vault
 from specdec_bench.workloads.conversation import Conversation
 
@@ -37,6 +39,8 @@ class Job(Section):
     load: Load
     prompts_hash: str
     reference_tokenizer: str | None = None
+    parity_prompts: int = 0
+    """How many prompts its parity pass sends."""
     warnings: tuple[str, ...] = ()
     adjustments: tuple[str, ...] = ()
     unavailable: str | None = None
@@ -44,8 +48,12 @@ class Job(Section):
 
     def columns(self) -> dict[str, Any]:
         """The identity and settings columns of the jobs table."""
-        settings = self.setup.model_dump() | self.model_dump(include={"sampling", "seed", "reference_tokenizer"})
+        settings = self.setup.model_dump(exclude={"rules"}) | self.model_dump(
+            include={"sampling", "seed", "reference_tokenizer"}
+        )
         settings["workload"] = self.workload.model_dump() | self.load.model_dump()
+        if rules := shaping_rules(self.setup):
+            settings["rules"] = rules
         return {
             "job_id": self.job_id,
             "name": self.name,
@@ -75,6 +83,10 @@ class Launch(Section):
     setup: Setup
     """As this site starts it. Each job's own `setup` is as its cell wrote it."""
     site: Site = Site()
+    assumed: Machine = Machine()
+    demands: Demands = Demands()
+    record: bool = False
+    """Saves one raw stream beside its log."""
     jobs: tuple[Job, ...]
     prompts: dict[str, tuple[Conversation, ...]]
 
@@ -95,8 +107,10 @@ class Launch(Section):
             return [Invocation([], {})]
         if not site.container_runtime:  # A finding says so. The command for inside the image is still of use.
             setup = setup.model_copy(update={"engine": setup.engine.model_copy(update={"container": None})})
-        version = setup.engine.version or get_engine(setup.engine.name).newest_version
-        start = Start("PORT", "SERVED_NAME", version, "/LAUNCH_FOLDER", head_host="HEAD", head_port="HEAD_PORT")
+        setup, _ = adjust(setup, self.assumed, self.demands)
+        start = Start(
+            "PORT", "SERVED_NAME", self.assumed.version, "/LAUNCH_FOLDER", head_host="HEAD", head_port="HEAD_PORT"
+        )
         gpus, nodes = ["GPUS"] if setup.gpus else [], [f"NODE_{rank}" for rank in range(site.nodes)]
         return place(setup, site, start, Allocation(gpus, nodes))
 
@@ -106,6 +120,7 @@ class Launch(Section):
             "launch_id": self.launch_id,
             "engine": self.setup.engine.name,
             "gpus": self.setup.gpus,
+            "assumed": self.assumed.model_dump(),
             "nodes": self.site.nodes,
             "repeat": self.repeat,
             "job_ids": [job.job_id for job in self.jobs],
@@ -119,7 +134,7 @@ class Launch(Section):
 
 @dataclass(frozen=True)
 class Finding:
-    level: Literal["warn", "adjust", "unavailable"]
+    level: Literal["warn", "adjust", "unavailable", "waived"]
     place: str
     message: str
 
@@ -134,8 +149,14 @@ class Plan:
     vault: Vault = field(repr=False)
     obstacles: dict[str, str] = field(default_factory=dict)
     """By job id: why it cannot run here."""
+    waivers: dict[str, Waiver] = field(default_factory=dict)
+    """By job id."""
+
+    def _state(self, job: Job) -> dict[str, Any]:
+        waiver = self.waivers.get(job.job_id)
+        return {"unavailable": self.obstacles.get(job.job_id), "waived": waiver and str(waiver)}
 
     def to_dict(self) -> dict[str, Any]:
-        jobs = [job.columns() | {"unavailable": self.obstacles.get(job.job_id)} for job in self.jobs]
+        jobs = [job.columns() | self._state(job) for job in self.jobs]
         launches = [launch.to_dict() for launch in self.launches]
         return {"jobs": jobs, "launches": launches, "findings": [vars(finding) for finding in self.findings]}

@@ -1,23 +1,18 @@
 """Plan cells: their jobs, shared baselines, and the fewest launches that serve them."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Sequence
 from pathlib import Path
 
 from specdec_bench.cells.matrix import MAX_JOBS
-from specdec_bench.cells.points import CellFile, read_cell
-from specdec_bench.engines.protocol import Setup
-from specdec_bench.engines.site import Site
+from specdec_bench.cells.points import CellFile, Point, read_cell
 from specdec_bench.errors import BadInput, Mistake, Place, suggest
 from specdec_bench.planning.jobs import plan_point
-from specdec_bench.planning.model import Finding, Job, Launch, Plan
+from specdec_bench.planning.launches import Localise, make_launches, review
+from specdec_bench.planning.model import Finding, Job, Plan
 from specdec_bench.planning.prompts import PromptLibrary
+from specdec_bench.planning.waivers import is_named
 from specdec_bench.secrets import Vault
 from specdec_bench.workloads.conversation import Conversation
-
-Localise = Callable[[Setup], tuple[Setup, Site]]
-"""Gives a setup its site's command, variables and paths."""
 
 
 class Planner:
@@ -29,6 +24,7 @@ class Planner:
         self._library = PromptLibrary(mistakes)
         self._findings: list[Finding] = []
         self._jobs: dict[str, Job] = {}
+        self._points: dict[str, Point] = {}
         self._automatic: set[str] = set()
         self._baseline_ids: dict[str, str] = {}
         self._ids_by_cell: dict[Path, dict[str, None]] = {}
@@ -42,7 +38,9 @@ class Planner:
             for planned in plan_point(point, self._library, self._findings):
                 job, baseline = planned.job, planned.baseline
                 self._prompts[job.prompts_hash] = planned.prompts.conversations
+                self._points.setdefault(job.job_id, point)
                 if baseline:
+                    self._points.setdefault(baseline.job_id, point)
                     self._baseline_ids[job.job_id] = baseline.job_id
                 if baseline and point.cell.baseline and not job.setup.engine.url:
                     ids[baseline.job_id] = None
@@ -54,21 +52,36 @@ class Planner:
                     message = f"this brings the plan past the limit of {MAX_JOBS:,} jobs. Run the cells in parts."
                     raise BadInput(*self._mistakes, Mistake(Place(path), message))
 
-    def finish(self, only: Sequence[str], localise: Localise) -> Plan:
+    def finish(self, only: Sequence[str], localise: Localise, gpu: str | None) -> Plan:
+        """`gpu` is the name of the GPUs that launches will get, if that is known."""
         if self._mistakes:
             raise BadInput(*self._mistakes)
-        jobs = dict(self._jobs)
-        for job_id, baseline_id in self._baseline_ids.items():
-            if baseline_id in jobs:
-                jobs[job_id] = jobs[job_id].model_copy(update={"baseline_id": baseline_id})
+        jobs = self._paired()
         selected = _select(list(jobs.values()), only)
+        launches = make_launches(selected, self._prompts, localise, gpu)
+        unavailable: dict[str, str] = {}
+        findings = [finding for launch in launches for finding in review(launch, self._points, unavailable)]
+        if self._mistakes:
+            raise BadInput(*self._mistakes)
         return Plan(
             jobs=selected,
-            launches=self._launches(selected, localise),
-            findings=list(dict.fromkeys(self._findings)),
+            launches=launches,
+            findings=list(dict.fromkeys(self._findings + findings)),
             cells={path: [jobs[job_id] for job_id in ids] for path, ids in self._ids_by_cell.items()},
             vault=self._vault,
+            obstacles=unavailable,
         )
+
+    def _paired(self) -> dict[str, Job]:
+        """Each job with its baseline's id. A parity pass is made only where the other side makes one too."""
+        pairs = {job_id: baseline for job_id, baseline in self._baseline_ids.items() if baseline in self._jobs}
+        wanted = {job_id: self._jobs[job_id].parity_prompts for job_id in pairs}
+        for job_id, baseline in pairs.items():
+            wanted[baseline] = max(wanted.get(baseline, 0), wanted[job_id])
+        return {
+            job_id: job.model_copy(update={"baseline_id": pairs.get(job_id), "parity_prompts": wanted.get(job_id, 0)})
+            for job_id, job in self._jobs.items()
+        }
 
     def _add_job(self, job: Job, path: Path) -> None:
         if job.job_id in self._automatic:
@@ -87,28 +100,6 @@ class Planner:
             message = f"no setting uses '{name}', so it changes nothing. Write \"{{{{ {name} }}}}\" where it belongs."
             self._findings.append(Finding("warn", str(place), message))
 
-    def _launches(self, jobs: list[Job], localise: Localise) -> list[Launch]:
-        groups: dict[str, list[Job]] = defaultdict(list)
-        for job in jobs:
-            groups[job.launch_id].append(job)
-        launches = []
-        for launch_id, group in groups.items():
-            setup, site = localise(max((job.setup for job in group), key=lambda s: s.engine.startup_timeout_s))
-            prompts = {job.prompts_hash: self._prompts[job.prompts_hash] for job in group}
-            launches.append(
-                Launch.model_construct(
-                    launch_id=launch_id,
-                    repeat=group[0].repeat,
-                    setup=setup,
-                    site=site,
-                    jobs=tuple(group),
-                    prompts=prompts,
-                )
-            )
-        # One repeat of everything before the next, and every other one backwards, so that drift hits all alike.
-        places = sorted((launch.repeat, -n if launch.repeat % 2 else n) for n, launch in enumerate(launches))
-        return [launches[abs(n)] for _, n in places]
-
 
 def _select(jobs: list[Job], patterns: Sequence[str]) -> list[Job]:
     """The jobs that match a pattern, and their baselines."""
@@ -117,9 +108,7 @@ def _select(jobs: list[Job], patterns: Sequence[str]) -> list[Job]:
     chosen: set[str | None] = set()
     mistakes = []
     for pattern in patterns:
-        matches = [
-            job for job in jobs if any(label == pattern or fnmatchcase(label, pattern) for label in _labels(job))
-        ]
+        matches = [job for job in jobs if is_named(job, pattern)]
         chosen.update(job_id for job in matches for job_id in (job.job_id, job.baseline_id))
         if not matches:
             remedy = suggest(pattern, dict.fromkeys(job.name for job in jobs))
@@ -127,7 +116,3 @@ def _select(jobs: list[Job], patterns: Sequence[str]) -> list[Job]:
     if mistakes:
         raise BadInput(*mistakes)
     return [job for job in jobs if job.job_id in chosen]
-
-
-def _labels(job: Job) -> tuple[str, ...]:
-    return job.name, f"{job.name}/{job.workload.name}"

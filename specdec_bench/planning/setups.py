@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from specdec_bench.cells.nodes import KeyPath, dotted
 from specdec_bench.cells.points import Point
+from specdec_bench.cells.rules import RuleChoices
 from specdec_bench.cells.schema import NO_SPECULATION, Cell
+from specdec_bench.engines.data_files import shipped_rules
 from specdec_bench.engines.protocol import Engine, Remark, Setup
 from specdec_bench.engines.registry import engine_names, get_engine
 from specdec_bench.errors import suggest
@@ -40,8 +42,26 @@ def resolve(point: Point) -> tuple[Setup, list[Remark]]:
     if (image := settings.container) and image.startswith(("-", ".", "~")):
         settings = settings.model_copy(update={"container": checkpoint(point, ("engine", "container"), image, remarks)})
     model = checkpoint(point, ("model",), cell.model, remarks)
-    setup = Setup(model=model, engine=settings, speculation=speculation, gpus=gpus)
+    setup = Setup(model=model, engine=settings, speculation=speculation, gpus=gpus, rules=_rules(point))
     return setup, [remark for remark in remarks if remark.level != "refuse"]
+
+
+def _rules(point: Point) -> RuleChoices:
+    """Also checks the names under `engines`. A cell may run on several engines, so any engine's rule can be named."""
+    rules, engines = point.cell.rules, engine_names()
+    for name in point.root.nearest(("engines",)).entries if "engines" in point.root.entries else []:
+        if name.lower() not in engines:
+            point.blame(("engines", name), f"there is no engine '{name}'. {suggest(name, engines)}")
+    for index, rule in enumerate(rules.add):
+        for name in set(rule.when.engine) - set(engines):
+            point.blame(
+                ("rules", "add", index, "when", "engine"), f"there is no engine '{name}'. {suggest(name, engines)}"
+            )
+    for index, name in enumerate(rules.disable):
+        known = [rule.name for rule in (*rules.add, *(rule for engine in engines for rule in shipped_rules(engine)))]
+        if name not in known:
+            point.blame(("rules", "disable", index), f"there is no rule '{name}'. {suggest(name, known)}")
+    return rules if point.cell.engine.name in engines else RuleChoices()
 
 
 def checkpoint(point: Point, key: KeyPath, written: str, remarks: list[Remark]) -> str:
@@ -59,8 +79,8 @@ def checkpoint(point: Point, key: KeyPath, written: str, remarks: list[Remark]) 
 
 def _review(cell: Cell, engine: Engine) -> Iterator[Remark]:
     settings = cell.engine
-    if cell.parity:
-        yield Remark("warn", ("parity",), "this version has no parity check; the 'parity' column stays null.")
+    if cell.parity and cell.sampling.temperature:
+        yield Remark("warn", ("parity",), "no parity: only greedy output can be compared. Use temperature 0 for it.")
     if settings.url:
         unreachable: list[KeyPath] = [
             ("engine", key) for key in ("args", "command", "container") if getattr(settings, key)

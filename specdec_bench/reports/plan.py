@@ -8,8 +8,8 @@ from rich.console import Console
 from specdec_bench.planning.model import Finding, Launch, Plan
 from specdec_bench.reports.text import counted, load_label, say, table
 
-_STYLES = {"warn": "yellow", "adjust": "cyan", "unavailable": "yellow"}
-_WORDS = {"warn": "warning", "adjust": "adjusted", "unavailable": "cannot run here"}
+_STYLES = {"warn": "yellow", "adjust": "cyan", "unavailable": "yellow", "waived": "cyan"}
+_WORDS = {"warn": "warning", "adjust": "adjusted", "unavailable": "cannot run here", "waived": "waived"}
 
 
 def show_plan(console: Console, plan: Plan) -> None:
@@ -39,7 +39,12 @@ def _show_launch(console: Console, launch: Launch) -> None:
         f"at {setup.engine.url}" if setup.engine.url else f"on {counted(setup.gpus, 'GPU') if setup.gpus else 'CPU'}"
     )
     where += f" in {launch.site.nodes} nodes" if launch.site.nodes > 1 else ""
-    say(console, f"Launch {launch.launch_id}: {launch.label}, {where}", "bold")
+    assumed = ", ".join(filter(None, [launch.assumed.version, launch.assumed.gpu]))
+    say(
+        console,
+        f"Launch {launch.launch_id}: {launch.label}, {where}" + (f" (assuming {assumed})" if assumed else ""),
+        "bold",
+    )
     for invocation in filter(lambda each: each.command, invocations):
         variables = [f"{name}={shlex.quote(value)}" for name, value in invocation.env.items()]
         say(console, " ".join(["$", *variables, shlex.join(invocation.command)]), "dim")

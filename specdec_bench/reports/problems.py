@@ -16,7 +16,7 @@ _LOGS = 4
 def show_problems(console: Console, jobs: list[JobRow], folder: Path) -> None:
     current = [job for job in jobs if job.get("current", True)]
     _show_warnings(console, [job for job in current if job["status"] == "done"])
-    for error, group in _failures(current).items():
+    for error, group in _by_error(current, "failed").items():
         say(console, f"Failed: {_names(group)}", "bold red")
         paragraph(console, error)
         logs = dict.fromkeys(log(folder, job["launch_id"]) for job in group for log in (engine_log, worker_log))
@@ -27,6 +27,10 @@ def show_problems(console: Console, jobs: list[JobRow], folder: Path) -> None:
             say(console, f"  and {len(written) - _LOGS:,} more, which 'specdec-bench logs' shows")
         say(console)
     _show_unavailable(console, [job for job in current if job["status"] == "unavailable"])
+    for reason, group in _by_error(current, "waived").items():
+        say(console, f"Waived: {_names(group)}", "bold")
+        paragraph(console, reason)
+        say(console)
     if pending := [job for job in current if job["status"] == "pending"]:
         say(console, f"Still to run: {_names(pending)}\n", "bold")
 
@@ -63,10 +67,10 @@ def _show_unavailable(console: Console, jobs: list[JobRow]) -> None:
         say(console)
 
 
-def _failures(jobs: list[JobRow]) -> dict[str, list[JobRow]]:
+def _by_error(jobs: list[JobRow], status: str) -> dict[str, list[JobRow]]:
     groups: dict[str, list[JobRow]] = defaultdict(list)
     for job in jobs:
-        if job["status"] == "failed":
+        if job["status"] == status:
             groups[str(job["error"])].append(job)
     return groups
 

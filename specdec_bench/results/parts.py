@@ -21,6 +21,9 @@ from specdec_bench.results.schema import JOBS, REQUESTS, conform
 Row = dict[str, Any]
 """A row of the jobs table. A column that it lacks is null."""
 
+PARITY_PASS = "parity_pass"
+"""The one key of a part's row that is no column: the verdict is made from it when the tables are combined."""
+
 _ROW_KEY = b"specdec_bench.job"
 _NAME = re.compile(r"(?P<job_id>\w+)\.(?P<attempt>\d+)\.parquet")
 
@@ -86,7 +89,7 @@ class PartWriter:
 
     def write(self, row: Row, requests: Mapping[str, Sequence[Any] | pa.Array] | None = None) -> None:
         """`requests` are columns, without the job's id and attempt."""
-        if unknown := (row.keys() - set(JOBS.names)) | ((requests or {}).keys() - set(REQUESTS.names)):
+        if unknown := (row.keys() - {*JOBS.names, PARITY_PASS}) | ((requests or {}).keys() - set(REQUESTS.names)):
             raise KeyError(f"columns outside the schema: {sorted(unknown)}")
         job_id = row["job_id"]
         attempt = self._attempts.get(job_id, 0)

@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 from specdec_bench.errors import BadInput
 from specdec_bench.results.files import opening, replacing
 from specdec_bench.results.lock import taking_turns
-from specdec_bench.results.parts import Part, Row, list_parts
+from specdec_bench.results.parity import parity_columns
+from specdec_bench.results.parts import PARITY_PASS, Part, Row, list_parts
 from specdec_bench.results.rosters import read_rosters
 from specdec_bench.results.schema import JOBS, REQUESTS, conform
 
@@ -48,6 +49,7 @@ def read_folder(folder: Path, everything: bool = False) -> Snapshot:
         raise BadInput.at(folder, f"{cause}. Name the folder that 'run' wrote to, such as results/local.")
     if (folder / "parts").is_dir() or (folder / "rosters").is_dir():
         found = [entry for entry in _entries(folder) if everything or entry[2]]
+        _add_parity([row for row, _, current in found if current])
         jobs = pa.Table.from_pylist([row for row, _, _ in found], JOBS)
         return Snapshot(folder, jobs, [current for *_, current in found], [part for _, part, _ in found if part])
     if not (folder / "jobs.parquet").exists():
@@ -74,12 +76,21 @@ def _entries(folder: Path) -> Iterator[tuple[Row, Part | None, bool]]:
         shown = False
         for part in attempts:
             row = part.row() | labels
+            if plan and plan["status"] == "waived" and row["status"] != "done":
+                row |= {"status": "waived", "error": f"{plan['error']}. Last result: {row['error']}"}
             superseded = part is not attempts[-1] or part.stale
             moot = plan["status"] == "unavailable" and row["status"] != "done" if plan else job_id in retired
             shown = not (superseded or moot)
             yield row, part, shown
         if plan and plan["status"] and not shown:
             yield plan, None, True
+
+
+def _add_parity(rows: list[Row]) -> None:
+    passes = {row["job_id"]: row[PARITY_PASS] for row in rows if row.get(PARITY_PASS)}
+    for row in rows:
+        if row["job_id"] in passes and row.get("baseline_id") in passes:
+            row |= parity_columns(passes[row["job_id"]], passes[row["baseline_id"]])
 
 
 def collect(folder: Path) -> None:

@@ -38,6 +38,10 @@ class LocalRunner:
         self._waiting: dict[Standing, Launch] = {}
         self._running: dict[Standing, tuple[Supervisor, Lease]] = {}
 
+    @property
+    def gpu(self) -> str | None:
+        return self._profile.gpu or next((gpu.name for gpu in self._pool.usable(self._profile.env)), None)
+
     def localise(self, setup: Setup) -> tuple[Setup, Site]:
         return self._profile.localise(setup)
 

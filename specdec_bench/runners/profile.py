@@ -87,5 +87,6 @@ class Profile(Section):
             engine=settings.model_copy(update={"command": command, "container": image, "env": self.env | settings.env}),
             speculation=speculation.model_copy(update={"draft_model": drafter}),
             gpus=setup.gpus,
+            rules=setup.rules,
         )
         return local, Site(nodes=nodes, **self.model_dump(include=set(Site.model_fields)))

@@ -48,7 +48,7 @@ def _read(path: Path, vault: Vault, mistakes: list[Mistake]) -> Profile:
 
     root = read_mapping(path, mistakes)
     data = _hidden(Renderer({}, vault, mistakes).render(root, {}), vault)
-    blame = Blame(lambda key: root.nearest(key).place, mistakes)
+    blame = Blame(root.place_of, mistakes)
     profile = validate(Profile, data, blame, {}, ("extends",))
     _check(profile, blame)
     return profile.model_copy(

@@ -19,6 +19,10 @@ class Runner(Protocol):
     detaches: bool
     """Its launches go on when the command ends."""
 
+    @property
+    def gpu(self) -> str | None:
+        """The name of the GPUs that launches will get, if that is known."""
+
     def localise(self, setup: Setup) -> tuple[Setup, Site]: ...
 
     def obstacles(self, launch: Launch) -> list[str]:

@@ -49,7 +49,7 @@ def test_a_version_without_per_request_counts_is_read_from_its_counters(bench):
         ),
         (
             "usage: vllm [-h]\nvllm: error: unrecognized arguments: --typo",
-            "vllm: error: unrecognized arguments: --typo",
+            "vllm: error: unrecognized arguments: --typo. This version lacks that flag. Correct it in engine.args.",
         ),
         ("KeyError: 'x'\n\nThe above exception was the direct cause of it:\n\nOSError: no model", "OSError: no model"),
         ("", "its log is empty"),
@@ -57,3 +57,36 @@ def test_a_version_without_per_request_counts_is_read_from_its_counters(bench):
 )
 def test_the_cause_is_the_first_error_and_not_the_last_symptom(log, cause):
     assert first_cause(log.splitlines()) == cause
+
+
+@pytest.mark.parametrize(
+    ("log", "begins", "remedy"),
+    [
+        (
+            """\
+[09/01/2026-10:00:00] [TRT-LLM] [W] RuntimeError: a kernel is missing, so another is used
+TensorCompare.cu:112: _assert_async_cuda_kernel: block: [0,0,0], thread: [0,0,0] Assertion `input[0] != 0` failed.
+Error: Failed to initialize the TMA descriptor 710
+[09/01/2026-10:00:09] [TRT-LLM] [RANK 0] [E] RuntimeError: Failed to initialize cutlass TMA WS grouped gemm""",
+            "TensorCompare.cu:112",
+            "A GPU assertion failed",
+        ),
+        (
+            """\
+[2026-09-01 10:00:00 TP0] Scheduler hit an exception: Traceback (most recent call last):
+  File "scheduler.py", line 1, in run
+torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB
+[2026-09-01 10:00:01] Received sigquit from a child process. It usually means the child failed.""",
+            "torch.OutOfMemoryError",
+            "use more GPUs",
+        ),
+        (
+            'Traceback (most recent call last):\n  File "eagle.py", line 9, in _forward_prefill_only\nTypeError: no input',
+            "TypeError: no input",
+            "NVBug 6336682",
+        ),
+    ],
+)
+def test_known_causes_come_with_their_remedy(log, begins, remedy):
+    cause = first_cause(log.splitlines())
+    assert cause.startswith(begins) and remedy in cause and "TMA" not in cause

@@ -41,6 +41,10 @@ class Behaviour:
     waiting: int = 0
     preemptions_per_request: int = 0
     start_fault: str | None = None
+    lossy: str | None = None
+    gap: float = 2.0
+    logprobs: bool = True
+    log_line: str = ""
     journal: str | None = None
     """A file that gets a JSON line for each start."""
     gate: str | None = None
@@ -125,6 +129,8 @@ class Server:
         limit = min(body.get("max_tokens") or body["max_completion_tokens"], how.max_model_len - len(words))
         stops = how.stop_after is not None and not body.get("ignore_eos") and how.stop_after <= limit
         limit = how.stop_after if stops else limit
+        if not body.get("stream"):
+            return answer(writer, 200, {"choices": [whole_choice(how, body, limit, "token_id:{}")]})
         options = body.get("stream_options") or {}
         made, histogram = 0, [0] * (how.draft_length + 1)
 
@@ -188,6 +194,22 @@ class Server:
         event(writer, "[DONE]", last=True)
 
 
+def whole_choice(how, body, limit, token_form):
+    """Token n is 100 + n. Its runner-up, 500 + n, is `gap` less likely."""
+    ids = [100 + n for n in range(limit)]
+    top = [{token_form.format(token): -0.5, token_form.format(token + 400): -0.5 - how.gap} for token in ids]
+    top = top if how.logprobs else []
+    if how.draft_length and how.lossy:
+        ids = {"runner-up": [*ids[:2], 502, *ids[3:]], "other": [*ids[:2], 7, *ids[3:]], "short": ids[:2]}[how.lossy]
+    choice = {"token_ids": ids, "finish_reason": "length"}
+    if body.get("logprobs") and "messages" in body:
+        listed = [[{"token": token, "logprob": value} for token, value in each.items()] for each in top]
+        choice["logprobs"] = {"content": [{"top_logprobs": each} for each in listed]}
+    elif body.get("logprobs"):
+        choice["logprobs"] = {"top_logprobs": top}
+    return choice
+
+
 async def wait_at(gate):
     with contextlib.suppress(FileNotFoundError), gate.open("r+") as file:
         file.seek(0, os.SEEK_END)
@@ -248,7 +270,15 @@ def parse_flags(version):
     parser.add_argument("--max-model-len", type=int, default=4096)
     parser.add_argument("--max-num-seqs", type=int)
     parser.add_argument("--tensor-parallel-size", type=int)
-    for name in ("generation-config", "nnodes", "node-rank", "master-addr", "master-port"):
+    for name in (
+        "generation-config",
+        "attention-backend",
+        "attention-config",
+        "nnodes",
+        "node-rank",
+        "master-addr",
+        "master-port",
+    ):
         parser.add_argument(f"--{name}")
     parser.add_argument("--headless", action="store_true")
     parser.add_argument("--enable-prefix-caching", action=argparse.BooleanOptionalAction)
@@ -288,6 +318,7 @@ async def main():
     if how.start_fault == "hang":
         print("INFO 01-01 00:00:01 [loader.py:1] Waiting for the other ranks", flush=True)
         time.sleep(600)
+    print(how.log_line, flush=True)
     if flags.headless:
         time.sleep(600)
     if how.start_fault == "deaf":

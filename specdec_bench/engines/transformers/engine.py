@@ -1,9 +1,8 @@
 """Transformers as an `Engine`. This side imports neither torch nor Transformers."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from importlib.util import find_spec
-from typing import Literal
 
 import msgspec
 
@@ -13,10 +12,11 @@ from specdec_bench.engines.methods import Drafter, review_method
 from specdec_bench.engines.programs import ask, find_program, version_question
 from specdec_bench.engines.protocol import (
     Chunk,
-    Counters,
+    Engine,
     EngineFailure,
     Invocation,
     Message,
+    Probe,
     Remark,
     Request,
     Served,
@@ -33,11 +33,10 @@ _PARALLEL = ("tensor_parallel", "pipeline_parallel", "data_parallel", "expert_pa
 _QUIET = {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "PYTHONUNBUFFERED": "1"}
 
 
-class Transformers:
+class Transformers(Engine):
     name = distribution = "transformers"
-    key_variable: str | None = KEY_VARIABLE
-    max_concurrency: int | None = 1
-    newest_version: str | None = None
+    key_variable = KEY_VARIABLE
+    max_concurrency = 1
     decode = staticmethod(msgspec.json.Decoder(Chunk).decode)
 
     def review(self, settings: EngineSettings, speculation: Speculation, sampling: Sampling) -> Iterator[Remark]:
@@ -96,12 +95,6 @@ class Transformers:
         ]
         return Invocation([*_python(setup.engine), *server], _QUIET | setup.engine.env)
 
-    def api_key(self, settings: EngineSettings) -> str | None:
-        return settings.env.get(KEY_VARIABLE)
-
-    def caveats(self, setup: Setup) -> Iterator[tuple[Literal["faked", "lossy", "remembers"], str]]:
-        return iter(())
-
     def setting_to_paste(self, speculation: Speculation) -> str:
         if speculation.method == "ngram":
             options = {"prompt_lookup_num_tokens": speculation.draft_length, **speculation.args}
@@ -110,17 +103,11 @@ class Transformers:
         config = f"num_assistant_tokens={speculation.draft_length}, {constant}"
         return f"drafter.generation_config.update({config}); generate(…, assistant_model=drafter)"
 
-    def schedule_to_paste(self, speculation: Speculation, lengths: Sequence[tuple[int, int, int]]) -> str | None:
-        return None
-
     async def describe(self, control: Control, setup: Setup, served_name: str | None) -> Served:
         served: Served = await control.json("/served", Served)
         if served_name and served.name != served_name:
             raise EngineFailure("another server answers on this launch's port. Run again.")
         return served
-
-    async def counters(self, control: Control) -> Counters:
-        return Counters()
 
     async def count_tokens(self, control: Control, served: Served, request: Request) -> int | None:
         try:
@@ -128,9 +115,17 @@ class Transformers:
         except CallFailed:
             return None
 
+    async def probe(self, control: Control, served: Served, request: Request, candidates: int) -> Probe:
+        probe: Probe = await control.json("/probe", Probe, _generate(request, candidates), slow=True)
+        return probe
+
     def encode(self, served: Served, request: Request) -> tuple[str, bytes]:
-        sampling = request.sampling.model_dump(exclude={"presence_penalty", "frequency_penalty"})
-        return "/generate", msgspec.json.encode(Generate(_prompt(request), request.seed, **sampling))
+        return "/generate", msgspec.json.encode(_generate(request))
+
+
+def _generate(request: Request, candidates: int = 0) -> Generate:
+    sampling = request.sampling.model_dump(exclude={"presence_penalty", "frequency_penalty"})
+    return Generate(_prompt(request), request.seed, **sampling, candidates=candidates)
 
 
 def _python(settings: EngineSettings) -> list[str]:

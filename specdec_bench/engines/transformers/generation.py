@@ -1,13 +1,13 @@
 """Generate with Transformers' own speculation, and count every draft."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
-from specdec_bench.engines.protocol import Chunk, Drafts
+from specdec_bench.engines.protocol import Candidate, Chunk, Drafts, Probe
 from specdec_bench.engines.transformers.wire import Generate, Prompt, Settings
 
 _TOKENIZER_ARGS = ("revision", "trust_remote_code", "token", "subfolder", "cache_dir")
@@ -53,7 +53,22 @@ class Generator:
         # The template has written the BOS token if the model wants one.
         return list(self._tokenizer.encode(text, add_special_tokens=False))
 
-    def generate(self, prompt_ids: list[int], request: Generate, send: Callable[[Chunk], None]) -> None:
+    def probe(self, prompt_ids: list[int], request: Generate) -> Probe:
+        chunks: list[Chunk] = []
+        candidates: list[list[Candidate]] = []
+
+        def note(input_ids: Any, scores: Any) -> Any:
+            top = scores[0].float().log_softmax(-1).topk(request.candidates)
+            candidates.append(list(zip(top.indices.tolist(), top.values.tolist(), strict=True)))
+            return scores
+
+        self.generate(prompt_ids, request, chunks.append, [note] if request.candidates else [])
+        token_ids = [token for chunk in chunks for token in chunk.token_ids or []]
+        return Probe(token_ids, chunks[-1].finish_reason, candidates if request.candidates else None)
+
+    def generate(
+        self, prompt_ids: list[int], request: Generate, send: Callable[[Chunk], None], processors: Sequence[Any] = ()
+    ) -> None:
         steps = _Steps(self._settings.draft_length, send)
         make_candidates = type(self._target)._get_candidate_generator
         self._target._get_candidate_generator = lambda **kwargs: steps.watch(make_candidates(self._target, **kwargs))
@@ -65,6 +80,7 @@ class Generator:
                 attention_mask=torch.ones_like(inputs),
                 generation_config=self._config(request),
                 assistant_model=self._drafter,
+                logits_processor=list(processors),
                 streamer=steps,
             )
         stopped = not request.ignore_eos and steps.token_ids[-1] in self._ends

@@ -56,6 +56,9 @@ class _Handler(BaseHTTPRequestHandler):
             needed, limit = len(prompt_ids) + request.max_tokens, self.generator.max_seq_len
             if limit and needed > limit:
                 raise ValueError(f"the prompt and max_tokens need {needed} tokens, but the context has {limit}")
+            if self.path == "/probe":
+                self._answer(200, self.generator.probe(prompt_ids, request))
+                return
         except Exception as error:  # A chat template may raise anything.
             self._answer(400, {"error": str(error)})
         else:

@@ -44,3 +44,5 @@ class Generate(msgspec.Struct):
     min_p: float
     repetition_penalty: float
     ignore_eos: bool
+    candidates: int = 0
+    """For a probe: how many of the likeliest tokens to give at each position."""

@@ -3,11 +3,10 @@
 Settings are plain flags, never `--config`: that file's reader drops every `false` in silence.
 """
 
-import json
-from collections.abc import Mapping
 from typing import Any
 
 from specdec_bench.cells.schema import EngineSettings, Speculation
+from specdec_bench.engines.flags import arguments, normal_flags
 from specdec_bench.engines.protocol import Invocation, Setup, Start
 from specdec_bench.engines.versions import release
 
@@ -29,21 +28,8 @@ _QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "PYTHONUNBUFFERED": "
 _ONE_NODE = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 
 
-def normal_flag(key: str, value: Any) -> tuple[str, Any]:
-    """One spelling for each setting: `no_enable_x: "true"` is `enable-x: false`."""
-    head, dot, nested = key.lstrip("-").partition(".")
-    name = head.replace("_", "-") + dot + nested
-    if isinstance(value, str) and value.lower() in ("true", "false"):
-        value = value.lower() == "true"
-    return (name[3:], not value) if name.startswith("no-") and isinstance(value, bool) else (name, value)
-
-
-def user_flags(settings: EngineSettings) -> dict[str, Any]:
-    return dict(normal_flag(key, value) for key, value in settings.args.items() if value is not None)
-
-
 def variables(settings: EngineSettings) -> dict[str, str]:
-    flags = user_flags(settings)
+    flags = normal_flags(settings.args)
     moved = {}
     for flag, name in _BY_VARIABLE.items():
         # `hf-token: true` only asks for the saved token, which vLLM uses anyway.
@@ -85,7 +71,7 @@ def invocation(setup: Setup, start: Start) -> Invocation:
     if start.nodes > 1:
         flags |= {"nnodes": start.nodes, "node-rank": start.node_rank, "headless": start.node_rank > 0}
         flags |= {"master-addr": start.head_host, "master-port": start.head_port}
-    flags |= {name: value for name, value in user_flags(settings).items() if name not in _BY_VARIABLE}
+    flags |= {name: value for name, value in normal_flags(settings.args).items() if name not in _BY_VARIABLE}
     # With speculation off this flag stops the start, even if the cell gives it.
     request_counts = flags.pop("per-request-spec-decode-metrics", None)
     if setup.speculation.enabled:
@@ -94,24 +80,6 @@ def invocation(setup: Setup, start: Start) -> Invocation:
             request_counts = "summary"
         flags["per-request-spec-decode-metrics"] = None if request_counts in ("none", False) else request_counts
     env = (_ONE_NODE if start.nodes == 1 else {}) | variables(settings)
-    return Invocation([*program(settings), "serve", setup.model, *_arguments(flags)], env)
-
-
-def _arguments(flags: Mapping[str, Any]) -> list[str]:
-    arguments = []
-    for name, value in flags.items():
-        if value is None or value == [] or (value is False and name in _ONE_WAY):
-            continue
-        if isinstance(value, bool) and "." not in name:
-            arguments.append(f"--{name}" if value else f"--no-{name}")
-        elif isinstance(value, list) and "." not in name:
-            arguments += [f"--{name}", *map(_text, value)]
-        elif _text(value).startswith("-"):
-            arguments.append(f"--{name}={_text(value)}")
-        else:
-            arguments += [f"--{name}", _text(value)]
-    return arguments
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return Invocation(
+        [*program(settings), "serve", setup.model, *arguments(flags, lambda name: name not in _ONE_WAY)], env
+    )

@@ -4,47 +4,37 @@ import json
 import os
 import shlex
 from collections.abc import Iterator, Sequence
-from typing import Literal
-
-import msgspec
+from pathlib import Path
 
 from specdec_bench.cells.schema import EngineSettings, Speculation
-from specdec_bench.engines.control import CallFailed, Control
+from specdec_bench.engines import openai_api
+from specdec_bench.engines.control import Control
 from specdec_bench.engines.programs import find_program
-from specdec_bench.engines.protocol import Counters, EngineFailure, Invocation, Request, Served, Setup, Start
+from specdec_bench.engines.protocol import (
+    Caveat,
+    Counters,
+    Engine,
+    EngineFailure,
+    Invocation,
+    Probe,
+    Request,
+    Served,
+    Setup,
+    Start,
+)
 from specdec_bench.engines.versions import version_of_program
 from specdec_bench.engines.vllm import command, review, wire
 
 
-class _Model(msgspec.Struct):
-    id: str
-    root: str | None = None
-    max_model_len: int | None = None
-
-
-class _Models(msgspec.Struct):
-    data: list[_Model]
-
-
-class _Version(msgspec.Struct):
-    version: str
-
-
-class _Tokens(msgspec.Struct):
-    count: int
-
-
-class Vllm:
+class Vllm(Engine):
     name = distribution = "vllm"
-    key_variable: str | None = "VLLM_API_KEY"
-    max_concurrency: int | None = None
-    newest_version: str | None = command.NEWEST
+    key_variable = "VLLM_API_KEY"
+    versions = (command.NEWEST,)
+    rules_file = Path(__file__).with_name("rules.yaml")
+    count_tokens = staticmethod(openai_api.count_tokens)
     review = staticmethod(review.review)
     encode = staticmethod(wire.encode)
     decode = staticmethod(wire.decode)
-
-    def default_gpus(self, settings: EngineSettings) -> int:
-        return settings.tensor_parallel * settings.pipeline_parallel * settings.data_parallel
 
     def missing(self, settings: EngineSettings) -> str | None:
         program = command.program(settings)[0]
@@ -61,7 +51,7 @@ class Vllm:
     def api_key(self, settings: EngineSettings) -> str | None:
         return command.variables(settings).get("VLLM_API_KEY", os.environ.get("VLLM_API_KEY"))
 
-    def caveats(self, setup: Setup) -> Iterator[tuple[Literal["faked", "lossy", "remembers"], str]]:
+    def caveats(self, setup: Setup) -> Iterator[Caveat]:
         args = setup.speculation.args
         method = args.get("rejection_sample_method")
         if method in ("synthetic", "fly"):
@@ -78,7 +68,7 @@ class Vllm:
         return self.setting_to_paste(speculation.model_copy(update={"args": args, "draft_length": longest}))
 
     async def describe(self, control: Control, setup: Setup, served_name: str | None) -> Served:
-        models: list[_Model] = (await control.json("/v1/models", _Models)).data
+        models = await openai_api.list_models(control)
         offered = ", ".join(f"'{model.root or model.id}'" for model in models) or "no model"
         if served_name:
             models = [model for model in models if model.id == served_name]
@@ -87,28 +77,17 @@ class Vllm:
         right = [model for model in models if _is_model(model, setup.model, ours=bool(served_name))]
         if not right:
             raise EngineFailure(f"the server has {offered}, not '{setup.model}'. Correct 'model' or the server.")
-        try:
-            version = (await control.json("/version", _Version)).version
-        except CallFailed:
-            version = None
-        return Served(right[0].id, version, right[0].max_model_len)
+        return Served(right[0].id, await openai_api.ask_version(control), right[0].max_model_len)
 
     async def counters(self, control: Control) -> Counters:
-        try:
-            return wire.read_counters((await control.fetch("/metrics")).decode(errors="replace"))
-        except (ValueError, OverflowError) as error:
-            raise CallFailed(f"/metrics is not Prometheus text ({error})", 200) from None
+        return wire.read_counters((await control.fetch("/metrics")).decode(errors="replace"))
 
-    async def count_tokens(self, control: Control, served: Served, request: Request) -> int | None:
-        try:
-            return int((await control.json("/tokenize", _Tokens, wire.prompt_fields(served, request))).count)
-        except CallFailed:
-            return None
+    async def probe(self, control: Control, served: Served, request: Request, candidates: int) -> Probe:
+        body = wire.request_fields(served, request) | {"return_tokens_as_token_ids": True}
+        return await openai_api.probe(control, body, candidates)
 
 
-def _is_model(served: _Model, model: str, ours: bool) -> bool:
+def _is_model(served: openai_api.ModelCard, model: str, ours: bool) -> bool:
     if served.id == model or (ours and (served.root is None or "://" in model)):
         return True  # A model from object storage is served from a temporary folder.
-    # Offline, vLLM reports a hub model by its folder in the cache.
-    root = (served.root or "").rstrip("/")
-    return root == model.rstrip("/") or f"models--{model.replace('/', '--')}/" in root
+    return openai_api.is_same_model(served.root or "", model)

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation
+from specdec_bench.engines.flags import BASELINE_WOULD_SPECULATE, SET_BY_HARNESS, review_args
 from specdec_bench.engines.methods import Drafter, review_method
 from specdec_bench.engines.protocol import Remark
 from specdec_bench.engines.versions import release
-from specdec_bench.engines.vllm.command import NEWEST, SUFFIX_MEMORY, normal_flag
+from specdec_bench.engines.vllm.command import NEWEST, SUFFIX_MEMORY
 
 _METHODS: dict[str, Drafter] = {
     "mtp": "optional",
@@ -22,15 +23,14 @@ _METHODS: dict[str, Drafter] = {
 }
 _REMOVED: dict[str, Drafter] = {"medusa": "needed", "mlp_speculator": "needed", "custom_class": "needed"}
 
-_HARNESS = "The harness sets it; remove it."
 _RESERVED = {
     "model": "Use 'model'.",
     "config": "vLLM drops false values from that file; write its settings under 'engine.args'.",
     "disable-log-stats": "It turns off the counters that acceptance comes from; remove it.",
-    **dict.fromkeys(("host", "port", "uds", "served-model-name", "headless", "grpc"), _HARNESS),
+    **dict.fromkeys(("host", "port", "uds", "served-model-name", "headless", "grpc"), SET_BY_HARNESS),
     **dict.fromkeys(
         ("speculative-config", "sc", "spec-method", "spec-model", "spec-tokens"),
-        "The baseline would speculate too; use 'speculation' and its 'args'.",
+        BASELINE_WOULD_SPECULATE,
     ),
     **dict.fromkeys(("nnodes", "node-rank", "master-addr", "master-port"), "Use the profile's 'gpus_per_node'."),
     **dict.fromkeys(("tensor-parallel-size", "tp"), "Use 'engine.tensor_parallel'."),
@@ -47,7 +47,8 @@ def review(settings: EngineSettings, speculation: Speculation, sampling: Samplin
         yield Remark("refuse", ("speculation", "method"), f"{cause}. Set 'engine.version' to one that has.")
     else:
         yield from review_method("vLLM", _METHODS | (_REMOVED if old else {}), speculation)
-    yield from _review_args(settings)
+    twice = {"max-model-len": "It and 'engine.max_seq_len' are the same setting; keep one."}
+    yield from review_args("engine", settings.args, _RESERVED | (twice if settings.max_seq_len else {}))
     for key in sorted(speculation.args.keys() & _OWN_KEYS):
         message = f"'{key}' cannot be passed through. Use 'speculation.{_OWN_KEYS[key]}'."
         yield Remark("refuse", ("speculation", "args", key), message)
@@ -61,21 +62,3 @@ def review(settings: EngineSettings, speculation: Speculation, sampling: Samplin
         cause = f"vLLM's expert parallelism has no size of its own: it is on, over {spread} GPU(s)"
         remedy = "Set it to tensor_parallel × data_parallel."
         yield Remark("warn", ("engine", "expert_parallel"), f"{cause}, not {settings.expert_parallel}. {remedy}")
-
-
-def _review_args(settings: EngineSettings) -> Iterator[Remark]:
-    seen: dict[str, str] = {}
-    for key, written in settings.args.items():
-        name, value = normal_flag(key, written)
-        path = ("engine", "args", key)
-        if value is None:
-            continue
-        if remedy := _RESERVED.get(name.partition(".")[0]):
-            if value is not False:
-                yield Remark("refuse", path, f"'{key}' cannot be passed through. {remedy}")
-        elif name == "max-model-len" and settings.max_seq_len:
-            yield Remark("refuse", path, f"'{key}' and 'engine.max_seq_len' are the same setting. Keep one.")
-        elif seen.setdefault(name, key) != key:
-            yield Remark("refuse", path, f"'{key}' and '{seen[name]}' are the same setting. Keep one.")
-        elif not name or " " in name or "=" in name:
-            yield Remark("refuse", path, f"'{key}' is no flag's name. Write 'name: value'.")

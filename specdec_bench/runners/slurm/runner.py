@@ -64,6 +64,10 @@ class SlurmRunner:
             raise BadInput.at(source, error.mistakes[0].message) from None
         return Cluster()
 
+    @property
+    def gpu(self) -> str | None:
+        return self._profile.gpu or self._profile.gres.partition(":")[2] or None
+
     def localise(self, setup: Setup) -> tuple[Setup, Site]:
         capacity = self._scripts.gpus_per_node
         return self._profile.localise(setup, max(1, math.ceil(setup.gpus / capacity)) if capacity else 1)

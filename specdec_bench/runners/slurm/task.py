@@ -88,7 +88,7 @@ class _Try:
         found = statuses(self._batch, self._task)
         memory.failed_for_good = [job_id for job_id, status in found.items() if status == "failed"]
         if rest := self._rest():
-            cut = rest[0] if standing.stage in ("warming up", "measuring") else _START
+            cut = rest[0] if standing.stage in ("warming up", "measuring", "checking parity") else _START
             memory.timeouts[cut] = memory.timeouts.get(cut, 0) + 1
             if cut != _START:
                 memory.timeouts.pop(_START, None)

@@ -1,0 +1,11 @@
+# Words in a GPU's name, by architecture. The first match wins.
+sm121: [GB10, DGX Spark]
+sm120: [RTX PRO, RTX 5090, RTX 5080, RTX 5070, RTX 6000D]
+sm103: [B300, GB300]
+sm100: [B100, B200, GB200]
+sm90: [H100, H200, H800, H20, GH200]
+sm89: [L4, L20, L40, L40S, Ada, RTX 4090, RTX 4080]
+sm86: [A10, A10G, A16, A40, A4000, A5000, A6000, RTX 3090, RTX 3080]
+sm80: [A100, A800, A30]
+sm75: [T4]
+sm70: [V100, V100S]

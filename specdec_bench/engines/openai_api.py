@@ -1,0 +1,159 @@
+"""What OpenAI-compatible servers have in common. Each engine adds its own fields."""
+
+from typing import Any
+
+import msgspec
+
+from specdec_bench.engines.control import CallFailed, Control, error_text
+from specdec_bench.engines.protocol import Candidate, Chunk, Message, Probe, Request, Served
+
+STREAMING = {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
+
+
+def prompt_fields(served: Served, request: Request) -> dict[str, Any]:
+    """Messages are sent as such: the server's template then writes the BOS token, and only once."""
+    if not (isinstance(request.prompt, list) and isinstance(request.prompt[0], Message)):
+        return {"model": served.name, "prompt": request.prompt}
+    template = {"chat_template_kwargs": request.template_args} if request.template_args else {}
+    return {"model": served.name, "messages": request.prompt, **template}
+
+
+def request_fields(served: Served, request: Request) -> dict[str, Any]:
+    return prompt_fields(served, request) | request.sampling.model_dump() | {"seed": request.seed}
+
+
+def path_for(body: dict[str, Any]) -> str:
+    return "/v1/chat/completions" if "messages" in body else "/v1/completions"
+
+
+class Delta(msgspec.Struct, gc=False):
+    content: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+
+
+class Choice(msgspec.Struct, gc=False):
+    delta: Delta | None = None
+    text: str | None = None
+    token_ids: list[int] | None = None
+    finish_reason: str | None = None
+
+
+class Usage(msgspec.Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class Event(msgspec.Struct, gc=False):
+    choices: tuple[Choice, ...] | None = None
+    usage: Usage | None = None
+    error: Any = None
+    message: Any = None
+    """Some versions send an error's fields at the top level."""
+
+
+def chunk_of(event: Event, data: bytes) -> Chunk:
+    if event.error is not None or event.message is not None:
+        return Chunk(error=error_text(data))
+    chunk = Chunk()
+    if event.choices:
+        choice = event.choices[0]
+        chunk.token_ids, chunk.finish_reason = choice.token_ids, choice.finish_reason
+        if (delta := choice.delta) is None:
+            chunk.text = choice.text or ""
+        else:
+            chunk.text = delta.content or ""
+            chunk.reasoning = delta.reasoning or delta.reasoning_content or ""
+    if event.usage is not None:
+        chunk.prompt_tokens, chunk.output_tokens = event.usage.prompt_tokens, event.usage.completion_tokens
+    return chunk
+
+
+class ModelCard(msgspec.Struct):
+    id: str
+    root: str | None = None
+    max_model_len: int | None = None
+
+
+class _Models(msgspec.Struct):
+    data: list[ModelCard]
+
+
+class _Version(msgspec.Struct):
+    version: str
+
+
+class _Tokens(msgspec.Struct):
+    count: int
+
+
+async def list_models(control: Control) -> list[ModelCard]:
+    models: _Models = await control.json("/v1/models", _Models)
+    return models.data
+
+
+async def ask_version(control: Control) -> str | None:
+    try:
+        return str((await control.json("/version", _Version)).version)
+    except CallFailed:
+        return None
+
+
+async def count_tokens(control: Control, served: Served, request: Request) -> int | None:
+    try:
+        return int((await control.json("/tokenize", _Tokens, prompt_fields(served, request))).count)
+    except CallFailed:
+        return None
+
+
+def is_same_model(reported: str, model: str) -> bool:
+    """Offline, a server reports a hub model by its folder in the cache."""
+    return reported.rstrip("/") == model.rstrip("/") or f"models--{model.replace('/', '--')}/" in reported
+
+
+class _Alternative(msgspec.Struct):
+    token: str
+    logprob: float
+
+
+class _Position(msgspec.Struct):
+    top_logprobs: list[_Alternative] | None = None
+
+
+class _Logprobs(msgspec.Struct):
+    content: list[_Position] | None = None
+    top_logprobs: list[dict[str, float] | None] | None = None
+
+
+class _WholeChoice(msgspec.Struct):
+    token_ids: list[int] | None = None
+    response_token_ids: list[int] | None = None
+    finish_reason: str | None = None
+    logprobs: _Logprobs | None = None
+
+
+class _Whole(msgspec.Struct):
+    choices: tuple[_WholeChoice]
+
+
+async def probe(control: Control, body: dict[str, Any], candidates: int) -> Probe:
+    """`body` must ask for token ids, in its engine's way."""
+    if candidates:
+        body = body | (
+            {"logprobs": True, "top_logprobs": candidates} if "messages" in body else {"logprobs": candidates}
+        )
+    choice: _WholeChoice = (await control.json(path_for(body), _Whole, body, slow=True)).choices[0]
+    token_ids = choice.response_token_ids if choice.token_ids is None else choice.token_ids
+    if token_ids is None:
+        raise CallFailed("the server gives no token ids", 200)
+    return Probe(token_ids, choice.finish_reason, _candidates(choice.logprobs or _Logprobs()) if candidates else None)
+
+
+def _candidates(logprobs: _Logprobs) -> list[list[Candidate]]:
+    def token_id(token: str) -> int | None:
+        number = token.removeprefix("token_id:")
+        return int(number) if number != token and number.isdecimal() else None
+
+    chat = [[(each.token, each.logprob) for each in position.top_logprobs or []] for position in logprobs.content or []]
+    positions = chat or [list((top or {}).items()) for top in logprobs.top_logprobs or []]
+    return [[(token_id(token), logprob) for token, logprob in position] for position in positions]

@@ -1,0 +1,83 @@
+"""Build SGLang's launch command."""
+
+from pathlib import Path
+from typing import Any
+
+from specdec_bench.cells.schema import EngineSettings, Speculation
+from specdec_bench.engines.flags import arguments, normal_flags
+from specdec_bench.engines.programs import find_program
+from specdec_bench.engines.protocol import Invocation, Setup, Start
+from specdec_bench.engines.versions import interpreter_of
+
+ALGORITHMS = {
+    "mtp": "NEXTN",
+    "eagle": "EAGLE",
+    "eagle3": "EAGLE3",
+    "draft_model": "STANDALONE",
+    "ngram": "NGRAM",
+    "dflash": "DFLASH",
+    "dspark": "DSPARK",
+}
+
+
+def program(settings: EngineSettings) -> list[str]:
+    if settings.command:
+        return list(settings.command)
+    script = None if settings.container else find_program("sglang", settings.env)
+    return [(script and interpreter_of(Path(script), "sglang")) or "python3", "-m", "sglang.launch_server"]
+
+
+def speculation_args(speculation: Speculation) -> dict[str, Any]:
+    """A cell may leave out the prefix that they all have."""
+    flags = normal_flags(speculation.args)
+    return {f"speculative-{name.removeprefix('speculative-')}": value for name, value in flags.items()}
+
+
+def length_flag(speculation: Speculation) -> tuple[str, int]:
+    """SGLang's "draft tokens" are the verified window, which is one more than the drafts."""
+    length = speculation.draft_length or 0
+    if speculation.method in ("ngram", "dflash"):
+        return "speculative-num-draft-tokens", length + 1
+    return "speculative-dspark-block-size" if speculation.method == "dspark" else "speculative-num-steps", length
+
+
+def speculation_flags(speculation: Speculation) -> dict[str, Any]:
+    name, value = length_flag(speculation)
+    flags = {
+        "speculative-algorithm": ALGORITHMS[str(speculation.method)],
+        "speculative-draft-model-path": speculation.draft_model,
+        name: value,
+    }
+    # By default these would draft trees.
+    if name == "speculative-num-steps":
+        flags |= {"speculative-eagle-topk": 1, "speculative-num-draft-tokens": value + 1}
+    elif speculation.method == "ngram":
+        flags["speculative-ngram-max-bfs-breadth"] = 1
+    return flags | speculation_args(speculation)
+
+
+def invocation(setup: Setup, start: Start) -> Invocation:
+    settings = setup.engine
+    sizes = {
+        "tp-size": settings.tensor_parallel,
+        "pp-size": settings.pipeline_parallel,
+        "dp-size": settings.data_parallel,
+        "ep-size": settings.expert_parallel,
+    }
+    flags: dict[str, Any] = {
+        "model-path": setup.model,
+        "host": "127.0.0.1",
+        "port": start.port,
+        "served-model-name": start.served_name,
+        **{name: size for name, size in sizes.items() if size > 1},
+        "context-length": settings.max_seq_len,
+        "disable-radix-cache": True,
+        "enable-metrics": True,
+    }
+    if start.nodes > 1:
+        flags |= {"nnodes": start.nodes, "node-rank": start.node_rank}
+        flags["dist-init-addr"] = f"{start.head_host}:{start.head_port}"
+    flags |= normal_flags(settings.args)
+    if setup.speculation.enabled:
+        flags |= speculation_flags(setup.speculation)
+    return Invocation([*program(settings), *arguments(flags)], {"PYTHONUNBUFFERED": "1"} | settings.env)

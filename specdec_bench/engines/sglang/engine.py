@@ -1,0 +1,125 @@
+"""SGLang as an `Engine`."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation
+from specdec_bench.engines import openai_api
+from specdec_bench.engines.control import Control
+from specdec_bench.engines.flags import BASELINE_WOULD_SPECULATE, SET_BY_HARNESS, arguments, normal_flags, review_args
+from specdec_bench.engines.methods import Drafter, review_method
+from specdec_bench.engines.programs import ask, find_program, version_question
+from specdec_bench.engines.protocol import (
+    Caveat,
+    Counters,
+    Engine,
+    EngineFailure,
+    Probe,
+    Remark,
+    Request,
+    Served,
+    Setup,
+)
+from specdec_bench.engines.sglang import command, wire
+from specdec_bench.engines.versions import version_in, version_of_program
+
+_METHODS: dict[str, Drafter] = {
+    "mtp": "optional",
+    "eagle": "needed",
+    "eagle3": "needed",
+    "draft_model": "needed",
+    "ngram": "unused",
+    "dflash": "needed",
+    "dspark": "optional",
+}
+_RESERVED = {
+    "config": "Write that file's settings under 'engine.args'.",
+    "context-length": "Use 'engine.max_seq_len'.",
+    **dict.fromkeys(("model", "model-path"), "Use 'model'."),
+    **dict.fromkeys(("host", "port", "served-model-name"), SET_BY_HARNESS),
+    **dict.fromkeys(("api-key", "admin-api-key"), "Every user could read it on the command line; remove it."),
+    **dict.fromkeys(("nnodes", "node-rank", "dist-init-addr"), "Use the profile's 'gpus_per_node'."),
+    **{
+        flag: f"Use 'engine.{kind}_parallel'."
+        for kind in ("tensor", "pipeline", "data", "expert")
+        for flag in (f"{kind[0]}p", f"{kind[0]}p-size", f"{kind}-parallel-size")
+    },
+}
+_FAKES = "SGLANG_SIMULATE_ACC_LEN"
+_THRESHOLDS = ("speculative-accept-threshold-single", "speculative-accept-threshold-acc")
+_EFFECTIVE = ("attention_backend", "kv_cache_dtype", "max_running_requests", "page_size", "disable_overlap_schedule")
+
+
+class SgLang(Engine):
+    name = distribution = "sglang"
+    versions = ("1.0.1", "0.5.23")
+    rules_file = Path(__file__).with_name("rules.yaml")
+    invocation = staticmethod(command.invocation)
+    encode = staticmethod(wire.encode)
+    decode = staticmethod(wire.decode)
+    count_tokens = staticmethod(openai_api.count_tokens)
+
+    def review(self, settings: EngineSettings, speculation: Speculation, sampling: Sampling) -> Iterator[Remark]:
+        yield from review_method("SGLang", _METHODS, speculation)
+        speculative = [name for name in normal_flags(settings.args) if name.startswith("speculative-")]
+        yield from review_args(
+            "engine", settings.args, _RESERVED | dict.fromkeys(speculative, BASELINE_WOULD_SPECULATE)
+        )
+        own = {"speculative-algorithm": "method", "speculative-draft-model-path": "draft_model"}
+        own[command.length_flag(speculation)[0]] = "draft_length"
+        remedies = {name: f"Use 'speculation.{key}'." for name, key in own.items()}
+        short = {name.removeprefix("speculative-"): remedy for name, remedy in remedies.items()}
+        yield from review_args("speculation", speculation.args, remedies | short)
+
+    def missing(self, settings: EngineSettings) -> str | None:
+        if find_program(program := settings.command[0] if settings.command else "sglang", settings.env):
+            return None
+        remedy = "Install it, or set 'engine.command' to [PYTHON, -m, sglang.launch_server]."
+        return f"needs SGLang, but '{program}' is not found. {remedy}"
+
+    def installed_version(self, settings: EngineSettings) -> str | None:
+        program = command.program(settings)
+        if "-m" not in program:
+            return version_of_program(program[:1], self.distribution, settings.env)
+        return version_in(ask(version_question(program[: program.index("-m")], self.distribution), settings.env, 60))
+
+    def caveats(self, setup: Setup) -> Iterator[Caveat]:
+        if (os.environ | setup.engine.env).get(_FAKES, "-1") not in ("", "-1"):
+            yield "faked", _FAKES
+        flags = command.speculation_args(setup.speculation)
+        yield from (("lossy", name) for name in _THRESHOLDS if str(flags.get(name, 1)) not in ("1", "1.0"))
+
+    def setting_to_paste(self, speculation: Speculation) -> str:
+        return shlex.join(arguments(command.speculation_flags(speculation)))
+
+    async def describe(self, control: Control, setup: Setup, served_name: str | None) -> Served:
+        """/server_info has the settings after SGLang's own changes to them."""
+        cards, info = await openai_api.list_models(control), await control.json("/server_info", dict[str, Any])
+        name, path = str(info.get("served_model_name")), str(info.get("model_path"))
+        if served_name and name != served_name:
+            raise EngineFailure(f"another server answers on this launch's port, with '{path}'. Run again.")
+        if not (served_name or name == setup.model or openai_api.is_same_model(path, setup.model)):
+            raise EngineFailure(f"the server has '{path}', not '{setup.model}'. Correct 'model' or the server.")
+        if setup.speculation.enabled:
+            flag, asked = command.length_flag(setup.speculation)
+            if (found := info.get(flag.replace("-", "_"))) != asked:
+                raise EngineFailure(
+                    f"the server runs with --{flag} {found}, but the cell's draft length needs {asked}."
+                )
+        kept = {key: value for key, value in info.items() if key.startswith("speculative_") or key in _EFFECTIVE}
+        effective = {key: value for key, value in kept.items() if value is not None}
+        return Served(name, info.get("version"), cards[0].max_model_len if cards else None, effective)
+
+    async def counters(self, control: Control) -> Counters:
+        return wire.read_counters((await control.fetch("/metrics")).decode(errors="replace"))
+
+    async def forget(self, control: Control) -> None:
+        """The n-gram corpus learns from every reply."""
+        await control.fetch("/flush_cache?timeout=30", {})
+
+    async def probe(self, control: Control, served: Served, request: Request, candidates: int) -> Probe:
+        body = wire.request_fields(served, request) | {"return_token_ids": True}
+        return await openai_api.probe(control, body, candidates)

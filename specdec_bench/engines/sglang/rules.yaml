@@ -1,0 +1,96 @@
+- name: no-request-counts
+  when: {before: 0.5.18, speculating: true}
+  action: refuse
+  reason: This version gives no draft counts on its OpenAI routes. Use SGLang 0.5.19 or later.
+
+- name: running-requests
+  action: adjust
+  set: {engine.args.max_running_requests: $load.batch}
+  reason: Speculation would otherwise cap concurrency at 48, and the baseline would have no such cap.
+  reference: speculative_hook.py
+
+- name: removed-flags
+  when:
+    since: "1.0"
+    any_of: [{engine.args.enable_dp_attention: true}, {engine.args.disable_cuda_graph: true}]
+  action: refuse
+  reason: >-
+    SGLang 1.0 has 'attn_dp_size' in place of 'enable_dp_attention', and 'disable_decode_cuda_graph' with
+    'disable_prefill_cuda_graph' in place of 'disable_cuda_graph'.
+
+- name: attention-dp-method
+  when:
+    settings: {speculation.method: [draft_model, ngram]}
+    any_of: &attention_dp [{engine.args.attn_dp_size: {above: 1}}, {engine.args.enable_dp_attention: true}]
+  action: refuse
+  reason: This method does not start with attention DP. Remove one of the two.
+  reference: speculative_hook.py
+
+- name: block-drafter-pipeline
+  when: {settings: {speculation.method: [dflash, dspark], engine.pipeline_parallel: {above: 1}}}
+  action: refuse
+  reason: DFlash and DSpark do not start with pipeline parallelism. Remove 'pipeline_parallel'.
+  reference: speculative_hook.py
+
+- name: block-drafter-dp-head
+  when:
+    settings: {speculation.method: [dflash, dspark], engine.args.enable_dp_lm_head: {not: true}}
+    any_of: *attention_dp
+  action: refuse
+  reason: "With attention DP, DFlash and DSpark need 'enable_dp_lm_head: true'."
+  reference: speculative_hook.py
+
+- name: tree-trtllm-mha
+  when:
+    settings: {engine.args.attention_backend: trtllm_mha}
+    any_of: &tree [{speculation.args.speculative_eagle_topk: {above: 1}}, {speculation.args.eagle_topk: {above: 1}}]
+  action: refuse
+  reason: The trtllm_mha backend verifies only chains. Use top-k 1.
+  reference: speculative_hook.py
+
+- name: tree-rejection-sampling
+  when:
+    any_of:
+      - {speculation.args.speculative_eagle_topk: {above: 1}, speculation.args.speculative_use_rejection_sampling: true}
+      - {speculation.args.speculative_eagle_topk: {above: 1}, speculation.args.use_rejection_sampling: true}
+      - {speculation.args.eagle_topk: {above: 1}, speculation.args.speculative_use_rejection_sampling: true}
+      - {speculation.args.eagle_topk: {above: 1}, speculation.args.use_rejection_sampling: true}
+  action: refuse
+  reason: Rejection sampling verifies only chains. Use top-k 1.
+  reference: speculative_hook.py
+
+- name: tree-page-size
+  when:
+    settings: {engine.args.page_size: {above: 1}, engine.args.attention_backend: {not: [null, flashinfer, fa3, triton]}}
+    any_of: *tree
+  action: refuse
+  reason: With pages of several tokens, only flashinfer, fa3 and triton verify trees. Use top-k 1 or page size 1.
+  reference: speculative_hook.py
+
+- name: ngram-tree-page-size
+  when:
+    settings: {engine.args.page_size: {above: 1}, engine.args.attention_backend: {not: [null, flashinfer]}}
+    any_of:
+      - {speculation.args.speculative_ngram_max_bfs_breadth: {above: 1}}
+      - {speculation.args.ngram_max_bfs_breadth: {above: 1}}
+  action: refuse
+  reason: With pages of several tokens, only flashinfer verifies n-gram trees. Use breadth 1 or page size 1.
+  reference: speculative_hook.py
+
+- name: gemma4-assistant
+  when:
+    draft_model: {types: "gemma4*assistant", names: "*gemma-4*assistant*"}
+    settings: {speculation.method: eagle3}
+  action: refuse
+  reason: A Gemma 4 assistant is no EAGLE-3 drafter. Use the method 'mtp'.
+  reference: speculative_hook.py
+
+- name: greedy-without-cuda
+  when: {speculating: true, settings: {sampling.temperature: {above: 0}, engine.args.device: [cpu, xpu]}}
+  action: refuse
+  reason: On this device SGLang verifies greedily, whatever the temperature. Use temperature 0.
+
+- name: unseeded-sampling
+  when: {settings: {sampling.temperature: {above: 0}, engine.args.enable_deterministic_inference: {not: true}}}
+  action: warn
+  reason: SGLang uses request seeds only with 'enable_deterministic_inference', so a repeat gets other replies.

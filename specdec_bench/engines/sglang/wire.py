@@ -1,0 +1,66 @@
+"""SGLang's requests, stream events and counters."""
+
+from typing import Any
+
+import msgspec
+
+from specdec_bench.engines import openai_api
+from specdec_bench.engines.prometheus import read_series
+from specdec_bench.engines.protocol import Chunk, Counters, Drafts, Request, Served
+
+_READ = ("sglang:num_retracted_requests_total", "sglang:num_queue_reqs")
+
+
+def request_fields(served: Served, request: Request) -> dict[str, Any]:
+    own = {"top_k": request.sampling.top_k or -1, "cache_salt": request.cache_salt}
+    return openai_api.request_fields(served, request) | own
+
+
+def encode(served: Served, request: Request) -> tuple[str, bytes]:
+    body = request_fields(served, request) | openai_api.STREAMING | {"return_spec_tokens_details": True}
+    # A chat stream refuses `return_token_ids`. It can give the ids at its end.
+    body["return_output_ids_in_sglext" if "messages" in body else "return_token_ids"] = True
+    return openai_api.path_for(body), msgspec.json.encode(body)
+
+
+class _Speculated(msgspec.Struct, gc=False):
+    """Its `spec_accept_length` is not used: the prefill's token inflates it."""
+
+    spec_verify_ct: int
+    spec_num_proposed_drafts: int
+    spec_num_correct_drafts: int
+    spec_correct_drafts_histogram: tuple[int, ...] = ()
+
+
+class _Extension(msgspec.Struct, gc=False):
+    spec_tokens_details: _Speculated | None = None
+    output_ids: list[list[int]] | None = None
+
+
+class _Event(openai_api.Event, gc=False):
+    sglext: _Extension | None = None
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+def decode(data: bytes) -> Chunk:
+    event = _decode_event(data)
+    chunk = openai_api.chunk_of(event, data)
+    if (extension := event.sglext) is not None:
+        chunk.all_token_ids = extension.output_ids[0] if extension.output_ids else None
+        if (counts := extension.spec_tokens_details) is not None:
+            chunk.drafts = Drafts(
+                counts.spec_verify_ct,
+                counts.spec_num_proposed_drafts,
+                counts.spec_num_correct_drafts,
+                Drafts.by_position(counts.spec_correct_drafts_histogram),
+                "accepted",
+            )
+    return chunk
+
+
+def read_counters(text: str) -> Counters:
+    """Its figures of acceptance are gauges of recent batches, and so are no job's result."""
+    preemptions, waiting = map(read_series(text, _READ).totals.get, _READ)
+    return Counters(preemptions=preemptions or 0, waiting=waiting)

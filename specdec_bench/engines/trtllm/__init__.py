@@ -1,0 +1,1 @@
+"""TensorRT-LLM, with its PyTorch or AutoDeploy backend."""

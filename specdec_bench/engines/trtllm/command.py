@@ -1,0 +1,90 @@
+"""Build the `trtllm-serve` command and its options file. An unknown key stops the server, so the version matters."""
+
+from pathlib import PurePath
+from typing import Any
+
+import yaml
+
+from specdec_bench.cells.schema import EngineSettings, Speculation
+from specdec_bench.engines.flags import arguments
+from specdec_bench.engines.protocol import Invocation, Setup, Start
+from specdec_bench.engines.versions import is_since
+
+NEWEST = "1.4.0rc1"
+AUTODEPLOY = "_autodeploy"
+DECODING_TYPES = {
+    "mtp": "MTP",
+    "eagle3": "Eagle3",
+    "draft_model": "Draft_Target",
+    "ngram": "NGram",
+    "suffix": "SA",
+    "pard": "PARD",
+    "dflash": "DFlash",
+    "dspark": "DSpark",
+}
+_OLD_TYPES = {"eagle3": "Eagle", "draft_model": "DraftTarget"}
+_FIRST_WITH_NEW_NAMES = "1.3.0rc4"
+_FIRST_WITH_COUNTERS = "1.3.0rc19"
+# The first release with this key is unconfirmed, and a wrong guess would stop the start. A cell can set it earlier.
+_FIRST_WITH_REQUEST_COUNTS = "1.4.0rc2"
+
+_OPTIONS_FILE = "options.yaml"
+_SERVER_FLAGS = ("tokenizer", "log_level", "reasoning_parser", "tool_parser", "chat_template", "trust_remote_code")
+_SIZES = ("max_batch_size", "max_num_tokens", "max_seq_len")
+_QUIET = {"TRTLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "PYTHONUNBUFFERED": "1"}
+
+
+def program(settings: EngineSettings) -> list[str]:
+    return list(settings.command or ["trtllm-serve"])
+
+
+def user_options(settings: EngineSettings) -> dict[str, Any]:
+    """Null stays: `cuda_graph_config: null` turns the graphs off."""
+    return {key.lstrip("-").replace("-", "_"): value for key, value in settings.args.items()}
+
+
+def speculative_config(speculation: Speculation, version: str | None) -> dict[str, Any]:
+    method, new = str(speculation.method), is_since(version, _FIRST_WITH_NEW_NAMES)
+    config: dict[str, Any] = {
+        "decoding_type": (DECODING_TYPES if new else DECODING_TYPES | _OLD_TYPES)[method],
+        "max_draft_len": speculation.draft_length,
+    }
+    if method == "mtp":
+        config["num_nextn_predict_layers"] = speculation.draft_length  # Some versions read only this, in silence.
+    if speculation.draft_model:
+        config["speculative_model" if new else "speculative_model_dir"] = speculation.draft_model
+    return config | speculation.args
+
+
+def invocation(setup: Setup, start: Start) -> Invocation:
+    """Each setting is a flag or in the file, never both: versions differ in which wins."""
+    settings, options = setup.engine, user_options(setup.engine)
+    backend = options.pop("backend", None) or "pytorch"
+    version = start.version or settings.version or NEWEST
+    if settings.max_seq_len:
+        options["max_seq_len"] = settings.max_seq_len
+    flags = {"host": "127.0.0.1", "port": start.port, "backend": backend}
+    flags |= {name: options.pop(name, None) for name in _SERVER_FLAGS}
+    if backend == AUTODEPLOY:
+        options["world_size"] = settings.tensor_parallel
+    else:
+        sizes = {"tp": settings.tensor_parallel, "pp": settings.pipeline_parallel, "ep": settings.expert_parallel}
+        flags |= {f"{name}_size": size for name, size in sizes.items() if size > 1}
+        flags |= {name: options.pop(name, None) for name in _SIZES}
+        flags["gpus_per_node"] = setup.gpus // start.nodes if start.nodes > 1 else None
+    options = _instrumentation(version) | options
+    options["kv_cache_config"] = {"enable_block_reuse": False} | (options.get("kv_cache_config") or {})
+    if setup.speculation.enabled:
+        options["speculative_config"] = speculative_config(setup.speculation, version)
+    flags["extra_llm_api_options"] = f"{start.folder}/{_OPTIONS_FILE}"
+    command = program(settings)
+    launcher = [str(PurePath(command[0]).with_name("trtllm-llmapi-launch"))] if start.nodes > 1 else []
+    files = {_OPTIONS_FILE: yaml.safe_dump(options, sort_keys=False)}
+    return Invocation([*launcher, *command, setup.model, *arguments(flags)], _QUIET | settings.env, files, per_gpu=True)
+
+
+def _instrumentation(version: str | None) -> dict[str, Any]:
+    """The best source of acceptance that the version has. The baseline gets it too, as it may cost speed."""
+    if is_since(version, _FIRST_WITH_REQUEST_COUNTS):
+        return {"per_request_spec_decode_stats": True}
+    return {"return_perf_metrics": True} if is_since(version, _FIRST_WITH_COUNTERS) else {}

@@ -1,0 +1,115 @@
+"""TensorRT-LLM as an `Engine`."""
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+
+from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation
+from specdec_bench.engines import openai_api
+from specdec_bench.engines.control import Control
+from specdec_bench.engines.flags import BASELINE_WOULD_SPECULATE, SET_BY_HARNESS, review_args
+from specdec_bench.engines.methods import Drafter, review_method
+from specdec_bench.engines.programs import find_program
+from specdec_bench.engines.protocol import (
+    Caveat,
+    Counters,
+    Engine,
+    EngineFailure,
+    Probe,
+    Remark,
+    Request,
+    Served,
+    Setup,
+)
+from specdec_bench.engines.trtllm import command, wire
+from specdec_bench.engines.versions import version_of_program
+from specdec_bench.secrets import MARKER
+
+_METHODS: dict[str, Drafter] = {
+    "mtp": "optional",
+    "eagle3": "needed",
+    "draft_model": "needed",
+    "ngram": "unused",
+    "suffix": "unused",
+    "pard": "needed",
+    "dflash": "needed",
+    "dspark": "optional",
+}
+_RESERVED = {
+    "model": "Use 'model'.",
+    "speculative-config": BASELINE_WOULD_SPECULATE,
+    "max-seq-len": "Use 'engine.max_seq_len'.",
+    **dict.fromkeys(("host", "port", "served-model-name"), SET_BY_HARNESS),
+    **dict.fromkeys(("config", "extra-llm-api-options"), "Write that file's settings under 'engine.args'."),
+    **dict.fromkeys(("tensor-parallel-size", "tp-size", "world-size"), "Use 'engine.tensor_parallel'."),
+    **dict.fromkeys(("pipeline-parallel-size", "pp-size"), "Use 'engine.pipeline_parallel'."),
+    **dict.fromkeys(("moe-expert-parallel-size", "ep-size"), "Use 'engine.expert_parallel'."),
+}
+_OWN_KEYS = {
+    **dict.fromkeys(("max-draft-len", "num-nextn-predict-layers"), "Use 'speculation.draft_length'."),
+    **dict.fromkeys(("speculative-model", "speculative-model-dir"), "Use 'speculation.draft_model'."),
+}
+_FAKES = "TLLM_SPEC_DECODE_FORCE_NUM_ACCEPTED_TOKENS"
+
+
+class TrtLlm(Engine):
+    name, distribution = "trtllm", "tensorrt_llm"
+    versions = (command.NEWEST, "1.3.0rc26", "1.3.0rc14")
+    rules_file = Path(__file__).with_name("rules.yaml")
+    invocation = staticmethod(command.invocation)
+    encode = staticmethod(wire.encode)
+    decode = staticmethod(wire.decode)
+
+    def review(self, settings: EngineSettings, speculation: Speculation, sampling: Sampling) -> Iterator[Remark]:
+        yield from review_method("TensorRT-LLM", _METHODS, speculation)
+        yield from review_args("engine", settings.args, _RESERVED)
+        yield from review_args("speculation", speculation.args, _OWN_KEYS)
+        options = command.user_options(settings)
+        if options.get("backend") not in (None, "pytorch", command.AUTODEPLOY):
+            yield Remark("refuse", ("engine", "args", "backend"), f"use 'pytorch' or '{command.AUTODEPLOY}'.")
+        if not isinstance(options.get("kv_cache_config"), dict | None):
+            yield Remark("refuse", ("engine", "args", "kv_cache_config"), "it should be a mapping of keys to values.")
+        for key in [key for key in settings.args if "." in key]:
+            yield Remark("refuse", ("engine", "args", key), f"TensorRT-LLM has no key '{key}'. Nest it as a mapping.")
+        if settings.data_parallel > 1:
+            remedy = "Use 'tensor_parallel' with the arg 'enable_attention_dp: true'."
+            yield Remark("refuse", ("engine", "data_parallel"), f"TensorRT-LLM has no data parallel size. {remedy}")
+        if MARKER.search(json.dumps([settings.args, speculation.args])):
+            cause = "TensorRT-LLM's args are stored in a file, so they cannot hold a secret"
+            yield Remark("refuse", ("engine", "args"), f"{cause}. Pass it in 'engine.env'.")
+
+    def missing(self, settings: EngineSettings) -> str | None:
+        if find_program(program := command.program(settings)[0], settings.env):
+            return None
+        return f"needs TensorRT-LLM, but '{program}' is not found. Install it, or point 'engine.command' at it."
+
+    def installed_version(self, settings: EngineSettings) -> str | None:
+        return version_of_program(command.program(settings), self.distribution, settings.env)
+
+    def caveats(self, setup: Setup) -> Iterator[Caveat]:
+        if (os.environ | setup.engine.env).get(_FAKES, "0") not in ("", "0"):
+            yield "faked", _FAKES
+        if setup.speculation.args.get("use_relaxed_acceptance_for_thinking"):
+            yield "lossy", "use_relaxed_acceptance_for_thinking"
+        for pool in ("is_public_pool", "enable_global_pool"):
+            if setup.speculation.args.get(pool):
+                yield "remembers", pool
+
+    def setting_to_paste(self, speculation: Speculation) -> str:
+        return f"speculative_config: {json.dumps(command.speculative_config(speculation, None))}"
+
+    async def describe(self, control: Control, setup: Setup, served_name: str | None) -> Served:
+        """It has no name of our choosing, and serves a folder under its last component."""
+        names = [model.id for model in await openai_api.list_models(control)]
+        right = [name for name in names if PurePath(name).name == PurePath(setup.model).name]
+        if not right:
+            whose = "another server answers on this launch's port: it" if served_name else "the server"
+            raise EngineFailure(f"{whose} has {', '.join(names) or 'no model'}, not '{setup.model}'.")
+        return Served(right[0], await openai_api.ask_version(control), setup.engine.max_seq_len)
+
+    async def counters(self, control: Control) -> Counters:
+        return wire.read_counters((await control.fetch("/prometheus/metrics")).decode(errors="replace"))
+
+    async def probe(self, control: Control, served: Served, request: Request, candidates: int) -> Probe:
+        return await openai_api.probe(control, wire.probe_fields(served, request), candidates)

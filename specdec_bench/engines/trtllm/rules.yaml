@@ -1,0 +1,266 @@
+# Versions are mapped from the dates of changes, so a bound may be off by a release candidate.
+# Logprobs need no rule: only baselines are ever asked for them (TensorRT-LLM #18401).
+
+# AutoDeploy
+
+- name: autodeploy-removed
+  when: {since: 1.3.0, settings: &autodeploy {engine.args.backend: _autodeploy}}
+  action: unavailable
+  reason: This version has no AutoDeploy. Use TensorRT-LLM 1.3.0rc26 or earlier.
+  reference: "TensorRT-LLM #19028"
+
+- name: autodeploy-leaving
+  when: {since: 1.3.0rc27, before: 1.3.0, settings: *autodeploy}
+  action: warn
+  reason: AutoDeploy was removed at about this version. 1.3.0rc26 has it.
+  reference: "TensorRT-LLM #19028"
+
+- name: autodeploy-piecewise
+  when: {speculating: true, settings: *autodeploy}
+  action: adjust
+  set: {engine.args.transforms.compile_model.piecewise_enabled: false}
+  reason: Piecewise CUDA graphs cannot capture speculation.
+  reference: NVBug 6336682
+
+- name: autodeploy-piecewise-asked
+  when:
+    speculating: true
+    settings: {engine.args.transforms.compile_model.piecewise_enabled: true, <<: *autodeploy}
+  action: refuse
+  reason: AutoDeploy crashes when piecewise CUDA graphs capture speculation. Remove 'piecewise_enabled'.
+  reference: NVBug 6336682
+
+- name: autodeploy-methods
+  when:
+    settings: *autodeploy
+    any_of:
+      - {speculation.method: {not: [none, mtp, eagle3, draft_model]}}
+      - {speculation.args.use_mtp_vanilla: true}
+      - {speculation.args.eagle3_one_model: false}
+  action: refuse
+  reason: AutoDeploy has only the one-model forms of 'mtp' and 'eagle3'.
+  reference: "TensorRT-LLM #13532"
+
+- name: autodeploy-draft-model
+  when: {since: 1.3.0rc15, settings: {speculation.method: draft_model, <<: *autodeploy}}
+  action: refuse
+  reason: AutoDeploy has had no method 'draft_model' since 1.3.0rc15.
+  reference: "TensorRT-LLM #13532"
+
+- name: autodeploy-settings
+  when:
+    settings: *autodeploy
+    any_of:
+      - {engine.pipeline_parallel: {above: 1}}
+      - {engine.expert_parallel: {above: 1}}
+      - {engine.args.enable_attention_dp: true}
+      - {engine.args.sparse_attention_config: {set: true}}
+  action: refuse
+  reason: AutoDeploy shards by itself over 'tensor_parallel' GPUs. It takes no other parallelism, and no sparse attention.
+
+- name: autodeploy-temperature
+  when: {speculating: true, settings: {sampling.temperature: {above: 0}, <<: *autodeploy}}
+  action: refuse
+  reason: AutoDeploy's speculation is greedy, whatever the temperature. Use temperature 0.
+  reference: modeling_eagle.py
+
+- name: autodeploy-flashinfer
+  when: {speculating: true, settings: {engine.args.attn_backend: flashinfer, <<: *autodeploy}}
+  action: adjust
+  set: {engine.args.compile_backend: torch-simple}
+  reason: FlashInfer attention cannot speculate within CUDA graphs.
+
+- name: autodeploy-batch-sizes
+  when: {settings: *autodeploy}
+  action: adjust
+  set: {engine.args.max_batch_size: $load.batch, engine.args.max_num_tokens: 8192}
+  reason: AutoDeploy's default sizes contradict each other once one of them is set.
+
+- name: autodeploy-graph-size
+  when: {settings: {engine.args.cuda_graph_config.batch_sizes: null, <<: *autodeploy}}
+  action: adjust
+  set: {engine.args.cuda_graph_config.max_batch_size: $engine.args.max_batch_size}
+  reason: AutoDeploy's graphs cannot be larger than its batch.
+
+- name: autodeploy-deepseek-piecewise
+  when:
+    model: {types: deepseek_v3, names: "*deepseek-r1*"}
+    settings: {engine.args.transforms.compile_model.piecewise_enabled: {not: false}, <<: *autodeploy}
+  action: warn
+  reason: Piecewise CUDA graphs have lowered DeepSeek-R1's accuracy. Check the output's quality.
+  reference: "TensorRT-LLM #12949"
+
+# Methods by version
+
+- name: suffix-version
+  when: {before: 1.3.0rc0, settings: {speculation.method: suffix}}
+  action: refuse
+  reason: This version has no method 'suffix' (SA). Use a 1.3 release.
+
+- name: parallel-drafter-version
+  when: {before: 1.3.0rc7, settings: {speculation.method: [pard, dflash]}}
+  action: refuse
+  reason: This version has neither 'pard' nor 'dflash'. Use a later 1.3 release.
+
+- name: dspark-version
+  when: {before: 1.3.0rc16, settings: {speculation.method: dspark}}
+  action: refuse
+  reason: This version has no method 'dspark'. Use a later 1.3 release.
+
+- name: eagle-checkpoint
+  when:
+    draft_model: {types: eagle, names: "*/eagle-*"}
+    settings: {speculation.method: eagle3}
+  action: refuse
+  reason: TensorRT-LLM cannot load an EAGLE 1 or 2 checkpoint. Use an EAGLE-3 one.
+
+# Sampling
+
+- name: sampling-too-old
+  when:
+    before: 1.2.0
+    settings: &sampled {sampling.temperature: {above: 0}, speculation.method: [mtp, eagle3, pard, dflash, suffix]}
+  action: refuse
+  reason: This version speculates greedily, whatever the temperature. Use temperature 0, or a newer version.
+
+- name: advanced-sampling
+  when: {before: 1.3.0rc22, settings: *sampled}
+  action: adjust
+  set: {speculation.args.allow_advanced_sampling: true}
+  reason: Otherwise this version speculates greedily, whatever the temperature.
+  reference: "TensorRT-LLM #14745"
+
+- name: fell-back-to-greedy
+  when:
+    settings: {sampling.temperature: {above: 0}}
+    log: [Falling back to greedy decoding for, Advanced sampling is not supported for MTP]
+  action: refuse
+  reason: The engine ignored the temperature and decoded greedily. Use temperature 0, or a newer version.
+  reference: "TensorRT-LLM #14745"
+
+- name: penalties
+  when:
+    settings: {speculation.method: {not: [none, ngram]}, speculation.args.enable_penalty: {not: true}}
+    any_of:
+      - {sampling.repetition_penalty: {not: 1}}
+      - {sampling.presence_penalty: {not: 0}}
+      - {sampling.frequency_penalty: {not: 0}}
+  action: refuse
+  reason: "One-model speculation refuses or ignores penalties. Remove them, or pass 'enable_penalty: true' in its args."
+  reference: "TensorRT-LLM #17955, #19161"
+
+- name: min-p
+  when: {settings: {sampling.min_p: {above: 0}, speculation.method: {not: [none, ngram]}}}
+  action: refuse
+  reason: Some versions refuse 'min_p' with one-model speculation, and others ignore it. Remove it.
+  reference: "TensorRT-LLM #17955"
+
+- name: rejection-sampling
+  when:
+    settings: {speculation.args.use_rejection_sampling: true}
+    any_of: [{speculation.method: [ngram, suffix]}, {speculation.args.sa_config: {set: true}}]
+  action: refuse
+  reason: A lookup has no probabilities for rejection sampling. Remove 'use_rejection_sampling'.
+  reference: validate_speculative_config
+
+- name: relaxed-acceptance
+  when: {settings: {speculation.args.use_relaxed_acceptance_for_thinking: true}}
+  action: warn
+  parity: false
+  reason: Relaxed acceptance changes the output by design, so parity is not checked.
+
+- name: no-logprobs
+  when: {before: 1.2.0rc0}
+  action: warn
+  parity: false
+  reason: This version may give no logprobs, so parity is not checked.
+
+# Settings of methods
+
+- name: dynamic-tree
+  when:
+    settings: {speculation.args.use_dynamic_tree: true}
+    any_of:
+      - {config.kv_lora_rank: {above: 0}}
+      - {config.sliding_window: {above: 0}, config.use_sliding_window: {not: false}}
+      - {speculation.args.max_concurrency: {set: true}}
+      - {speculation.args.draft_len_schedule: {set: true}}
+      - {speculation.method: mtp, sampling.temperature: {above: 0}}
+  action: refuse
+  reason: Dynamic trees support no MLA, sliding window, 'max_concurrency' or schedule, and MTP's no temperature.
+
+- name: dspark-block
+  when: {settings: {speculation.method: dspark, speculation.args.block_size: {not: [null, $speculation.draft_length]}}}
+  action: refuse
+  reason: DSpark's 'block_size' must equal the draft length.
+  reference: llm_args.py
+
+- name: suffix-pool
+  when:
+    any_of:
+      - {speculation.args.global_pool_size: {below: $engine.args.max_batch_size}}
+      - {speculation.args.global_pool_size: {below: 2048}, engine.args.max_batch_size: null}
+  action: refuse
+  reason: The 'global_pool_size' must be at least 'max_batch_size', which is 2048 by default.
+  reference: llm_args.py
+
+- name: dflash-attention
+  when: {not_gpu: [sm100, sm103], settings: {speculation.method: dflash, speculation.args.attention_backend: TRTLLM}}
+  action: refuse
+  reason: DFlash's TRTLLM attention needs SM100 or SM103. Remove 'attention_backend'.
+  reference: llm_args.py
+
+- name: ngram-pool
+  when: {settings: {speculation.method: ngram}}
+  action: adjust
+  set: {speculation.args.is_public_pool: false}
+  reason: Otherwise a job would draft from earlier requests' text.
+
+# The engine and models
+
+- name: chunked-prefill
+  when:
+    any_of:
+      - {load.longest_prompt: {above: $engine.args.max_num_tokens}}
+      - {load.longest_prompt: {above: 8192}, engine.args.max_num_tokens: null}
+  action: adjust
+  set: {engine.args.enable_chunked_prefill: true}
+  reason: A prompt may be longer than 'max_num_tokens', and would be refused.
+
+- name: block-reuse
+  when: {settings: {engine.args.kv_cache_config.enable_block_reuse: true}}
+  action: warn
+  reason: Later jobs of a launch find their prompts in the cache, which lowers their TTFT. Turn block reuse off.
+
+- name: skip-softmax-moe
+  when:
+    gpu: [sm100, sm103]
+    model: &qwen3_moe {types: qwen3_moe, names: ["*qwen3-[0-9]*b-a[0-9]*b*", "*qwen3-coder-*b-a[0-9]*b*"]}
+    settings: &skip_softmax {engine.args.sparse_attention_config.algorithm: skip_softmax}
+  action: adjust
+  set: {engine.args.moe_config.backend: TRTLLM}
+  reason: With skip-softmax, the default MoE backend has given NaN on this GPU.
+  reference: "TensorRT-LLM #17623"
+
+- name: skip-softmax-cutlass
+  when:
+    gpu: [sm100, sm103]
+    model: *qwen3_moe
+    settings: {engine.args.moe_config.backend: [CUTLASS, AUTO], <<: *skip_softmax}
+  action: warn
+  reason: With skip-softmax, the CUTLASS MoE backend is suspected of NaN on this GPU. Use TRTLLM.
+  reference: "TensorRT-LLM #17623"
+
+- name: kimi-k3-blocks
+  when: {model: &kimi_k3 {types: "kimi_k3*", names: "*kimi-k3*"}}
+  action: adjust
+  set: {engine.args.kv_cache_config.tokens_per_block: 64}
+  reason: Kimi K3 is certified with this block size.
+  reference: kimi_k3_sa_harness.py
+
+- name: kimi-k3-suffix
+  when: {model: *kimi_k3, settings: {speculation.method: suffix}}
+  action: adjust
+  set: {engine.args.cuda_graph_config: null, engine.args.disable_overlap_scheduler: true}
+  reason: Kimi K3 with SA is certified only without CUDA graphs and overlap.
+  reference: kimi_k3_sa_harness.py

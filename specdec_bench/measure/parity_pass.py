@@ -1,0 +1,64 @@
+"""The untimed pass whose tokens show whether speculation changed the output."""
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from specdec_bench.digests import digest
+from specdec_bench.engines.control import CallFailed
+from specdec_bench.engines.protocol import Request
+from specdec_bench.measure.dialogue import Dialogue
+from specdec_bench.measure.server import Server
+from specdec_bench.planning.model import Job
+from specdec_bench.results.parity import Output, Pass
+from specdec_bench.workloads.conversation import Conversation
+
+_TOKENS = 64
+_CANDIDATES = 5
+
+
+class ParityPasses:
+    """Those of one launch. Jobs that differ only in load share one."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._made: dict[str, Any] = {}
+
+    async def of(self, job: Job, conversations: Sequence[Conversation]) -> Any:
+        """As plain data; None if the engine has no way to make one."""
+        sampling = job.sampling.model_copy(update={"max_tokens": min(job.sampling.max_tokens, _TOKENS)})
+        chosen = conversations[: job.parity_prompts]
+
+        def requests() -> dict[str, Request]:
+            dialogue = Dialogue(job, sampling, secrets.token_hex(16))
+            return {conversation.prompt_id: dialogue.request(conversation, []) for conversation in chosen}
+
+        prompts = {name: [request.prompt, request.template_args] for name, request in requests().items()}
+        key = digest([msgspec.to_builtins(prompts), sampling.model_dump()])
+        if key not in self._made:
+            made = Pass()
+            try:
+                # Only a baseline is asked for logprobs: under speculation, some engines refuse them.
+                for name, request in ({} if job.setup.speculation.enabled else requests()).items():
+                    made.reference |= await self._probe({name: request}, _CANDIDATES)
+                made.together = await self._probe(requests(), 0)
+            except CallFailed as failure:
+                made.error = str(failure)
+            self._made[key] = msgspec.to_builtins(made) if made.together or made.error else None
+        return self._made[key]
+
+    async def _probe(self, requests: dict[str, Request], candidates: int) -> dict[str, Output]:
+        server = self._server
+        await server.engine.forget(server.control)
+        calls = [server.engine.probe(server.control, server.served, each, candidates) for each in requests.values()]
+        outputs = {}
+        # All must have ended before the next job is timed, even if one fails.
+        for name, probe in zip(requests, await asyncio.gather(*calls, return_exceptions=True), strict=True):
+            if isinstance(probe, BaseException):
+                raise probe
+            if probe:
+                outputs[name] = msgspec.convert(probe, Output, from_attributes=True)
+        return outputs

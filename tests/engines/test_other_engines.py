@@ -1,0 +1,121 @@
+"""Whole runs on strict stand-ins of TensorRT-LLM and SGLang. Each reply is the same request of 12 tokens:
+a prefill and four verify steps that accept 0, 1, 3 and 3 drafts, which makes an acceptance length of 2.75."""
+
+import json
+
+import pytest
+import yaml
+
+import specdec_bench
+from tests.bench import STANDIN
+
+TWELVE = {"max_tokens": 12}
+
+
+@pytest.mark.parametrize(
+    ("engine", "version", "args", "source"),
+    [
+        ("trtllm", "1.2.1", {}, "derived"),
+        ("trtllm", "1.3.0rc26", {}, "server"),
+        ("trtllm", "1.3.0rc26", {"backend": "_autodeploy"}, "server"),
+        ("trtllm", "1.4.0rc2", {}, "request"),
+        ("sglang", "0.5.23", {}, "request"),
+        ("sglang", "1.0.1", {}, "request"),
+    ],
+)
+def test_every_dialect_gives_the_same_acceptance(bench, engine, version, args, source):
+    results = bench.run(engine=bench.install(engine, version) | {"args": args}, sampling=TWELVE)
+    baseline, job = results.jobs.to_dict("records")
+    assert (baseline["status"], job["status"], job["parity"]) == ("done", "done", "pass"), job["error"]
+    assert (job["acceptance_length"], job["tokens_per_step"], job["acceptance_source"]) == (2.75, 2.75, source)
+    assert (job["output_tokens"], baseline["output_tokens"], baseline["tokens_per_step"]) == (24, 24, 1)
+    assert json.loads(job["provenance"])["engine_version"] == version and not bench.survivors()
+    if source == "derived":
+        assert results.jobs[["drafted_tokens", "acceptance_rate"]].isna().all(axis=None)
+    else:
+        assert (list(job["accepted_by_position"]), job["drafted_tokens"]) == ([6, 4, 4], 24)
+    baseline_rows, rows = (results.requests[results.requests["job_id"] == each["job_id"]] for each in (baseline, job))
+    assert [list(sizes) for sizes in rows["chunk_tokens"]] == [[1, 1, 2, 4, 4]] * 2
+    assert baseline_rows["verify_steps"].isna().all()
+
+
+def test_one_cell_runs_on_all_three_with_settings_for_each(bench):
+    bench.install("trtllm", "1.4.0rc1")
+    bench.install("sglang", "1.0.1")
+    bench.standin(accepts=[0, 1, 3, 3])
+    own = {
+        "vllm": {"command": STANDIN},
+        "SGLang": {"args": {"max_running_requests": 7}, "speculation": {"method": "ngram"}},
+    }
+    axis = {"matrix": {"e": ["vllm", "trtllm", "sglang"]}, "engine": "{{ e }}", "engines": own}
+    jobs = bench.run(**axis, sampling=TWELVE, baseline=False, workload={"chat_template": False}).jobs
+    assert list(jobs["acceptance_length"]) == [2.75] * 3 and list(jobs["method"]) == ["mtp", "mtp", "ngram"]
+    assert bench.starts()[2]["options"]["max_running_requests"] == 7
+    log = (bench.out / "launches" / jobs["launch_id"][2] / "engine.log").read_text()
+    assert "Cache flushed" in log
+
+
+@pytest.mark.parametrize(
+    ("engine", "version", "methods"),
+    [
+        ("trtllm", "1.2.1", ["eagle3", "draft_model", "ngram"]),
+        ("trtllm", "1.4.0rc1", ["eagle3", "draft_model", "ngram", "suffix", "pard", "dflash"]),
+        ("sglang", "1.0.1", ["eagle", "eagle3", "draft_model", "dflash", "dspark"]),
+    ],
+)
+def test_every_method_starts_with_the_draft_length_asked_for(bench, engine, version, methods):
+    drafter = "{{ none if m in ['ngram', 'suffix'] else 'acme/drafter' }}"
+    speculation = {"method": "{{ m }}", "draft_length": 5, "draft_model": drafter}
+    changes = {"matrix": {"m": methods}, "speculation": speculation, "baseline": False, "sampling": TWELVE}
+    jobs = bench.run(engine=bench.install(engine, version), **changes).jobs
+    assert list(jobs["acceptance_length"]) == [2.75] * len(methods), list(jobs["error"])
+    if version != "1.2.1":
+        assert [list(counts) for counts in jobs["accepted_by_position"]] == [[6, 4, 4, 0, 0]] * len(methods)
+
+
+@pytest.mark.parametrize(("engine", "version"), [("trtllm", "1.3.0rc26"), ("trtllm", "1.4.0rc2"), ("sglang", "1.0.1")])
+def test_a_server_with_another_draft_length_is_caught(bench, engine, version):
+    bench.standin(draft_length=1)
+    [error] = bench.run(engine=bench.install(engine, version), baseline=False).jobs["error"]
+    assert "the server runs" in error and " 1, but the cell" in error
+
+
+def test_counters_that_stay_at_zero_give_way_to_the_average(bench):
+    bench.standin(counter_fault="empty")
+    job = bench.run(engine=bench.install("trtllm", "1.3.0rc26"), baseline=False, sampling=TWELVE).jobs.loc[0]
+    assert (job["acceptance_source"], job["acceptance_length"]) == ("derived", 2.75)
+
+
+def test_rules_apply_again_to_the_version_that_is_installed(bench):
+    engine, sampled = bench.install("trtllm", "1.2.1"), {"baseline": False, "sampling": {"temperature": 1}}
+    job = bench.run(engine=engine, **sampled).jobs.loc[0]
+    assert job["status"] == "done" and "allow_advanced_sampling is set to true" in job["provenance"]
+    [error] = bench.run(engine=engine, **sampled, rules={"disable": "advanced-sampling"}).jobs["error"]
+    assert "decoded greedily" in error
+    [error] = bench.run(engine=engine, baseline=False, speculation={"method": "suffix"}).jobs["error"]
+    assert "no method 'suffix'" in error and len(bench.starts()) == 2
+
+
+def test_autodeploy_is_unavailable_where_it_is_gone(bench):
+    jobs = bench.run(engine=bench.install("trtllm", "1.4.0rc1") | {"args": {"backend": "_autodeploy"}}).jobs
+    assert list(jobs["status"]) == ["unavailable"] * 2 and not bench.starts()
+
+
+@pytest.mark.parametrize("engine", ["vllm", "trtllm", "sglang"])
+def test_medusa_is_refused_by_name(bench, engine):
+    [mistake] = bench.mistakes(bench.cell(engine={"name": engine}, speculation={"method": "medusa"}))
+    assert "method 'medusa'" in mistake
+
+
+def test_large_engines_span_nodes_in_their_own_ways(bench):
+    profile = bench.write("site.yaml", "kind: slurm\ngpus_per_node: 8")
+
+    def launch(name):
+        cell = bench.cell(gpus=None, baseline=False, engine={"name": name, "command": None, "tensor_parallel": 16})
+        return specdec_bench.plan(cell, runner=profile).to_dict()["launches"][0]
+
+    trtllm, sglang = launch("trtllm"), launch("sglang")
+    words = "--nodes=2 --ntasks=16 --ntasks-per-node=8 --mpi=pmix trtllm-llmapi-launch trtllm-serve acme/tiny"
+    assert words in " ".join(trtllm["command"]) and not trtllm["other_nodes"]
+    assert yaml.safe_load(trtllm["files"]["options.yaml"])["kv_cache_config"] == {"enable_block_reuse": False}
+    assert "--nnodes 2 --node-rank 1 --dist-init-addr HEAD:HEAD_PORT" in " ".join(sglang["other_nodes"][0])

@@ -1,0 +1,68 @@
+import json
+
+import pytest
+
+import specdec_bench
+from specdec_bench.results.parity import parity_columns
+from tests.bench import cli
+
+
+def verdict(*prompts, candidates=True):
+    """Each prompt is the baseline's gap at its second token, and the job's tokens. The baseline's are 1, 2, 3."""
+    reference, together = {}, {}
+    for name, (gap, tokens) in enumerate(prompts):
+        top = [[(token, -1.0), (token + 10, -1.0 - gap)] for token in (1, 2, 3)]
+        own = {"candidates": top if candidates is True else candidates}
+        reference[str(name)] = {"token_ids": [1, 2, 3], "finish_reason": "length"} | own
+        together[str(name)] = {"token_ids": tokens, "finish_reason": "length"}
+    columns = parity_columns({"together": together}, {"reference": reference, "together": reference})
+    return columns["parity"], json.loads(columns["parity_detail"])
+
+
+SAME, TIE, REAL = (5, [1, 2, 3]), (0.3, [1, 12, 9]), (0.31, [1, 12, 9])
+
+
+@pytest.mark.parametrize(
+    ("prompts", "expected"),
+    [
+        ([SAME, TIE, TIE], "pass"),
+        ([REAL], "warn"),
+        ([REAL] * 2 + [TIE] * 6, "warn"),
+        ([REAL] * 2 + [TIE] * 5 + [SAME] * 40, "fail"),
+        ([(0.1, [1, 2])] * 2, "fail"),
+        ([(0.1, [])] * 2, "fail"),
+        ([(0.1, [1, 2, 3, 4])] * 2, "fail"),
+        ([(0.1, [1, 77, 3])] * 2, "fail"),
+    ],
+    ids=["ties", "1 of 1", "2 of 8", "2 of 7", "shortened", "empty", "longer", "not the runner-up"],
+)
+def test_the_rule(prompts, expected):
+    assert verdict(*prompts)[0] == expected
+
+
+def test_logprobs_that_did_not_come_fail_and_differ_from_not_asked():
+    (empty, said_empty), (unasked, said_unasked) = verdict(SAME, candidates=[]), verdict(SAME, candidates=None)
+    assert empty == unasked == "fail"
+    assert "for 0 of 3 tokens" in said_empty["summary"] and "not asked" in said_unasked["summary"]
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "parity", "status"),
+    [
+        ({"lossy": "runner-up", "gap": 0.1}, "pass", 0),
+        ({"lossy": "other", "gap": 0.1}, "fail", 1),
+        ({"logprobs": False}, "fail", 1),
+    ],
+)
+def test_a_lossy_engine_fails_the_run(bench, behaviour, parity, status):
+    bench.standin(**behaviour)
+    assert cli("run", bench.cell()).returncode == status
+    job = specdec_bench.load(bench.out).jobs.loc[1]
+    assert (job["status"], job["parity"]) == ("done", parity)
+    assert json.loads(job["parity_detail"]).get("baseline_self_agreement") == (1 if "lossy" in behaviour else None)
+
+
+@pytest.mark.parametrize("changes", [{"parity": False}, {"sampling": {"temperature": 1}}, {"baseline": False}])
+def test_no_pass_is_made_where_none_is_wanted_or_of_use(bench, changes):
+    assert not any(job.parity_prompts for job in specdec_bench.plan(bench.cell(**changes)).jobs)
+    assert [job.parity_prompts for job in specdec_bench.plan(bench.cell()).jobs] == [8, 8]

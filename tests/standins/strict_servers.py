@@ -1,0 +1,262 @@
+"""Stand-ins for `trtllm-serve` and `sglang.launch_server`, which refuse what the real ones refuse in each version.
+
+Every reply is the same: a prefill, then verify steps that accept 0, 1, 3 and 3 drafts, over and over.
+`install` puts one in a folder as the engine's own package, so that it is found and asked for its version as that is.
+"""
+
+import argparse
+import asyncio
+import itertools
+import json
+import os
+import sys
+from pathlib import Path
+
+import yaml
+from packaging.version import Version
+
+from tests.standins.vllm_server import Behaviour, Server, answer, event, whole_choice, words_of
+
+SAMPLING = """model max_tokens temperature top_p top_k min_p repetition_penalty presence_penalty frequency_penalty seed
+ignore_eos stream stream_options logprobs"""
+
+
+def install(folder, engine, version):
+    """Returns the variables under which it is installed."""
+    package, module, script = {
+        "trtllm": ("tensorrt_llm", "serve", "trtllm-serve"),
+        "sglang": ("sglang", "launch_server", "sglang"),
+    }[engine]
+    files = {
+        f"{package}-{version}.dist-info/METADATA": f"Metadata-Version: 2.1\nName: {package}\nVersion: {version}\n",
+        f"{package}/{module}.py": f"from {__name__} import main\nmain({engine!r}, {version!r})\n",
+        f"bin/{script}": f"#!{sys.executable}\nfrom {package}.{module} import main\n",
+    }
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    (folder / "bin" / script).chmod(0o755)
+    return {"PATH": f"{folder}/bin:{os.environ['PATH']}", "PYTHONPATH": f"{folder}:{Path(__file__).parents[2]}"}
+
+
+def refuse(message):
+    sys.exit(f"ValueError: {message}")
+
+
+class Strict(Server):
+    def steps(self, limit):
+        """Each step's tokens and accepted drafts."""
+        made, length = 0, self.behaviour.draft_length
+        for accepted in itertools.chain([None], itertools.cycle((0, 1, 3, 3))):
+            accepted = min(accepted, length) if length and accepted is not None else None
+            ids = list(range(100 + made, 100 + min(limit, made + 1 + (accepted or 0))))
+            made += len(ids)
+            yield ids, accepted
+            if made == limit:
+                return
+
+    def begin_stream(self, writer, body):
+        writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
+        if "messages" in body:
+            event(writer, json.dumps({"choices": [{"delta": {"role": "assistant"}}]}))
+
+    def send(self, writer, body, choice, made, **more):
+        usage = {"prompt_tokens": len(words_of(body)), "completion_tokens": made}
+        if choice and "messages" in body:
+            choice["delta"] = {"content": choice.pop("text")}
+        event(writer, json.dumps({"choices": [choice] if choice else [], "usage": usage if made else None, **more}))
+
+    def __post_init__(self):
+        self.histogram = [0] * (self.behaviour.draft_length + 1)
+
+
+class TrtLlm(Strict):
+    @classmethod
+    def start(cls, version, settings):
+        parser = argparse.ArgumentParser(allow_abbrev=False)
+        parser.add_argument("model")
+        parser.add_argument("--backend", choices=["pytorch", *["_autodeploy"] * (version < Version("1.3.0"))])
+        for name in ("port", "tp_size", "ep_size", "pp_size", "max_batch_size", "max_num_tokens", "max_seq_len"):
+            parser.add_argument(f"--{name}", type=int)
+        parser.add_argument("--host", choices=["127.0.0.1"], required=True)
+        parser.add_argument("--trust_remote_code", action="store_true")
+        parser.add_argument("--extra_llm_api_options", type=Path)
+        flags = parser.parse_args()
+        options = yaml.safe_load(flags.extra_llm_api_options.read_text())
+        config = options.get("speculative_config", {})
+        cls.check(version, flags, options, config)
+        # Early versions take MTP's length from its second key alone.
+        early_mtp = config.get("decoding_type") == "MTP" and version < Version("1.3.0rc10")
+        length = config.get("num_nextn_predict_layers", 1) if early_mtp else config.get("max_draft_len", 0)
+        server = cls(
+            Behaviour(**{"served_name": flags.model, "version": str(version), "draft_length": length} | settings)
+        )
+        server.options = options
+        server.ignores_temperature = version < Version("1.3.0rc16") and not config.get("allow_advanced_sampling")
+        return server, flags.port, options
+
+    @staticmethod
+    def check(version, flags, options, config):
+        keys = "speculative_config kv_cache_config cuda_graph_config return_perf_metrics disable_overlap_scheduler "
+        keys += "per_request_spec_decode_stats " * (version >= Version("1.4.0rc2"))
+        if flags.backend == "_autodeploy":
+            keys += "world_size transforms compile_backend attn_backend max_batch_size max_num_tokens max_seq_len"
+            piecewise = options.get("transforms", {}).get("compile_model", {}).get("piecewise_enabled", True)
+            if flags.tp_size or config.get("decoding_type") not in (None, "MTP", "Eagle3") or (config and piecewise):
+                refuse("AutoDeploy only supports world_size, and one-model speculation without piecewise graphs")
+        else:
+            keys += "moe_config sparse_attention_config enable_chunked_prefill enable_attention_dp"
+        new = version >= Version("1.3.0rc4")
+        types = "MTP NGram Eagle " + ("Eagle3 Draft_Target SA PARD DFlash DSpark" if new else "DraftTarget")
+        inner = "decoding_type max_draft_len num_nextn_predict_layers speculative_model_dir is_public_pool "
+        inner += "allow_advanced_sampling use_relaxed_acceptance_for_thinking " + "speculative_model" * new
+        if extra := (options.keys() - set(keys.split())) | (config.keys() - set(inner.split())):
+            refuse(f"{extra}: Extra inputs are not permitted")
+        if config and (config["decoding_type"] not in types.split() or not config["max_draft_len"]):
+            refuse(f"Invalid decoding type: {config['decoding_type']}")
+
+    async def route(self, head, body, reader, writer):
+        path, how = head.split()[1], self.behaviour
+        if path in ("/health", "/version"):
+            answer(writer, 200, {"version": how.version})
+        elif path == "/v1/models":
+            answer(writer, 200, {"data": [{"id": how.served_name}]})
+        elif path == "/prometheus/metrics" and self.options.get("return_perf_metrics"):
+            answer(writer, 200, self.metrics())
+        elif path in ("/v1/completions", "/v1/chat/completions"):
+            own = "messages chat_template_kwargs top_logprobs" if "chat" in path else "prompt detokenize"
+            if extra := body.keys() - {*SAMPLING.split(), *own.split()}:
+                answer(writer, 400, {"error": f"Extra inputs are not permitted: {extra}"})
+            elif (body.get("logprobs") and how.draft_length) or body["top_k"] < 0:
+                answer(writer, 400, {"object": "error", "message": "not supported with speculative decoding"})
+            elif not body.get("stream"):
+                choice = whole_choice(how, body, body["max_tokens"], "w{}")
+                answer(
+                    writer, 200, {"choices": [choice | ({"token_ids": None} if body.get("detokenize", True) else {})]}
+                )
+            else:
+                self.stream(writer, body)
+        else:
+            answer(writer, 404, {"detail": "Not Found"})
+
+    def metrics(self):
+        lines = []
+        for position in range(0 if self.behaviour.counter_fault else self.behaviour.draft_length):
+            counts = {"drafted": sum(self.histogram), "accepted": sum(self.histogram[position + 1 :])}
+            label = f'{{token_position="{position}"}}'
+            lines += [f"trtllm_spec_decode_{name}_tokens_total{label} {n}.0\n" for name, n in counts.items() if n]
+        return "".join(lines)
+
+    def stream(self, writer, body):
+        length, made = self.behaviour.draft_length, 0
+        if body["temperature"] and length and self.ignores_temperature:
+            print("[TRT-LLM] [W] Falling back to greedy decoding for MTP", flush=True)
+        self.begin_stream(writer, body)
+        histogram = [0] * (length + 1)
+        for iteration, (ids, accepted) in enumerate(self.steps(body["max_tokens"]), start=1):
+            made += len(ids)
+            if accepted is not None:
+                histogram[accepted] += 1
+                self.histogram[accepted] += 1
+            choice = {"text": " w" * len(ids), "token_ids": None, "avg_decoded_tokens_per_iter": made / iteration}
+            if made == body["max_tokens"]:
+                choice["finish_reason"] = "length"
+                if self.options.get("per_request_spec_decode_stats") and any(histogram):
+                    choice["speculative_decoding"] = {
+                        "total_accepted_draft_tokens": sum(n * steps for n, steps in enumerate(histogram)),
+                        "total_draft_tokens": length * sum(histogram),
+                        "num_spec_steps": sum(histogram),
+                        "acceptance_histogram": histogram,
+                        "num_spec_tokens": length,
+                    }
+            self.send(writer, body, choice, made)
+        self.send(writer, body, None, made)
+        event(writer, "[DONE]", last=True)
+
+
+class SgLang(Strict):
+    @classmethod
+    def start(cls, version, settings):
+        parser = argparse.ArgumentParser(allow_abbrev=False)
+        numbers = "port tp-size ep-size pp-size context-length max-running-requests speculative-num-steps "
+        numbers += "speculative-eagle-topk speculative-num-draft-tokens speculative-ngram-max-bfs-breadth "
+        for name in (numbers + "speculative-dspark-block-size").split():
+            parser.add_argument(f"--{name}", type=int)
+        for name in ("model-path", "served-model-name", "speculative-draft-model-path"):
+            parser.add_argument(f"--{name}")
+        for name in ("disable-radix-cache", "enable-metrics", *["disable-cuda-graph"] * (version < Version("1.0"))):
+            parser.add_argument(f"--{name}", action="store_true")
+        parser.add_argument("--host", choices=["127.0.0.1"], required=True)
+        parser.add_argument("--speculative-algorithm")
+        flags = parser.parse_args()
+        algorithm, steps = flags.speculative_algorithm, flags.speculative_num_steps
+        if algorithm not in (None, "NEXTN", "EAGLE", "EAGLE3", "STANDALONE", "NGRAM", "DFLASH", "DSPARK"):
+            refuse(f"Unknown speculative algorithm name: {algorithm}")
+        if algorithm == "DFLASH" and steps not in (None, 1) and version >= Version("1.0"):
+            refuse("DFLASH takes no steps")
+        if algorithm in ("NEXTN", "EAGLE", "EAGLE3", "STANDALONE") and not (steps and flags.speculative_eagle_topk):
+            refuse("AssertionError")
+        length = flags.speculative_dspark_block_size or steps or (flags.speculative_num_draft_tokens or 1) - 1
+        server = cls(Behaviour(**{"served_name": flags.served_model_name, "draft_length": length} | settings))
+        server.info = vars(flags) | {"version": str(version)}
+        if server.behaviour.draft_length != length:
+            server.info["speculative_num_steps"] = server.behaviour.draft_length
+        return server, flags.port, vars(flags)
+
+    async def route(self, head, body, reader, writer):
+        path, how = head.split()[1], self.behaviour
+        plain = {"/health": "", "/server_info": self.info, "/metrics": "sglang:spec_accept_length 9.0\n"}
+        plain["/v1/models"] = {"data": [{"id": how.served_name, "root": how.served_name, "max_model_len": 4096}]}
+        if path in plain:
+            answer(writer, 200, plain[path])
+        elif path.startswith("/flush_cache"):
+            print("Cache flushed", flush=True)
+            answer(writer, 200, "")
+        elif path == "/tokenize":
+            answer(writer, 200, {"count": len(words_of(body))})
+        elif body["top_k"] == 0 or (body.get("stream") and "messages" in body and body.get("return_token_ids")):
+            answer(writer, 400, {"object": "error", "message": "this request is not supported"})
+        elif not body.get("stream"):
+            choice = whole_choice(how, body, body["max_tokens"], "w{}")
+            if "messages" in body:
+                choice["response_token_ids"] = choice.pop("token_ids")
+            answer(writer, 200, {"choices": [choice]})
+        else:
+            await self.stream(writer, body)
+
+    async def stream(self, writer, body):
+        self.begin_stream(writer, body)
+        output, counts = [], []
+        for ids, accepted in self.steps(body["max_tokens"]):
+            output += ids
+            counts += [] if accepted is None else [accepted]
+            # A last step that adds no text gets no chunk.
+            if len(output) < body["max_tokens"] or "messages" not in body:
+                own = {"token_ids": ids} if body.get("return_token_ids") else {}
+                self.send(writer, body, {"text": " w" * len(ids), **own}, len(output))
+            await asyncio.sleep(0.001)
+        self.send(writer, body, {"text": "", "finish_reason": "length"}, 0)
+        extension = {"output_ids": [output]} if body.get("return_output_ids_in_sglext") else {}
+        if counts and body.get("return_spec_tokens_details"):
+            extension["spec_tokens_details"] = {
+                "spec_verify_ct": len(counts),
+                "spec_num_correct_drafts": sum(counts),
+                "spec_num_proposed_drafts": len(counts) * self.behaviour.draft_length,
+                "spec_accept_length": len(output) / len(counts),
+                "spec_correct_drafts_histogram": [counts.count(n) for n in range(max(counts) + 1)],
+            }
+        self.send(writer, body, None, 0, sglext=extension)
+        self.send(writer, body, None, len(output))
+        event(writer, "[DONE]", last=True)
+
+
+def main(engine, version):
+    settings = json.loads(os.environ.get("STANDIN", "{}"))
+    server, port, options = {"trtllm": TrtLlm, "sglang": SgLang}[engine].start(Version(version), settings)
+    with Path(settings["journal"]).open("a") as journal:
+        print(json.dumps({"pids": [os.getpid()], "argv": sys.argv[1:], "options": options}), file=journal)
+
+    async def serve():
+        await (await asyncio.start_server(server.connection, "127.0.0.1", port)).serve_forever()
+
+    asyncio.run(serve())
