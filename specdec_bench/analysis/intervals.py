@@ -1,0 +1,120 @@
+"""The ratio of two sides' speeds, with an interval that covers the choice of prompts and the luck of launches.
+
+The two are crossed random effects: every launch serves the same prompts, so more repeats never average the
+prompts out, and more prompts never average a slow launch out. Everything is on the log scale.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtr, stdtrit
+
+CONFIDENCE = 0.95
+ERROR_RATE = 0.05
+"""The share of experiments without any real effect in which one may be claimed."""
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One side. Both sides have the same prompts, in the same order."""
+
+    levels: Floats
+    """Each launch's figure."""
+    amounts: Floats
+    costs: Floats
+    """Launches × prompts. A level moves with sum(amounts) / sum(costs), such as tokens over time."""
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A ratio. Without two prompts or two launches it has no interval, and the rest is NaN."""
+
+    value: float
+    error: float = math.nan
+    """The standard error of its logarithm."""
+    freedom: float = math.nan
+
+    @property
+    def low(self) -> float:
+        return self.value / self._margin
+
+    @property
+    def high(self) -> float:
+        return self.value * self._margin
+
+    @property
+    def _margin(self) -> float:
+        return math.exp(stdtrit(self.freedom, (1 + CONFIDENCE) / 2) * self.error)
+
+    @property
+    def inverse(self) -> "Estimate":
+        return Estimate(1 / self.value, self.error, self.freedom)
+
+    @property
+    def p_gain(self) -> float:
+        """The one-sided p-value of a ratio above 1."""
+        if math.isnan(self.error):
+            return 1.0
+        # The floor keeps a difference that is only rounding from being certain.
+        return float(stdtr(self.freedom, -math.log(self.value) / max(self.error, 1e-9)))
+
+
+def ratio(ours: Sample, theirs: Sample, matched: bool = False) -> Estimate:
+    """Ours over theirs, launches averaged geometrically.
+
+    `matched` says that the launches pair up in order and share their luck, as they do an arrival schedule.
+    """
+    sides = [(np.log(ours.levels), _influence(ours)), (-np.log(theirs.levels), -_influence(theirs))]
+    value = math.exp(sum(levels.mean() for levels, _ in sides))
+    prompts = min(influence.shape[1] for _, influence in sides)
+    sides = [(levels, influence[:, :prompts]) for levels, influence in sides]
+    if matched:
+        sides = [(sides[0][0] + sides[1][0], sides[0][1] + sides[1][1])]
+
+    by_prompt = float(np.square(sum(influence.mean(axis=0) for _, influence in sides)).sum())
+    parts = [(by_prompt, prompts - 1)] if prompts else []
+    noise = 0.0
+    for levels, influence in sides:
+        if (launches := len(levels)) > 1:
+            parts.append((float(levels.var(ddof=1)) / launches, launches - 1))
+            noise += float(influence.var(axis=0, ddof=1).sum()) / launches
+    if not parts:
+        return Estimate(value)
+    # The noise of single requests is in the spread of prompts and in that of launches. It counts once.
+    variance = sum(part for part, _ in parts)
+    variance -= min(noise, by_prompt, variance - by_prompt)
+    return Estimate(value, math.sqrt(variance), _freedom(parts))
+
+
+def _influence(sample: Sample) -> Floats:
+    """Jackknife deviations, scaled so that their squares sum to a variance. No columns if there are none."""
+    count = sample.amounts.shape[1]
+    amounts = sample.amounts.sum(axis=1, keepdims=True) - sample.amounts
+    costs = sample.costs.sum(axis=1, keepdims=True) - sample.costs
+    if count < 2 or not (amounts.min() > 0 and costs.min() > 0):
+        return np.empty((len(sample.levels), 0))
+    without = np.log(amounts / costs)
+    deviations: Floats = (without - without.mean(axis=1, keepdims=True)) * math.sqrt((count - 1) / count)
+    return deviations
+
+
+def _freedom(parts: Sequence[tuple[float, int]]) -> float:
+    """Welch and Satterthwaite's degrees of freedom for a sum of variances."""
+    spread = sum(part**2 / freedom for part, freedom in parts)
+    return sum(part for part, _ in parts) ** 2 / spread if spread else max(freedom for _, freedom in parts)
+
+
+def gains(estimates: Sequence[Estimate]) -> list[bool]:
+    """Which ratios are above 1, allowing for how many were looked at.
+
+    First one of them must pass Benjamini and Hochberg's test, which happens in at most ERROR_RATE of experiments
+    without any effect. Then each is judged by its own interval, so that a verdict agrees with what is shown.
+    """
+    p_values = [estimate.p_gain for estimate in estimates]
+    some = any(p <= ERROR_RATE * rank / len(p_values) for rank, p in enumerate(sorted(p_values), 1))
+    return [some and p < (1 - CONFIDENCE) / 2 for p in p_values]

@@ -1,0 +1,110 @@
+"""Pick the choice to deploy in each experiment."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from specdec_bench.analysis.experiments import Choice, Experiment
+from specdec_bench.analysis.goals import Goal
+from specdec_bench.analysis.intervals import Estimate, gains
+from specdec_bench.analysis.study import Study
+
+NEAR_BEST = 0.01
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    experiment: Experiment
+    goal: Goal
+    outcome: Literal["gain", "no gain", "forced", "no rival", "over limit", "no baseline", "not measured"]
+    """`forced`: "off" breaks a limit, so the best choice that keeps it wins, gain or not."""
+    winner: Choice | None = None
+    """The baseline's choice for "off"; None if there is no answer."""
+    rivals: dict[Choice, Estimate] = field(default_factory=dict)
+    """The speculative choices that could win, with their speed-up in the objective."""
+    barred: dict[Choice, str] = field(default_factory=dict)
+    """Those that could not, each with the reason. "Off" is here if it breaks a limit."""
+    ties: list[Choice] = field(default_factory=list)
+    edge: Literal["longest", "shortest", "only"] | None = None
+
+    @property
+    def speculates(self) -> bool:
+        return bool(self.winner and self.winner.draft_length)
+
+
+def recommend(study: Study, experiment: Experiment, goal: Goal) -> Recommendation | None:
+    """None for an experiment without a baseline."""
+    off = experiment.off
+    if off is None:
+        return None
+    if not off.done:
+        return Recommendation(experiment, goal, "no baseline")
+    rivals: dict[Choice, Estimate] = {}
+    barred: dict[Choice, str] = {}
+    unmeasured = False
+    for choice in experiment.choices:
+        if choice.draft_length and choice.first.current:
+            estimate = study.speedups(choice).estimates.get(goal.metric)
+            if reason := _fault(choice) or _over_limit(choice, goal):
+                barred[choice] = reason
+            elif estimate:
+                rivals[choice] = estimate
+            else:
+                barred[choice], unmeasured = "the objective was not measured", True
+    if reason := _over_limit(off, goal):
+        barred[off] = reason
+    if not rivals:
+        if unmeasured or off in barred:
+            return Recommendation(experiment, goal, "not measured" if unmeasured else "over limit", barred=barred)
+        return Recommendation(experiment, goal, "no rival", off, barred=barred)
+
+    proven = [choice for choice, gain in zip(rivals, gains(list(rivals.values())), strict=True) if gain]
+    if not proven and off not in barred:
+        ties = [choice for choice, estimate in rivals.items() if not estimate.high < 1]
+        return Recommendation(experiment, goal, "no gain", off, rivals, barred, ties)
+    winner = shortest_near_best({choice: rivals[choice] for choice in proven or rivals})
+    ties = [choice for choice in rivals if choice is not winner and not _differ(study, winner, choice, goal)]
+    edge = _edge(experiment, winner)
+    return Recommendation(experiment, goal, "gain" if proven else "forced", winner, rivals, barred, ties, edge)
+
+
+def shortest_near_best(candidates: dict[Choice, Estimate]) -> Choice:
+    """A longer draft that gains under 1% costs memory, and loses more when the load rises."""
+    best = max(estimate.value for estimate in candidates.values())
+    near = [choice for choice, estimate in candidates.items() if estimate.value >= best * (1 - NEAR_BEST)]
+    return min(near, key=lambda choice: (choice.draft_length, -candidates[choice].value))
+
+
+def _fault(choice: Choice) -> str | None:
+    if choice.parity == "fail":
+        return "it failed parity"
+    if failed := sum(job["status"] == "failed" for job in choice.jobs):
+        return "it failed" if failed == len(choice.jobs) else f"it failed in {failed} of {len(choice.jobs)} repeats"
+    if not choice.done:
+        return f"it is {choice.first['status']}"
+    return None if choice.baselines else choice.notes[choice.done[0]]
+
+
+def _over_limit(choice: Choice, goal: Goal) -> str | None:
+    for column, limit in goal.limits.items():
+        value = choice.mean(column)
+        if value is None:
+            return f"its {column} is unknown"
+        if value > limit:
+            return f"its {column} is {value:,.1f}, over the limit of {limit:,g}"
+    return None
+
+
+def _differ(study: Study, first: Choice, second: Choice, goal: Goal) -> bool:
+    """Compared directly: their intervals against the baseline share its noise, and overlap more than they should."""
+    estimate = study.sums.pair(list(first.baselines), list(second.baselines)).estimate(goal.metric)
+    return bool(estimate and (estimate.low > 1 or estimate.high < 1))
+
+
+def _edge(experiment: Experiment, winner: Choice) -> Literal["longest", "shortest", "only"] | None:
+    family = winner.family
+    tried = {c.draft_length for c in experiment.choices if c.baselines and c.first.current and c.family == family}
+    if len(tried) == 1:
+        return "only"
+    if winner.draft_length == max(tried):
+        return "longest"
+    return "shortest" if 1 < winner.draft_length == min(tried) else None

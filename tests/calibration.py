@@ -1,0 +1,54 @@
+"""How the statistics fare on many simulated experiments. Shared by the tests and scripts/benchmarks/intervals.py."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from specdec_bench.analysis import speedups
+from specdec_bench.analysis.goals import Goal
+from specdec_bench.analysis.recommendation import recommend
+from specdec_bench.analysis.study import Study
+from tests.simulation import USUAL, experiment, joined
+
+SCENARIOS = {
+    "Launches 4%, prompts 20%, 24 prompts": {"noise": USUAL},
+    "Launches 10%": {"noise": replace(USUAL, launch=0.1)},
+    "Launches 1%": {"noise": replace(USUAL, launch=0.01)},
+    "Only the noise of requests": {"noise": replace(USUAL, launch=0, prompt=0)},
+    "8 prompts": {"noise": USUAL, "prompts": 8},
+    "80 prompts at concurrency 8": {"noise": USUAL, "prompts": 80, "concurrency": 8},
+    "32 prompts at concurrency 32": {"noise": USUAL, "prompts": 32, "concurrency": 32},
+    "5 repeats": {"noise": USUAL, "repeats": 5},
+    "1 repeat, launches alike": {"noise": replace(USUAL, launch=0), "repeats": 1},
+    "1 repeat, launches 4%": {"noise": USUAL, "repeats": 1},
+}
+# Leviathan, Kalman and Matias (2023), Table 1: acceptance, draft length, tokens per step.
+LEVIATHAN = [(0.6, 2, 1.96), (0.7, 3, 2.53), (0.8, 2, 2.44), (0.8, 5, 3.69), (0.9, 2, 2.71), (0.9, 10, 6.86)]
+_TRUE = 1.5
+
+
+def _many(count, truth, first_seed=0, **scenario):
+    return joined(*(experiment(truth, seed=first_seed + n, workload=f"w{n}", **scenario) for n in range(count)))
+
+
+def coverage(count, **scenario):
+    """By metric: the share of intervals that hold the true speed-up."""
+    study = Study(*_many(count, {3: _TRUE}, **scenario))
+    # Throughput includes the prefill and the ramp, so its true value comes from other experiments, by arithmetic.
+    jobs, _ = _many(2 * count, {3: _TRUE}, first_seed=10**6, **scenario)
+    logs = np.log(jobs["output_tokens_per_s"]).groupby(jobs["draft_length"]).mean()
+    throughput = np.exp(logs[3] - logs[0])
+
+    def held(table, metric, truth):
+        return ((table[f"{metric}_speedup_low"] <= truth) & (truth <= table[f"{metric}_speedup_high"])).mean()
+
+    table = speedups.by_choice(study)
+    truths = {"decode": _TRUE, "throughput": throughput, "ttft": 1.0, "energy": throughput}
+    shares = {metric: held(table, metric, truth) for metric, truth in truths.items()}
+    return shares | {"category": held(speedups.by_category(study), "decode", _TRUE)}
+
+
+def winners(count, speedup, **scenario):
+    """The share of experiments, each with eight draft lengths of this true speed-up, in which one is recommended."""
+    study = Study(*_many(count, dict.fromkeys(range(1, 9), speedup), **scenario))
+    return np.mean([recommend(study, each, Goal()).speculates for each in study.experiments])

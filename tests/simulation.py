@@ -1,0 +1,169 @@
+"""Result tables of made-up experiments, whose true speed-ups are known."""
+
+import heapq
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from specdec_bench.results.schema import JOBS, REQUESTS, STATISTICS, conform
+
+TPOT_MS, TTFT_MS, WATTS = 20.0, 80.0, 300.0
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Standard deviations of the logarithm."""
+
+    launch: float = 0.0
+    prompt: float = 0.0
+    """Of how much a prompt gains from speculation. It is the same in every repeat, and mostly at every length."""
+    request: float = 0.0
+    length: float = 0.0
+    """Of the prompts' reply lengths, and of their pace on both sides."""
+
+
+USUAL = Noise(launch=0.04, prompt=0.2, request=0.05, length=0.6)
+QUIET = Noise(launch=0.002, prompt=0.002, request=0.002, length=0.3)
+
+
+def _factors(random, deviation, size=None):
+    """With a mean of 1, so that noise leaves the true pooled time per token as it is."""
+    return random.lognormal(-(deviation**2) / 2, deviation, size)
+
+
+def _starts_ms(e2e_ms, slots):
+    free, starts = [0.0] * slots, []
+    for duration in e2e_ms:
+        starts.append(heapq.heapreplace(free, free[0] + duration))
+    return np.array(starts)
+
+
+def experiment(speedups, noise=QUIET, *, seed=0, repeats=3, prompts=24, concurrency=1, ttft_ms=TTFT_MS, **labels):
+    """The jobs and requests of a baseline and of each draft length in `speedups`, which gives its true speed-up.
+
+    `ttft_ms` is that of the speculative jobs. `labels` are workload, method, engine, device and version.
+    """
+    random = np.random.default_rng(seed)
+    label = {"workload": "chat", "method": "mtp", "engine": "vllm", "device": "H100", "version": "0.32.0"} | labels
+    tokens = 2 + np.round(200 * _factors(random, noise.length, prompts))
+    pace, affinity = _factors(random, noise.length / 6, prompts), _factors(random, noise.prompt * 0.8, prompts)
+    prefix = f"{label['workload']}-{concurrency}"
+    jobs, requests = [], []
+    for length, speedup in {0: 1.0, **speedups}.items():
+        gain = affinity * _factors(random, noise.prompt * 0.6, prompts) if length else 1.0
+        for repeat in range(repeats):
+            slowness = np.exp(random.normal(0, noise.launch))
+            ttft = (ttft_ms if length else TTFT_MS) * slowness * pace * _factors(random, noise.request, prompts)
+            tpot = TPOT_MS / speedup * slowness * pace * gain * _factors(random, noise.request, prompts)
+            e2e = ttft + tpot * (tokens - 1)
+            starts = _starts_ms(e2e, concurrency)
+            duration_s = (starts + e2e).max() / 1000
+            method = label["method"] if length else "none"
+            job = _job(label, method, length, concurrency) | {
+                "job_id": f"{prefix}-{method}{length}-{repeat}",
+                "baseline_id": f"{prefix}-none0-{repeat}" if length else None,
+                "launch_id": f"{method}{length}-{repeat}",
+                "repeat": repeat,
+                "requests": prompts,
+                "output_tokens": int(tokens.sum()),
+                "duration_s": duration_s,
+                "output_tokens_per_s": tokens.sum() / duration_s,
+                "energy_j": WATTS * duration_s,
+            }
+            for name, values in (("ttft_ms", ttft), ("tpot_ms", tpot), ("e2e_ms", e2e)):
+                figures = [values.mean(), *np.percentile(values, [50, 90, 99])]
+                job |= {f"{name}_{statistic}": figure for statistic, figure in zip(STATISTICS, figures, strict=True)}
+            rows = {
+                "job_id": np.full(prompts, job["job_id"], dtype=object),
+                "prompt_id": np.arange(prompts).astype(str),
+                "category": np.resize(np.array(["code", "prose"], dtype=object), prompts),
+                "output_tokens": tokens.astype(int),
+                "start_s": starts / 1000,
+                "ttft_ms": ttft,
+                "tpot_ms": tpot,
+                "e2e_ms": e2e,
+            }
+            jobs.append(job)
+            requests.append(rows)
+    columns = {name: np.concatenate([rows[name] for rows in requests]) for name in requests[0]}
+    return pd.DataFrame(jobs), pd.DataFrame(columns).assign(attempt=0, turn=0, status="done")
+
+
+def _job(label, method, length, concurrency):
+    speculation = {"method": method, "draft_length": length, "draft_model": None, "args": {}}
+    settings = {
+        "engine": {"name": label["engine"], "args": {}},
+        "speculation": speculation,
+        "workload": {"name": label["workload"], "concurrency": concurrency},
+    }
+    fingerprint = {"engine_version": label["version"], "device": label["device"]}
+    return {
+        "name": f"{method}_d{length}",
+        "attempt": 0,
+        "status": "done",
+        "error": None,
+        "warnings": [],
+        "parity": None,
+        "parity_detail": None,
+        "engine": label["engine"],
+        "model": "acme/tiny",
+        "method": method,
+        "draft_length": length,
+        "temperature": 0.0,
+        "workload": label["workload"],
+        "concurrency": concurrency,
+        "settings": json.dumps(settings),
+        "provenance": json.dumps({"engine_version": label["version"], "fingerprint": fingerprint}),
+    }
+
+
+def with_acceptance(tables, chance, seed=0, source="request"):
+    """Each draft token is accepted with `chance`, if those before it were. Every request takes 60 verify steps."""
+    random, (jobs, requests) = np.random.default_rng(seed), tables
+    lengths = requests["job_id"].map(jobs.set_index("job_id")["draft_length"]).to_numpy()
+    accepted = np.minimum(random.geometric(1 - chance, (len(requests), 60)) - 1, lengths[:, None])
+    counts = {"verify_steps": 60, "drafted_tokens": 60 * lengths, "accepted_tokens": accepted.sum(axis=1)}
+    counted = requests.assign(**counts)[lengths > 0]
+    sums = counted.groupby("job_id")[list(counts)].sum()
+    sums["acceptance_length"] = sums["tokens_per_step"] = 1 + sums["accepted_tokens"] / sums["verify_steps"]
+    sums["acceptance_rate"] = sums["accepted_tokens"] / sums["drafted_tokens"]
+    sums["accepted_by_position"] = [
+        [int((accepted[rows.index] > position).sum()) for position in range(lengths[rows.index[0]])]
+        for _, rows in counted.groupby("job_id")
+    ]
+    sums["acceptance_by_position"] = [
+        [count / steps for count in found]
+        for found, steps in zip(sums["accepted_by_position"], sums["verify_steps"], strict=True)
+    ]
+    jobs = jobs.join(sums.assign(acceptance_source=source), on="job_id")
+    return jobs, requests.join(counted[list(counts)]) if source == "request" else requests
+
+
+def joined(*tables):
+    jobs, requests = (pd.concat(side, ignore_index=True) for side in zip(*tables, strict=True))
+    return jobs.drop_duplicates("job_id"), requests.drop_duplicates(["job_id", "prompt_id"], ignore_index=True)
+
+
+def changed(tables, length, repeat=None, **columns):
+    """With these columns set in the jobs of one draft length."""
+    jobs = tables[0].astype(object)
+    chosen = (jobs["draft_length"] == length) & (True if repeat is None else jobs["repeat"] == repeat)
+    for column, value in columns.items():
+        jobs[column] = [value if hit else old for hit, old in zip(chosen, jobs.get(column, [None] * len(jobs)), strict=True)]
+    return jobs.infer_objects(), tables[1]
+
+
+def stored(folder, tables):
+    """As a folder that holds only the two combined tables."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, table, schema in zip(("jobs", "requests"), tables, (JOBS, REQUESTS), strict=True):
+        columns = {
+            column: pa.array(table[column].astype(object), schema.field(column).type, from_pandas=True)
+            for column in table
+        }
+        pq.write_table(conform(pa.table(columns), schema), folder / f"{name}.parquet")
+    return folder
