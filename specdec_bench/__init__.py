@@ -1,4 +1,4 @@
-"""A benchmark for speculative decoding: `plan` and `run` cells, then `load` their results."""
+"""A benchmark for speculative decoding: `plan` and `run` cells, then `load` or `compare` their results."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, Any
 from specdec_bench.errors import BadInput
 
 if TYPE_CHECKING:
+    from specdec_bench.api.comparing import Comparison, compare
     from specdec_bench.api.planning import plan
     from specdec_bench.api.results import Results, load
     from specdec_bench.api.running import run
 
-__all__ = ["BadInput", "Results", "load", "plan", "run"]
+__all__ = ["BadInput", "Comparison", "Results", "compare", "load", "plan", "run"]
 
 # Imported on first use, so that `--help` and the small helper processes do not pay for pandas.
-_HOMES = {"plan": "planning", "run": "running", "load": "results", "Results": "results"}
+_HOMES = {"plan": "planning", "run": "running", "load": "results", "Results": "results", "compare": "comparing", "Comparison": "comparing"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """How the statistics fare on many simulated experiments. Shared by the tests and scripts/benchmarks/intervals.py."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -8,7 +9,10 @@ from specdec_bench.analysis import speedups
 from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.recommendation import recommend
 from specdec_bench.analysis.study import Study
-from tests.simulation import USUAL, experiment, joined
+from specdec_bench.analysis.regressions import find_regressions
+from specdec_bench.engines.protocol import Drafts
+from specdec_bench.measure.acceptance import Acceptance, acceptance_columns
+from tests.simulation import USUAL, experiment, joined, with_acceptance
 
 SCENARIOS = {
     "Launches 4%, prompts 20%, 24 prompts": {"noise": USUAL},
@@ -52,3 +56,29 @@ def winners(count, speedup, **scenario):
     """The share of experiments, each with eight draft lengths of this true speed-up, in which one is recommended."""
     study = Study(*_many(count, dict.fromkeys(range(1, 9), speedup), **scenario))
     return np.mean([recommend(study, each, Goal()).speculates for each in study.experiments])
+
+
+def false_alarms(count, **scenario):
+    """The share of comparisons, each of two equal runs of four jobs on the same prompts, that fail at threshold 0."""
+    repeats, alarms = scenario.get("repeats", 3), 0
+    for seed in range(count):
+        tables = experiment({1: 1.3, 3: 1.6, 7: 1.5}, **scenario | {"seed": seed, "repeats": 2 * repeats})
+        jobs, requests = with_acceptance(tables, 0.7, seed)
+        old, new = (Study(half, requests) for _, half in jobs.groupby(jobs["repeat"] // repeats))
+        alarms += any(match.faults for match in find_regressions(old, new, threshold=0))
+    return alarms / count
+
+
+def simulated_accepts(chance, length, steps):
+    """For each verify step: how many drafts pass, one by one, before the first is rejected."""
+    passes = np.random.default_rng(0).random((steps, length)) < chance
+    return passes.cumprod(axis=1).sum(axis=1)
+
+
+def simulated_tokens_per_step(chance, length, steps=2_000_000):
+    """The acceptance length and tokens per step that a job would store."""
+    accepts = simulated_accepts(chance, length, steps)
+    drafts = Drafts(steps, steps * length, int(accepts.sum()))
+    reply = SimpleNamespace(tokens=1 + int((accepts + 1).sum()), chunk_ms=range(steps + 1), drafts=drafts)
+    row = acceptance_columns(Acceptance(drafts, "request"), [reply], length)
+    return row["acceptance_length"], row["tokens_per_step"]

@@ -2,8 +2,9 @@
 
 import pandas as pd
 
+from specdec_bench.analysis.jobs import KEY
+
 _COUNTS = ["verify_steps", "drafted_tokens", "accepted_tokens"]
-REQUEST_COLUMNS = ["job_id", "attempt", "category", *_COUNTS]
 _IDENTITY = [
     "job_id",
     "attempt",
@@ -24,9 +25,10 @@ _BY_POSITION = {
 
 def by_category(jobs: pd.DataFrame, requests: pd.DataFrame) -> pd.DataFrame:
     """Only jobs whose `acceptance_source` is `request` can be split."""
-    groups = requests.dropna(subset=_COUNTS).groupby(["job_id", "attempt", "category"], dropna=False)
+    key = [column for column in KEY if column in jobs]
+    groups = requests.dropna(subset=_COUNTS).groupby([*key, "category"], dropna=False)
     sums = groups[_COUNTS].sum().astype(int).assign(requests=groups.size()).reset_index()
-    table = jobs.loc[jobs["acceptance_source"] == "request", _IDENTITY].merge(sums, on=["job_id", "attempt"])
+    table = jobs.loc[jobs["acceptance_source"] == "request", _identity(jobs)].merge(sums, on=key)
     return table.assign(
         acceptance_length=1 + table["accepted_tokens"] / table["verify_steps"],
         acceptance_rate=table["accepted_tokens"] / table["drafted_tokens"],
@@ -36,7 +38,11 @@ def by_category(jobs: pd.DataFrame, requests: pd.DataFrame) -> pd.DataFrame:
 def by_position(jobs: pd.DataFrame) -> pd.DataFrame:
     """Positions count from 1."""
     known = jobs.dropna(subset=["acceptance_by_position"]).reset_index(drop=True)
-    table = known[[*_IDENTITY, *_BY_POSITION]].explode(list(_BY_POSITION)).rename(columns=_BY_POSITION)
-    table.insert(len(_IDENTITY), "position", table.groupby(level=0).cumcount() + 1)
+    table = known[[*_identity(jobs), *_BY_POSITION]].explode(list(_BY_POSITION)).rename(columns=_BY_POSITION)
+    table.insert(len(_identity(jobs)), "position", table.groupby(level=0).cumcount() + 1)
     kinds = {"accepted_tokens": int, "acceptance": float, "conditional_acceptance": float}
     return table.astype(kinds).reset_index(drop=True)
+
+
+def _identity(jobs: pd.DataFrame) -> list[str]:
+    return ["folder", *_IDENTITY] if "folder" in jobs else _IDENTITY

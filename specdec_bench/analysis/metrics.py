@@ -51,6 +51,10 @@ class Pairing:
     categories: NDArray[np.object_]
 
     @property
+    def jobs(self) -> list[Job]:
+        return [*self.ours, *self.theirs]
+
+    @property
     def prompts(self) -> int:
         return len(self.categories)
 
@@ -60,7 +64,7 @@ class Pairing:
 
     def estimate(self, name: str) -> Estimate | None:
         """Ours over theirs. None if a job lacks the figure."""
-        metric, jobs, split = METRICS[name], [*self.ours, *self.theirs], len(self.ours)
+        metric, jobs, split = METRICS[name], self.jobs, len(self.ours)
         amounts, costs = (self.sums[:, :, _SUMS.index(column)] for column in (metric.amount, metric.cost))
         if metric.level:
             levels = np.array([metric.level(job) for job in jobs], dtype=float)
@@ -91,8 +95,10 @@ class PromptSums:
         values = (1.0, tokens, tokens - 1, table["e2e_ms"] - table["ttft_ms"], table["ttft_ms"], table["e2e_ms"],
                   steps, steps + table["accepted_tokens"])  # fmt: skip
         codes, names = pd.factorize(table["category"], use_na_sentinel=False)
+        # Hashes are the same in every run, so the prompts of two runs pair up.
+        prompts = pd.util.hash_pandas_object(table["prompt_id"], index=False)
         parts = table[KEY].assign(
-            prompt=pd.factorize(table["prompt_id"])[0], category=codes, **dict(zip(_SUMS, values, strict=True))
+            prompt=prompts, category=codes, **dict(zip(_SUMS, values, strict=True))
         )
         groups = parts.groupby([*KEY, "prompt"], dropna=False)
         sums = groups[list(_SUMS)].sum()
@@ -106,14 +112,19 @@ class PromptSums:
             for key, size, end in zip(sizes.index, sizes, sizes.cumsum(), strict=True)
         }
 
-    def pair(self, ours: Sequence[Job], theirs: Sequence[Job]) -> Pairing:
+    def pair(self, ours: Sequence[Job], theirs: Sequence[Job], their_sums: "PromptSums | None" = None) -> Pairing:
+        """`their_sums` is for jobs of another run."""
         ours, theirs = (sorted(side, key=lambda job: job["repeat"] or 0) for side in (ours, theirs))
-        spans = [self._spans.get(job.key, slice(0, 0)) for job in (*ours, *theirs)]
-        shared = reduce(_intersection, (self._prompts[span] for span in spans))
-        rows = np.array([span.start + np.searchsorted(self._prompts[span], shared) for span in spans])
-        turns = self._sums[rows, 0]
-        rows = rows[:, (turns == turns[0]).all(axis=0)]
-        return Pairing(ours, theirs, self._sums[rows], self._categories[rows[0]])
+        found = [*map(self._of, ours), *map((their_sums or self)._of, theirs)]
+        shared = reduce(_intersection, (prompts for prompts, _, _ in found))
+        rows = [np.searchsorted(prompts, shared) for prompts, _, _ in found]
+        sums = np.array([values[chosen] for (_, values, _), chosen in zip(found, rows, strict=True)])
+        whole = (sums[:, :, 0] == sums[0, :, 0]).all(axis=0)
+        return Pairing(ours, theirs, sums[:, whole], found[0][2][rows[0]][whole])
+
+    def _of(self, job: Job) -> tuple[NDArray[Any], Floats, NDArray[np.object_]]:
+        span = self._spans.get(job.key, slice(0))
+        return self._prompts[span], self._sums[span], self._categories[span]
 
 
 def _intersection(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:

@@ -1,53 +1,109 @@
 """Open stored results."""
 
-import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 
-from specdec_bench.analysis import acceptance, speedups
+from specdec_bench.analysis import acceptance, answers, speedups
+from specdec_bench.analysis.goals import Goal, checked_goal
+from specdec_bench.analysis.jobs import parsed
+from specdec_bench.analysis.metrics import REQUEST_COLUMNS
+from specdec_bench.analysis.study import Study
+from specdec_bench.api.pasting import setting_to_paste
+from specdec_bench.errors import BadInput
 from specdec_bench.results.schema import REQUESTS
 from specdec_bench.results.tables import read_folder
 
+Folders = str | Path | Iterable[str | Path]
+
 
 class Results:
-    """The jobs and requests of a results folder, as they were when it was opened."""
+    """The jobs and requests of one or more results folders, as they were when they were opened."""
 
+    folders: list[Path]
     folder: Path
+    """The first of them."""
     jobs: pd.DataFrame
-    """One row for each job. A matrix axis is a column too, unless a column has its name already."""
+    """One row for each job. A matrix axis is a column too, unless a column has its name already.
 
-    def __init__(self, folder: str | Path, *, all: bool = False) -> None:
-        self.folder = Path(folder)
-        self._snapshot = read_folder(self.folder, everything=all)
-        jobs: pd.DataFrame = self._snapshot.jobs.to_pandas()
+    With several folders, `folder` says where each is from.
+    """
+
+    def __init__(self, folder: Folders, *more: str | Path, all: bool = False) -> None:
+        named = [folder, *more] if isinstance(folder, str | os.PathLike) else [*folder, *more]
+        if not named:
+            raise BadInput.at("load", "no folder was named. Name one that 'run' wrote to, such as results/local.")
+        self.folders = list({os.path.realpath(name): Path(name) for name in named}.values())
+        self.folder = self.folders[0]
+        self._snapshots = [read_folder(each, everything=all) for each in self.folders]
+        jobs: pd.DataFrame = pa.concat_tables(self._marked(s.jobs, s.folder) for s in self._snapshots).to_pandas()
         if all:
-            jobs["current"] = pd.Series(self._snapshot.current, dtype=bool)
-        axes = pd.DataFrame([json.loads(text) if isinstance(text, str) else {} for text in jobs["matrix"]])
-        self.jobs = jobs.join(axes.drop(columns=jobs.columns, errors="ignore"))
+            jobs["current"] = pd.Series([flag for each in self._snapshots for flag in each.current], dtype=bool)
+        # A job that was copied into another folder is still one measurement, and must not pass for a repeat.
+        copies = jobs.duplicated(["job_id", "attempt", "status", "provenance", "duration_s"])
+        self._has_copies = bool(copies.any())
+        self._jobs = jobs[~copies].reset_index(drop=True)
+        axes = pd.DataFrame([parsed(text) for text in self._jobs["matrix"]])
+        self.jobs = self._jobs.join(axes.drop(columns=jobs.columns, errors="ignore"))
 
     @cached_property
     def requests(self) -> pd.DataFrame:
         """One row for each turn that was sent. Read on first use."""
         return self._requests(REQUESTS.names)
 
-    def speedups(self) -> pd.DataFrame:
-        """Decode and throughput speed-up of each finished speculative job against its baseline."""
-        return speedups.speedups(self.jobs, self._requests(speedups.REQUEST_COLUMNS))
+    def speedups(self, *, pooled: bool = False) -> pd.DataFrame:
+        """Speed-ups against the baseline, with 95% intervals, for each finished speculative job.
+
+        The repeats of a job share their pooled figures. With `pooled`, they are one row.
+        """
+        return speedups.by_choice(self.study) if pooled else speedups.by_job(self.study)
+
+    def speedups_by_category(self) -> pd.DataFrame:
+        return speedups.by_category(self.study)
+
+    def recommend(self, objective: str = "per_user", limits: Mapping[str, float] | None = None) -> pd.DataFrame:
+        """One row for each baseline, repeats pooled: what to deploy. Draft length 0 is "off", and null is no answer.
+
+        `objective` is per_user, throughput or energy. `limits` caps latencies, as in {"ttft_ms_p99": 500}.
+        """
+        return answers.as_table(self.study, self.answers(checked_goal(objective, limits)))
 
     def acceptance_by_category(self) -> pd.DataFrame:
-        return acceptance.by_category(self.jobs, self._requests(acceptance.REQUEST_COLUMNS))
+        return acceptance.by_category(self._jobs, self.timings)
 
     def acceptance_by_position(self) -> pd.DataFrame:
-        return acceptance.by_position(self.jobs)
+        return acceptance.by_position(self._jobs)
+
+    def answers(self, goal: Goal) -> list[answers.Answers]:
+        return answers.find_answers(self.study, goal, setting_to_paste)
+
+    @cached_property
+    def study(self) -> Study:
+        return Study(self._jobs, self.timings)
+
+    @cached_property
+    def timings(self) -> pd.DataFrame:
+        """`requests` without their texts, tokens and chunks."""
+        return self._requests(REQUEST_COLUMNS)
 
     def _requests(self, columns: list[str]) -> pd.DataFrame:
-        frame: pd.DataFrame = pa.concat_tables(self._snapshot.requests(columns)).to_pandas()
+        def tables() -> Iterator[pa.Table]:
+            for snapshot in self._snapshots:
+                yield self._marked(pa.concat_tables(snapshot.requests(columns)), snapshot.folder)
+
+        frame: pd.DataFrame = pa.concat_tables(tables()).to_pandas()
+        if self._has_copies and len(self.folders) > 1:
+            return frame.merge(self._jobs[["folder", "job_id", "attempt"]].drop_duplicates())
         return frame
 
+    def _marked(self, table: pa.Table, folder: Path) -> pa.Table:
+        return table.append_column("folder", pa.repeat(str(folder), len(table))) if len(self.folders) > 1 else table
 
-def load(folder: str | Path, *, all: bool = False) -> Results:
+
+def load(folder: Folders, *more: str | Path, all: bool = False) -> Results:
     """With `all`, replaced jobs and those that no cell plans any more are there too, with `current` false."""
-    return Results(folder, all=all)
+    return Results(folder, *more, all=all)

@@ -1,0 +1,96 @@
+"""A recommendation in words, with all that should make its reader careful."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+from specdec_bench.analysis.experiments import Choice, grouped
+from specdec_bench.analysis.intervals import Estimate
+from specdec_bench.analysis.jobs import parsed
+from specdec_bench.analysis.recommendation import Recommendation
+from specdec_bench.analysis.study import Study
+
+_GAINS = {"per_user": "the speed per user", "throughput": "the throughput", "energy": "the tokens per joule"}
+_FLATTERING = ("looping replies", "faked acceptance", "lossy acceptance", "drafts from memory", "random prompts")
+_EDGES = {
+    "longest": "That is the longest draft length with a result: try longer ones.",
+    "shortest": "That is the shortest draft length with a result: try shorter ones.",
+    "only": "No other draft length of it has a result: try some.",
+}
+
+
+def times(estimate: Estimate | None) -> str:
+    if estimate is None:
+        return "–"
+    if math.isnan(estimate.error):
+        return f"{estimate.value:.2f}× [no interval]"
+    high = f"{estimate.high:.2f}" if estimate.high < 1000 else "∞"
+    return f"{estimate.value:.2f}× [{estimate.low:.2f}, {high}]"
+
+
+def verdict(answer: Recommendation) -> str:
+    gain = _GAINS[answer.goal.objective]
+    if answer.winner and answer.speculates:
+        winner = answer.winner
+        use = f"use {winner.first['method']}{winner.suffix} with draft length {winner.draft_length}"
+        why = ", as off breaks the limit" if answer.outcome == "forced" else ""
+        return f"{use}{why}: {times(answer.rivals[winner])} {gain}."
+    if answer.outcome == "no gain":
+        best = max(answer.rivals, key=lambda choice: answer.rivals[choice].value)
+        state = "leave speculation off: no gain is proven" if answer.ties else "turn speculation off"
+        return f"{state}. The best, {best.label}, gives {times(answer.rivals[best])} {gain}."
+    return {
+        "no rival": "leave speculation off: no speculative job can be recommended.",
+        "over limit": "no answer: nothing keeps the latency limit.",
+        "no baseline": "no answer: the baseline has no result.",
+        "not measured": f"no answer: these jobs hold no figure for {gain}.",
+    }[answer.outcome]
+
+
+def slower_end_to_end(study: Study, answer: Recommendation) -> Estimate | None:
+    """The winner's speed-up of whole requests, if it is below 1."""
+    estimate = study.speedups(answer.winner).estimates.get("e2e") if answer.winner else None
+    return estimate if estimate and estimate.value < 1 else None
+
+
+def cautions(study: Study, answer: Recommendation) -> Iterator[str]:
+    if answer.winner and answer.speculates:
+        yield from _about_winner(study, answer, answer.winner)
+    elif answer.ties:
+        yield f"Cannot be told apart from off: {_labels(answer.ties)}. More repeats and prompts may decide."
+        if any(answer.rivals[choice].low > 1 for choice in answer.ties):
+            yield f"Among {len(answer.rivals)} choices, an interval just above 1 can be chance."
+    for reason, choices in grouped(answer.barred, answer.barred.__getitem__).items():
+        yield f"Cannot win: {_labels(choices)}, because {reason}."
+
+
+def _about_winner(study: Study, answer: Recommendation, winner: Choice) -> Iterator[str]:
+    if slower := slower_end_to_end(study, answer):
+        cause = "Time spent waiting for the first token flatters decode speed"
+        yield f"But whole requests are slower than without speculation: {times(slower)}. {cause}."
+    kinds = {text.partition(":")[0] for job in winner.done for text in job.items("warnings")}
+    if doubts := [kind for kind in _FLATTERING if kind in kinds]:
+        yield f"But it was measured with {' and '.join(doubts)}: see the warnings."
+    if winner.parity == "warn":
+        detail = next(parsed(job["parity_detail"]) for job in winner.jobs if job["parity"] == "warn")
+        yield f"Its parity check warns. {detail.get('summary', '')}".rstrip()
+    if answer.ties:
+        yield f"Cannot be told apart from it: {_labels(answer.ties)}."
+    if answer.edge:
+        yield _EDGES[answer.edge]
+    for adjustment in own_adjustments(winner):
+        yield f"Unlike its baseline, it ran with this change: {adjustment}"
+
+
+def own_adjustments(choice: Choice) -> list[str]:
+    """Defaults that rules changed for it and not for its baseline."""
+    found = (
+        adjustment
+        for job, baseline in choice.baselines.items()
+        for adjustment in job.provenance.get("adjustments") or []
+        if adjustment not in (baseline.provenance.get("adjustments") or [])
+    )
+    return list(dict.fromkeys(found))
+
+
+def _labels(choices: Iterable[Choice]) -> str:
+    return ", ".join(choice.label for choice in choices)
