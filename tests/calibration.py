@@ -1,0 +1,84 @@
+"""How the statistics fare on many simulated experiments. Shared by the tests and scripts/benchmarks/intervals.py."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+
+from specdec_bench.analysis import speedups
+from specdec_bench.analysis.goals import Goal
+from specdec_bench.analysis.recommendation import recommend
+from specdec_bench.analysis.study import Study
+from specdec_bench.analysis.regressions import find_regressions
+from specdec_bench.engines.protocol import Drafts
+from specdec_bench.measure.acceptance import Acceptance, acceptance_columns
+from tests.simulation import USUAL, experiment, joined, with_acceptance
+
+SCENARIOS = {
+    "Launches 4%, prompts 20%, 24 prompts": {"noise": USUAL},
+    "Launches 10%": {"noise": replace(USUAL, launch=0.1)},
+    "Launches 1%": {"noise": replace(USUAL, launch=0.01)},
+    "Only the noise of requests": {"noise": replace(USUAL, launch=0, prompt=0)},
+    "8 prompts": {"noise": USUAL, "prompts": 8},
+    "80 prompts at concurrency 8": {"noise": USUAL, "prompts": 80, "concurrency": 8},
+    "32 prompts at concurrency 32": {"noise": USUAL, "prompts": 32, "concurrency": 32},
+    "5 repeats": {"noise": USUAL, "repeats": 5},
+    "1 repeat, launches alike": {"noise": replace(USUAL, launch=0), "repeats": 1},
+    "1 repeat, launches 4%": {"noise": USUAL, "repeats": 1},
+}
+# Leviathan, Kalman and Matias (2023), Table 1: acceptance, draft length, tokens per step.
+LEVIATHAN = [(0.6, 2, 1.96), (0.7, 3, 2.53), (0.8, 2, 2.44), (0.8, 5, 3.69), (0.9, 2, 2.71), (0.9, 10, 6.86)]
+_TRUE = 1.5
+
+
+def _many(count, truth, first_seed=0, **scenario):
+    return joined(*(experiment(truth, seed=first_seed + n, workload=f"w{n}", **scenario) for n in range(count)))
+
+
+def coverage(count, **scenario):
+    """By metric: the share of intervals that hold the true speed-up."""
+    study = Study(*_many(count, {3: _TRUE}, **scenario))
+    # Throughput includes the prefill and the ramp, so its true value comes from other experiments, by arithmetic.
+    jobs, _ = _many(2 * count, {3: _TRUE}, first_seed=10**6, **scenario)
+    logs = np.log(jobs["output_tokens_per_s"]).groupby(jobs["draft_length"]).mean()
+    throughput = np.exp(logs[3] - logs[0])
+
+    def held(table, metric, truth):
+        return ((table[f"{metric}_speedup_low"] <= truth) & (truth <= table[f"{metric}_speedup_high"])).mean()
+
+    table = speedups.by_choice(study)
+    truths = {"decode": _TRUE, "throughput": throughput, "ttft": 1.0, "energy": throughput}
+    shares = {metric: held(table, metric, truth) for metric, truth in truths.items()}
+    return shares | {"category": held(speedups.by_category(study), "decode", _TRUE)}
+
+
+def winners(count, speedup, **scenario):
+    """The share of experiments, each with eight draft lengths of this true speed-up, in which one is recommended."""
+    study = Study(*_many(count, dict.fromkeys(range(1, 9), speedup), **scenario))
+    return np.mean([recommend(study, each, Goal()).speculates for each in study.experiments])
+
+
+def false_alarms(count, **scenario):
+    """The share of comparisons, each of two equal runs of four jobs on the same prompts, that fail at threshold 0."""
+    repeats, alarms = scenario.get("repeats", 3), 0
+    for seed in range(count):
+        tables = experiment({1: 1.3, 3: 1.6, 7: 1.5}, **scenario | {"seed": seed, "repeats": 2 * repeats})
+        jobs, requests = with_acceptance(tables, 0.7, seed)
+        old, new = (Study(half, requests) for _, half in jobs.groupby(jobs["repeat"] // repeats))
+        alarms += any(match.faults for match in find_regressions(old, new, threshold=0))
+    return alarms / count
+
+
+def simulated_accepts(chance, length, steps):
+    """For each verify step: how many drafts pass, one by one, before the first is rejected."""
+    passes = np.random.default_rng(0).random((steps, length)) < chance
+    return passes.cumprod(axis=1).sum(axis=1)
+
+
+def simulated_tokens_per_step(chance, length, steps=2_000_000):
+    """The acceptance length and tokens per step that a job would store."""
+    accepts = simulated_accepts(chance, length, steps)
+    drafts = Drafts(steps, steps * length, int(accepts.sum()))
+    reply = SimpleNamespace(tokens=1 + int((accepts + 1).sum()), chunk_ms=range(steps + 1), drafts=drafts)
+    row = acceptance_columns(Acceptance(drafts, "request"), [reply], length)
+    return row["acceptance_length"], row["tokens_per_step"]
