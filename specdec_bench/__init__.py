@@ -14,7 +14,14 @@ if TYPE_CHECKING:
 __all__ = ["BadInput", "Comparison", "Results", "compare", "load", "plan", "run"]
 
 # Imported on first use, so that `--help` and the small helper processes do not pay for pandas.
-_HOMES = {"plan": "planning", "run": "running", "load": "results", "Results": "results", "compare": "comparing", "Comparison": "comparing"}
+_HOMES = {
+    "plan": "planning",
+    "run": "running",
+    "load": "results",
+    "Results": "results",
+    "compare": "comparing",
+    "Comparison": "comparing",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,8 +8,8 @@ import numpy as np
 from specdec_bench.analysis import speedups
 from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.recommendation import recommend
-from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.regressions import find_regressions
+from specdec_bench.analysis.study import Study
 from specdec_bench.engines.protocol import Drafts
 from specdec_bench.measure.acceptance import Acceptance, acceptance_columns
 from tests.simulation import USUAL, experiment, joined, with_acceptance

@@ -153,7 +153,9 @@ def changed(tables, length, repeat=None, **columns):
     jobs = tables[0].astype(object)
     chosen = (jobs["draft_length"] == length) & (True if repeat is None else jobs["repeat"] == repeat)
     for column, value in columns.items():
-        jobs[column] = [value if hit else old for hit, old in zip(chosen, jobs.get(column, [None] * len(jobs)), strict=True)]
+        jobs[column] = [
+            value if hit else old for hit, old in zip(chosen, jobs.get(column, [None] * len(jobs)), strict=True)
+        ]
     return jobs.infer_objects(), tables[1]
 
 

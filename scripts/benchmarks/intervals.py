@@ -19,7 +19,9 @@ def main(count: int) -> None:
         shares = [held[metric] for metric in ("decode", "throughput", "ttft", "energy", "category")]
         shares += [winners(count, 1.0, **scenario), winners(count, 1.3, **scenario), false_alarms(count, **scenario)]
         print(f"| {name} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
-    print("\n| Acceptance | Draft length | Leviathan et al. | Acceptance length | Tokens per step |\n" + "|---:" * 5 + "|")
+    print(
+        "\n| Acceptance | Draft length | Leviathan et al. | Acceptance length | Tokens per step |\n" + "|---:" * 5 + "|"
+    )
     for chance, length, published in LEVIATHAN:
         figures = " | ".join(f"{figure:.2f}" for figure in simulated_tokens_per_step(chance, length))
         print(f"| {chance} | {length} | {published} | {figures} |")

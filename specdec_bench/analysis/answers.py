@@ -42,7 +42,9 @@ def find_answers(study: Study, goal: Goal, wording: Wording = lambda choice, len
         by_load = {each: answer for each in sweep.experiments if (answer := recommend(study, each, goal))}
         settings = {each: wording(a.winner, None) for each, a in by_load.items() if a.winner and a.speculates}
         schedule = find_schedule(list(by_load.values()))
-        found.append(Answers(sweep, by_load, settings, schedule, schedule and wording(schedule.choice, schedule.lengths)))
+        found.append(
+            Answers(sweep, by_load, settings, schedule, schedule and wording(schedule.choice, schedule.lengths))
+        )
     return found
 
 

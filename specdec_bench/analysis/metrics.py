@@ -62,6 +62,11 @@ class Pairing:
     def covers_launches(self) -> bool:
         return min(len(self.ours), len(self.theirs)) > 1
 
+    @property
+    def acceptance_length(self) -> float | None:
+        tokens, steps = (self.sums[:, :, _SUMS.index(column)].sum() for column in ("step_tokens", "steps"))
+        return float(tokens / steps) if steps else None
+
     def estimate(self, name: str) -> Estimate | None:
         """Ours over theirs. None if a job lacks the figure."""
         metric, jobs, split = METRICS[name], self.jobs, len(self.ours)
@@ -97,9 +102,7 @@ class PromptSums:
         codes, names = pd.factorize(table["category"], use_na_sentinel=False)
         # Hashes are the same in every run, so the prompts of two runs pair up.
         prompts = pd.util.hash_pandas_object(table["prompt_id"], index=False)
-        parts = table[KEY].assign(
-            prompt=prompts, category=codes, **dict(zip(_SUMS, values, strict=True))
-        )
+        parts = table[KEY].assign(prompt=prompts, category=codes, **dict(zip(_SUMS, values, strict=True)))
         groups = parts.groupby([*KEY, "prompt"], dropna=False)
         sums = groups[list(_SUMS)].sum()
         self._sums = sums.to_numpy(dtype=float)

@@ -20,7 +20,7 @@ _MATCHED_BY = ("name", "workload", "concurrency", "request_rate")
 # Tried in turn where several jobs have one name.
 _TIE_BREAKERS = ("method", "draft_length", "temperature", "matrix", "model", "engine", "draft_model", "settings")
 # These differ between any two launches, or repeat the settings.
-_PER_LAUNCH = ("finished_at", "startup_s", "slurm_job_id", "command", "fingerprint", "host", "hosts")
+_PER_LAUNCH = ("finished_at", "startup_s", "slurm_job_id", "command", "fingerprint")
 _TOLD = ("verdict", "covers_launches", "faults", "doubts", "changes")
 
 
@@ -138,7 +138,9 @@ def _changes(old: Job, new: Job) -> list[str]:
     def facts(job: Job) -> dict[str, Any]:
         provenance = {key: value for key, value in job.provenance.items() if key not in _PER_LAUNCH}
         # The provenance names the checkpoints' revisions already.
-        others = {key: value for key, value in job.fingerprint.items() if key not in ("model", "draft_model", "prompts")}
+        others = {
+            key: value for key, value in job.fingerprint.items() if key not in ("model", "draft_model", "prompts")
+        }
         return others | dict(flattened(provenance)) | dict(flattened(job.settings))
 
     before, after = facts(old), facts(new)

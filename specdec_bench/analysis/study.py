@@ -54,6 +54,12 @@ class Study:
         pairing = self.against_baseline(choice)
         return {name: speedups_of(part, metrics) for name, part in pairing.by_category()} if pairing else {}
 
+    def acceptance_by_category(self, choice: Choice) -> dict[str, float]:
+        """Acceptance lengths, repeats pooled. Empty if the requests have no counts of their own."""
+        jobs = [job for job in choice.done if job["acceptance_source"] != "server"]
+        parts = self.sums.pair(jobs, []).by_category() if jobs else ()
+        return {name: length for name, part in parts if (length := part.acceptance_length)}
+
 
 def speedups_of(pairing: Pairing, metrics: tuple[str, ...]) -> Speedups:
     estimates = {metric: estimate for metric in metrics if (estimate := pairing.estimate(metric))}

@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from specdec_bench.cli import cancel, collect, doctor, logs, plan, report, run, status, work
+from specdec_bench.cli import cancel, collect, compare, doctor, logs, plan, report, run, status, work
 from specdec_bench.cli.exits import Status
 from specdec_bench.errors import BadInput
 
@@ -26,6 +26,7 @@ app.command()(cancel.cancel)
 app.command()(collect.collect)
 app.command()(work.work)
 app.command()(report.report)
+app.command()(compare.compare)
 app.command()(doctor.doctor)
 
 

@@ -22,4 +22,5 @@ Waivers = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Known failures, which are not run.", readable=False)
 ]
 Recheck = Annotated[bool, typer.Option("--recheck-waived", help="Run waived jobs, and name the waivers that can go.")]
+Objective = Annotated[str, typer.Option(metavar="NAME", help="What is best: per_user, throughput or energy.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.", show_default=False, readable=False)]

@@ -1,81 +1,65 @@
-"""Warnings, failures and jobs that cannot run here. Each is said once, however many jobs it concerns."""
+"""Warnings, failures and jobs that did not run. Each is said once, however many jobs it concerns."""
 
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rich.console import Console
-
-from specdec_bench.reports.experiments import JobRow, items_of
-from specdec_bench.reports.text import counted, paragraph, say
+from specdec_bench.analysis.experiments import grouped
+from specdec_bench.analysis.jobs import Job, parsed
+from specdec_bench.reports.document import Block, Code, Items, Line
+from specdec_bench.reports.text import counted
 from specdec_bench.results.launches import engine_log, worker_log
 
 _NAMED = 2
 _LOGS = 4
 
 
-def show_problems(console: Console, jobs: list[JobRow], folder: Path) -> None:
-    current = [job for job in jobs if job.get("current", True)]
-    _show_warnings(console, [job for job in current if job["status"] == "done"])
-    for error, group in _by_error(current, "failed").items():
-        say(console, f"Failed: {_names(group)}", "bold red")
-        paragraph(console, error)
-        logs = dict.fromkeys(log(folder, job["launch_id"]) for job in group for log in (engine_log, worker_log))
-        written = [log for log in logs if log.exists() and log.stat().st_size]
-        for log in written[:_LOGS]:
-            say(console, f"  Log: {log}")
-        if len(written) > _LOGS:
-            say(console, f"  and {len(written) - _LOGS:,} more, which 'specdec-bench logs' shows")
-        say(console)
-    _show_unavailable(console, [job for job in current if job["status"] == "unavailable"])
-    for reason, group in _by_error(current, "waived").items():
-        say(console, f"Waived: {_names(group)}", "bold")
-        paragraph(console, reason)
-        say(console)
-    if pending := [job for job in current if job["status"] == "pending"]:
-        say(console, f"Still to run: {_names(pending)}\n", "bold")
+def problems(jobs: Sequence[Job], folder: Path) -> Iterator[Block]:
+    """`folder` is that of jobs which do not name their own."""
+    by_status = defaultdict(list, grouped((job for job in jobs if job.current), lambda job: job["status"]))
+    if warnings := list(_warnings(by_status["done"])):
+        yield from (Line("Warnings", "doubt"), Items(warnings))
+    for error, group in grouped(by_status["failed"], lambda job: str(job["error"])).items():
+        yield from (Line(f"Failed: {_names(group)}", "bad"), Items([error]), *_logs(group, folder))
+    if lossy := [job for job in by_status["done"] if job["parity"] == "fail"]:
+        summaries = dict.fromkeys(f"{job['name']}: {parsed(job['parity_detail']).get('summary')}." for job in lossy)
+        yield from (Line(f"Failed parity: {_names(lossy)}", "bad"), Items(list(summaries)))
+    yield from _unavailable(by_status["unavailable"])
+    for reason, group in grouped(by_status["waived"], lambda job: str(job["error"])).items():
+        yield from (Line(f"Waived: {_names(group)}", "strong"), Items([reason]))
+    if pending := by_status["pending"]:
+        yield Line(f"Still to run: {_names(pending)}", "strong")
 
 
-def _show_warnings(console: Console, jobs: list[JobRow]) -> None:
-    kinds: dict[str, list[tuple[JobRow, str]]] = defaultdict(list)
-    for job in jobs:
-        for warning in items_of(job["warnings"]):
-            kinds[warning.partition(":")[0]].append((job, warning))
-    if kinds:
-        say(console, "Warnings", "bold yellow")
-    for found in kinds.values():
-        (first, text), concerned = found[0], [job for job, _ in found]
-        if len({warning for _, warning in found}) > 1:
-            where = f"That is {_names([first])}; similar in {_names(concerned[1:])}."
+def _warnings(jobs: Sequence[Job]) -> Iterator[str]:
+    pairs = ((job, warning) for job in jobs for warning in job.items("warnings"))
+    for found in grouped(pairs, lambda pair: pair[1].partition(":")[0]).values():
+        (first, text), concerned = found[0], list(dict.fromkeys(job for job, _ in found))
+        if len({warning for _, warning in found}) > 1 and len(concerned) > 1:
+            yield f"{text} That is {_names([first])}; similar in {_names(concerned[1:])}."
         else:
             where = "In every job." if len(concerned) == len(jobs) > 1 else f"In {_names(concerned)}."
-        paragraph(console, f"{text} {where}")
-    if kinds:
-        say(console)
+            yield from (f"{warning} {where}" for warning in dict.fromkeys(warning for _, warning in found))
 
 
-def _show_unavailable(console: Console, jobs: list[JobRow]) -> None:
+def _logs(jobs: Sequence[Job], folder: Path) -> Iterator[Block]:
+    launches = dict.fromkeys((Path(job["folder"] or folder), job["launch_id"]) for job in jobs if job["launch_id"])
+    logs = (log(*launch) for launch in launches for log in (engine_log, worker_log))
+    written = [log for log in logs if log.exists() and log.stat().st_size]
+    yield from (Code(f"Log: {log}") for log in written[:_LOGS])
+    if len(written) > _LOGS:
+        yield Line(f"'specdec-bench logs' shows the other {len(written) - _LOGS:,}.")
+
+
+def _unavailable(jobs: Sequence[Job]) -> Iterator[Block]:
     reasons: dict[str, dict[str, None]] = defaultdict(dict)
     for job in jobs:
         reasons[job["name"]] |= dict.fromkeys(str(job["error"]).split("\n"))
-    groups: dict[tuple[str, ...], list[JobRow]] = defaultdict(list)
-    for job in jobs:
-        groups[tuple(reasons[job["name"]])].append(job)
-    for needs, group in groups.items():
-        say(console, f"Cannot run here: {_names(group)}", "bold yellow")
-        for need in needs:
-            paragraph(console, need)
-        say(console)
+    for needs, group in grouped(jobs, lambda job: tuple(reasons[job["name"]])).items():
+        yield from (Line(f"Cannot run here: {_names(group)}", "doubt"), Items(needs))
 
 
-def _by_error(jobs: list[JobRow], status: str) -> dict[str, list[JobRow]]:
-    groups: dict[str, list[JobRow]] = defaultdict(list)
-    for job in jobs:
-        if job["status"] == status:
-            groups[str(job["error"])].append(job)
-    return groups
-
-
-def _names(jobs: list[JobRow]) -> str:
+def _names(jobs: Sequence[Job]) -> str:
     names = list(dict.fromkeys(str(job["name"]) for job in jobs))
     listed = ", ".join(names[:_NAMED]) + (", …" if len(names) > _NAMED else "")
     return listed if len(jobs) == len(names) <= _NAMED else f"{counted(len(jobs), 'job')} of {listed}"

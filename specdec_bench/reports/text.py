@@ -30,17 +30,17 @@ def say(console: Console, text: object = "", style: str | None = None) -> None:
     console.print(Text(safe(text), style=style or ""), soft_wrap=True)
 
 
-def paragraph(console: Console, text: str) -> None:
-    """An item of a list, wrapped between words."""
+def paragraph(console: Console, text: str, bullet: str = "- ", style: str | None = None) -> None:
+    """Wrapped between words."""
     lines = textwrap.wrap(
         safe(text),
         min(console.width, WIDTH),
-        initial_indent="- ",
+        initial_indent=bullet,
         subsequent_indent="  ",
         break_long_words=False,
         break_on_hyphens=False,
     )
-    say(console, "\n".join(lines))
+    say(console, "\n".join(lines), style)
 
 
 def counted(count: int, noun: str) -> str:

@@ -81,7 +81,7 @@ torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB
             "use more GPUs",
         ),
         (
-            'Traceback (most recent call last):\n  File "eagle.py", line 9, in _forward_prefill_only\nTypeError: no input',
+            'Traceback (most recent call last):\n  File "e.py", line 9, in _forward_prefill_only\nTypeError: no input',
             "TypeError: no input",
             "NVBug 6336682",
         ),

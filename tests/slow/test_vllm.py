@@ -45,8 +45,8 @@ def assert_counts_are_vllms(jobs, journal):
         assert launch["accepted_tokens"].sum() > 0
         command = json.loads(launch["provenance"].iloc[0])["command"]
         own = [scrape for scrape in scrapes if str(scrape["port"]) == command[command.index("--port") + 1]]
-        # The passes are warm-up, job, warm-up, job, and so on. The last reading follows the last job.
-        marks = [scrape for scrape in own if scrape["before"] == "pass"] + own[-1:]
+        # The passes are warm-up, job, warm-up, job, and so on. The last job is followed by parity or a last reading.
+        marks = ([scrape for scrape in own if scrape["before"] == "pass"] + own[-1:])[: 2 * len(launch) + 1]
         for job, before, after in zip(launch.to_dict("records"), marks[1::2], marks[2::2], strict=True):
             assert job["acceptance_source"] == "request"
             for column, name in COUNTS.items():
@@ -62,7 +62,7 @@ def test_the_qwen_cell_runs_mtp_in_three_launches(run_on_cpu, tiny_checkpoint, t
         pd.DataFrame(rows).to_parquet(tmp_path / config / "test.parquet")
     changes = [f"model={tiny_checkpoint}", "engine.tensor_parallel=1", "engine.container=null"]
     changes += [f"vars.speed_bench={tmp_path}", "sampling.max_tokens=24"]
-    changes += [f"workloads.{index}.warmup=2" for index in (0, 1)]
+    changes += ["parity=false", *(f"workloads.{index}.warmup=2" for index in (0, 1))]
     result, results = run_on_cpu(ROOT / "cells/qwen3.5-4b-mtp-vllm.yaml", *changes)
     assert result.returncode == 0, result.stdout + result.stderr
     jobs = results.jobs
@@ -76,6 +76,7 @@ def test_ngram_runs_on_smollm2_with_acceptance_by_category(run_on_cpu, tmp_path)
     result, results = run_on_cpu(ROOT / "cells/quickstart.yaml", *changes, "speculation.args={prompt_lookup_max: 3}")
     assert result.returncode == 0, result.stdout + result.stderr
     assert_counts_are_vllms(results.jobs, tmp_path / "scrapes")
+    assert results.jobs.loc[1, "parity"] == "pass"
     categories = results.acceptance_by_category()
     assert len(categories) == 2 and categories["accepted_tokens"].sum() == results.jobs["accepted_tokens"].sum()
 

@@ -1,0 +1,42 @@
+"""The blocks that a report is made of. They hold plain text, which each format escapes in its own way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+Tone = Literal["plain", "strong", "good", "doubt", "bad", "faint"]
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: int = 2
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Items:
+    texts: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Code:
+    """To be copied, so never wrapped."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    labels: Sequence[str]
+    figures: Sequence[str]
+    """The titles of the columns after the labels. A line break in one is only a hint."""
+    rows: Sequence[Sequence[str]]
+
+
+Block = Heading | Line | Items | Code | Table

@@ -1,0 +1,148 @@
+"""The charts of a report."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import LinearSegmentedColormap, TwoSlopeNorm
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from specdec_bench.analysis.experiments import Choice, Experiment, Sweep, grouped
+from specdec_bench.analysis.labels import load_of
+from specdec_bench.analysis.study import Study
+from specdec_bench.reports.contents import Report, by_position
+from specdec_bench.reports.html.drawing import FAINT, Chart, colour, drawing, label
+
+_NAMES = {"decode": "Per-user speed-up", "throughput": "Throughput speed-up", "energy": "Tokens per joule against off"}
+_LOSS_TO_GAIN = LinearSegmentedColormap.from_list("gain", ["#f08c4a", "#f1f1ee", "#5aa2f5"])
+_MOST_CATEGORIES = 24
+
+
+def speedup_by_length(report: Report, sweep: Sweep) -> Chart:
+    metric, study = report.goal.metric, report.study
+    predicted = {
+        job_id: curve for tuning in report.tunings for job_id, curve in tuning.predictions(report.goal.objective)
+    }
+    chart = Chart(f"{_NAMES[metric]} by draft length, with 95% intervals")
+    lines = [
+        (experiment, choices)
+        for experiment in sweep.experiments
+        for choices in grouped(_with_estimate(study, experiment, metric), lambda choice: choice.family).values()
+    ]
+    several_families = len({choices[0].family for _, choices in lines}) > 1
+    with drawing(chart, "draft length", "× the baseline") as axes:
+        for number, (experiment, choices) in enumerate(lines):
+            name = load_of(experiment.anchor) + (
+                f", {choices[0].first['method']}{choices[0].suffix}" * several_families
+            )
+            estimates = [study.speedups(choice).estimates[metric] for choice in choices]
+            lengths, values = [choice.draft_length for choice in choices], np.array([e.value for e in estimates])
+            # With two repeats an interval can be vast, and would flatten everything else.
+            errors = [values - [e.low for e in estimates], np.minimum([e.high for e in estimates], 3 * values) - values]
+            curve = next(
+                (predicted[job["job_id"]] for c in choices for job in c.jobs if job["job_id"] in predicted), None
+            )
+            style = "o" if curve else "o-"
+            axes.errorbar(lengths, values, errors, fmt=style, capsize=3, color=colour(number), label=label(name))
+            if curve:
+                axes.plot(
+                    list(curve), list(curve.values()), "--", color=colour(number), label=label(f"predicted, {name}")
+                )
+        if lines:
+            axes.axhline(1, color=FAINT, linewidth=1)
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return chart
+
+
+def heat_map(report: Report, sweep: Sweep) -> Chart:
+    metric, study = report.goal.metric, report.study
+    chart = Chart(f"{_NAMES[metric]} by draft length and load")
+    columns = [{c.label: c for c in _with_estimate(study, experiment, metric)} for experiment in sweep.experiments]
+    rows = {name: choice for column in columns for name, choice in column.items()}
+    names = sorted(rows, key=lambda name: (rows[name].family, rows[name].draft_length))
+    if not names:
+        return chart
+    values = np.array(
+        [[study.speedups(c[name]).estimates[metric].value if name in c else np.nan for c in columns] for name in names]
+    )
+    reach = max(float(np.nanmax(np.abs(np.log(values)))), 0.1)
+    first = sweep.experiments[0].anchor
+    load = "concurrency" if first["concurrency"] else "request_rate"
+    with drawing(chart, load.replace("_", " "), "", max(3.4, 0.3 * len(names) + 1)) as axes:
+        norm = TwoSlopeNorm(0, -reach, reach)
+        axes.pcolormesh(np.log(values), cmap=_LOSS_TO_GAIN, norm=norm)
+        for (row, column), value in np.ndenumerate(values):
+            if not np.isnan(value):
+                axes.text(column + 0.5, row + 0.5, f"{value:.2f}×", ha="center", va="center", color="#16181d")
+        axes.set_xticks(np.arange(len(columns)) + 0.5, [f"{each.anchor[load] or 0:g}" for each in sweep.experiments])
+        axes.set_yticks(np.arange(len(names)) + 0.5, map(label, names))
+        axes.invert_yaxis()
+        axes.grid(False)
+    return chart
+
+
+def frontier(sweep: Sweep) -> Chart:
+    chart = Chart("Per-user speed against throughput: each line is one setting over the loads")
+    done = (choice for each in sweep.experiments for choice in each.choices if choice.mean("tpot_ms_mean"))
+    with drawing(chart, "output tokens/s in all", "tokens/s for each user") as axes:
+        for number, (name, choices) in enumerate(grouped(done, lambda choice: choice.label).items()):
+            totals = [choice.mean("output_tokens_per_s") or np.nan for choice in choices]
+            each = [1000 / (choice.mean("tpot_ms_mean") or np.nan) for choice in choices]
+            axes.plot(totals, each, "o-", color=_colour_of(choices[0], number), label=label(name))
+    return chart
+
+
+def acceptance_by_position(experiment: Experiment) -> Chart:
+    chart = Chart("Acceptance by position in the draft")
+    with drawing(chart, "draft token", "verify steps that accept it") as axes:
+        for number, choice in enumerate(experiment.choices):
+            if shares := by_position(choice):
+                axes.plot(range(1, len(shares) + 1), shares, "o-", color=colour(number), label=label(choice.label))
+        axes.set_ylim(0, 1.02)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return chart
+
+
+def acceptance_by_category(study: Study, experiment: Experiment) -> Chart:
+    lengths = {choice: study.acceptance_by_category(choice) for choice in experiment.choices}
+    every = sorted({name for found in lengths.values() for name in found})
+    names = every[:_MOST_CATEGORIES]
+    chart = Chart("Acceptance length by category" + (f" (the first {len(names)})" if every != names else ""))
+    with drawing(chart, "acceptance length", "", max(3.4, 0.24 * len(names) + 1)) as axes:
+        for number, (choice, found) in enumerate(lengths.items()):
+            if found:
+                values = [found.get(name, np.nan) for name in names]
+                axes.plot(values, range(len(names)), "o", color=colour(number), label=label(choice.label))
+        axes.set_yticks(range(len(names)), map(label, names))
+        axes.set_ylim(len(names) - 0.5, -0.5)
+    return chart
+
+
+def latencies(requests: Mapping[tuple[object, ...], pd.DataFrame], experiment: Experiment, figure: str) -> Chart:
+    """`requests` are by job key, and `figure` is TTFT or TPOT."""
+    chart = Chart(f"{figure} of single requests")
+    shares = np.linspace(0, 1, 101)
+    with drawing(chart, f"{figure}, ms", "requests at or below") as axes:
+        for number, choice in enumerate(experiment.choices):
+            tables = [requests[job.key] for job in choice.done if job.key in requests]
+            values = np.concatenate([[], *(_latency(table, figure).dropna() for table in tables)])
+            if len(values):
+                points = np.quantile(values, shares, method="inverted_cdf")
+                axes.step(points, shares, where="post", color=_colour_of(choice, number), label=label(choice.label))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return chart
+
+
+def _latency(requests: pd.DataFrame, figure: str) -> "pd.Series[float]":
+    if figure == "TTFT":
+        return requests["ttft_ms"]
+    return (requests["e2e_ms"] - requests["ttft_ms"]) / (requests["output_tokens"] - 1).where(lambda later: later > 0)
+
+
+def _with_estimate(study: Study, experiment: Experiment, metric: str) -> Sequence[Choice]:
+    return [choice for choice in experiment.choices if metric in study.speedups(choice).estimates]
+
+
+def _colour_of(choice: Choice, number: int) -> str:
+    return colour(number) if choice.draft_length else FAINT

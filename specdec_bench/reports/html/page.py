@@ -1,0 +1,77 @@
+"""Put the page together."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+import jinja2
+import pandas as pd
+
+from specdec_bench.analysis.experiments import grouped
+from specdec_bench.analysis.jobs import KEY, Job
+from specdec_bench.analysis.labels import shown
+from specdec_bench.reports import contents
+from specdec_bench.reports.contents import Report
+from specdec_bench.reports.document import Block, Code, Heading, Line, Table
+from specdec_bench.reports.html import charts
+from specdec_bench.reports.html.drawing import Chart
+from specdec_bench.reports.problems import problems
+from specdec_bench.reports.text import counted, safe
+
+_FACTS = ("engine_version", "harness_version", "gpus", "driver_version", "cpu", "container", "model_revision")
+# A chart takes a tenth of a second and 20 kB.
+_MOST_WITH_CHARTS = 40
+
+
+def page(report: Report) -> str:
+    environment = jinja2.Environment(autoescape=True, finalize=_text, trim_blocks=True, lstrip_blocks=True)
+    template = environment.from_string(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
+    answer = list(contents.answer(report))
+    body = [(type(part).__name__, part) for part in _body(report)]
+    return template.render(answer=[(type(block).__name__, block) for block in answer], body=body)
+
+
+def _text(value: object) -> object:
+    return value if hasattr(value, "__html__") else safe(value)
+
+
+def _body(report: Report) -> Iterator[Block | list[Chart]]:
+    study, measured = report.study, report.measured
+    drawn = set(measured[:_MOST_WITH_CHARTS])
+    for sweep in study.sweeps:
+        if drawn.intersection(sweep.experiments):
+            yield Heading(sweep.title)
+            yield [charts.speedup_by_length(report, sweep), charts.heat_map(report, sweep), charts.frontier(sweep)]
+    if measured:
+        yield Heading("Each load in detail")
+    if len(drawn) < len(measured):
+        yield Line(f"Only the first {len(drawn)} of {len(measured):,} have charts.", "faint")
+    groups = report.timings.reindex(columns=[*KEY, "ttft_ms", "e2e_ms", "output_tokens"]).groupby(KEY, dropna=False)
+    requests = {tuple(None if pd.isna(part) else part for part in key): table for key, table in groups}
+    for experiment in measured:
+        yield from contents.figures(study, experiment)
+        if experiment in drawn:
+            yield [
+                charts.acceptance_by_position(experiment),
+                charts.acceptance_by_category(study, experiment),
+                *(charts.latencies(requests, experiment, figure) for figure in ("TPOT", "TTFT")),
+            ]
+    if found := list(problems(study.jobs, report.folders[0])):
+        yield from (Heading("Warnings and failures"), *found)
+    yield from _provenance([job for job in study.jobs if job.provenance])
+
+
+def _provenance(jobs: list[Job]) -> Iterator[Block]:
+    if jobs:
+        yield Heading("Provenance")
+    for facts, group in grouped(
+        jobs, lambda job: tuple(shown(job.provenance.get(key) or "") for key in _FACTS)
+    ).items():
+        yield Heading(f"{group[0]['model']} on {group[0]['engine']}: {counted(len(group), 'job')}", 3)
+        rows = [[key.replace("_", " "), value] for key, value in zip(_FACTS, facts, strict=True) if value]
+        times = sorted(job.provenance["finished_at"] for job in group if "finished_at" in job.provenance)
+        rows += [["measured", f"{times[0]} to {times[-1]}"]] if times else []
+        changes = dict.fromkeys(change for job in group for change in job.provenance.get("adjustments") or [])
+        yield Table(["", ""], [], rows + [["adjusted", change] for change in changes])
+        launches = {(job["method"], job["draft_length"]): job.provenance.get("command") for job in group}
+        yield from (Code(shlex.join(command)) for command in launches.values() if command)

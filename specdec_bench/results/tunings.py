@@ -1,0 +1,55 @@
+"""What `tune` predicted and spent, kept beside the jobs that it ran."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from specdec_bench.digests import digest
+from specdec_bench.errors import BadInput
+from specdec_bench.results.files import replacing
+
+
+class Curve(msgspec.Struct):
+    job_ids: list[str]
+    """The measured jobs that it runs through."""
+    speedups: dict[int, float]
+    """By draft length."""
+
+
+class Tuning(msgspec.Struct):
+    objective: str
+    job_ids: list[str]
+    launches: int
+    grid_launches: int
+    gpu_hours: float
+    grid_gpu_hours: float
+    """An estimate, from the launches that ran."""
+    curves: list[Curve]
+    notes: list[str]
+
+    @property
+    def summary(self) -> str:
+        spent = f"Tuned in {self.launches} of the full grid's {self.grid_launches} launches"
+        hours = f", and {self.gpu_hours:.3g} of about {self.grid_gpu_hours:.3g} GPU-hours" if self.gpu_hours else ""
+        return f"{spent}{hours}."
+
+    def predictions(self, objective: str) -> Iterator[tuple[str, dict[int, float]]]:
+        for curve in self.curves if objective == self.objective else []:
+            yield from ((job_id, curve.speedups) for job_id in curve.job_ids)
+
+
+def write_tuning(folder: Path, cell: Path, tuning: Tuning) -> None:
+    with replacing(folder / "tunings" / f"{digest(cell.name)}.json") as file:
+        file.write(msgspec.json.encode(tuning))
+
+
+def read_tunings(folder: Path, finished: set[str]) -> list[Tuning]:
+    """Those whose jobs are all still among the `finished`."""
+    tunings = []
+    for path in sorted(folder.glob("tunings/[!.]*.json")):
+        try:
+            tunings.append(msgspec.json.decode(path.read_bytes(), type=Tuning))
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise BadInput.at(path, f"this file cannot be read ({error}). Delete it and run 'tune' again.") from None
+    return [tuning for tuning in tunings if finished.issuperset(tuning.job_ids)]

@@ -1,0 +1,58 @@
+import json
+
+import pytest
+
+import specdec_bench
+from tests.simulation import Noise, changed, experiment, joined, stored
+
+
+@pytest.fixture
+def recommend(tmp_path):
+    return lambda tables, *goal: specdec_bench.load(stored(tmp_path, tables)).recommend(*goal).to_dict("records")
+
+
+def test_the_shortest_within_one_percent_wins_with_its_setting(recommend):
+    [row] = recommend(experiment({1: 1.4, 3: 1.99, 5: 2.0, 7: 1.9}, Noise(launch=0.002)))
+    assert (row["draft_length"], row["at_edge"], row["covers_launches"]) == (3, False, True)
+    assert row["speedup_low"] < 1.99 < row["speedup_high"] and "mtp 1" not in row["ties"]
+    assert row["setting"] == """--speculative-config '{"method": "mtp", "num_speculative_tokens": 3}'"""
+
+
+def test_off_wins_unless_a_gain_is_proven(recommend):
+    assert recommend(experiment({3: 0.9}))[0]["verdict"].startswith("turn speculation off")
+    [row] = recommend(experiment({3: 1.02}, Noise(launch=0.1)))
+    assert (row["draft_length"], row["ties"]) == (0, ["mtp 3"])
+
+
+@pytest.mark.parametrize("fault", [{"status": "failed"}, {"parity": "fail"}])
+def test_a_failed_or_lossy_job_cannot_win(recommend, fault):
+    [row] = recommend(changed(experiment({1: 1.3, 3: 2.0}), 3, repeat=1, **fault))
+    assert row["draft_length"] == 1 and any("Cannot win: mtp 3" in text for text in row["cautions"])
+
+
+def test_the_edge_and_slower_whole_requests_are_flagged(recommend):
+    [row] = recommend(experiment({1: 1.2, 3: 1.5}, ttft_ms=5000))
+    assert row["at_edge"] and row["slower_end_to_end"]
+
+
+def test_the_objective_and_a_limit_change_the_answer(recommend):
+    tables = experiment({3: 1.5}, ttft_ms=5000)
+    goals = [("per_user",), ("throughput",), ("energy",), ("per_user", {"ttft_ms_p99": 500})]
+    assert [recommend(tables, *goal)[0]["draft_length"] for goal in goals] == [3, 0, 0, 0]
+    with pytest.raises(specdec_bench.BadInput, match="Did you mean 'throughput'"):
+        recommend(tables, "thruput")
+
+
+def test_winners_by_load_become_a_schedule_by_batch_size(recommend):
+    loads = {1: {2: 1.5, 5: 2.0}, 8: {2: 1.5, 5: 1.2}, 24: {2: 0.9, 5: 0.7}}
+    rows = recommend(joined(*(experiment(truth, concurrency=load) for load, truth in loads.items())))
+    assert [row["draft_length"] for row in rows] == [5, 2, 0]
+    assert json.dumps([[1, 1, 5], [2, 8, 2], [9, 24, 0]]) in rows[0]["schedule_setting"]
+
+
+def test_folders_combine_but_other_gpus_are_never_pooled(tmp_path):
+    first = stored(tmp_path / "a", experiment({3: 1.5}))
+    other = stored(tmp_path / "b", experiment({3: 2.5}, device="B200"))
+    table = specdec_bench.load(first, other, stored(tmp_path / "copy", experiment({3: 1.5}))).recommend()
+    assert list(table["speedup"]) == pytest.approx([1.5, 2.5], rel=0.02) and list(table["repeats"]) == [3, 3]
+    assert table["experiment"].str.contains("device=").all()
