@@ -10,13 +10,15 @@ if TYPE_CHECKING:
     from specdec_bench.api.planning import plan
     from specdec_bench.api.results import Results, load
     from specdec_bench.api.running import run
+    from specdec_bench.api.tuning import tune
 
-__all__ = ["BadInput", "Comparison", "Results", "compare", "load", "plan", "run"]
+__all__ = ["BadInput", "Comparison", "Results", "compare", "load", "plan", "run", "tune"]
 
 # Imported on first use, so that `--help` and the small helper processes do not pay for pandas.
 _HOMES = {
     "plan": "planning",
     "run": "running",
+    "tune": "tuning",
     "load": "results",
     "Results": "results",
     "compare": "comparing",

@@ -18,6 +18,7 @@ from tests.standins import strict_servers
 ROOT = Path(__file__).parent.parent
 STANDIN = [sys.executable, str(ROOT / "tests/standins/vllm_server.py")]
 COMMAND = str(Path(sys.executable).with_name("specdec-bench"))
+SHARED = ROOT.parent / "shared/data"
 CAPTURES = ROOT / "tests/engines/captures"
 
 

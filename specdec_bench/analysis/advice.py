@@ -34,9 +34,10 @@ def verdict(answer: Recommendation) -> str:
         use = f"use {winner.first['method']}{winner.suffix} with draft length {winner.draft_length}"
         why = ", as off breaks the limit" if answer.outcome == "forced" else ""
         return f"{use}{why}: {times(answer.rivals[winner])} {gain}."
-    if answer.outcome == "no gain":
+    if answer.rivals:
         best = max(answer.rivals, key=lambda choice: answer.rivals[choice].value)
         state = "leave speculation off: no gain is proven" if answer.ties else "turn speculation off"
+        state = state if answer.winner else "no answer: that takes the requests of at least two prompts"
         return f"{state}. The best, {best.label}, gives {times(answer.rivals[best])} {gain}."
     return {
         "no rival": "leave speculation off: no speculative job can be recommended.",

@@ -43,7 +43,9 @@ def find_answers(study: Study, goal: Goal, wording: Wording = lambda choice, len
         settings = {each: wording(a.winner, None) for each, a in by_load.items() if a.winner and a.speculates}
         schedule = find_schedule(list(by_load.values()))
         found.append(
-            Answers(sweep, by_load, settings, schedule, schedule and wording(schedule.choice, schedule.lengths))
+            Answers(
+                sweep, by_load, settings, schedule, wording(schedule.choice, schedule.lengths) if schedule else None
+            )
         )
     return found
 

@@ -9,6 +9,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any, TypeVar
 
 from specdec_bench.analysis.jobs import Job, worst_parity
@@ -58,6 +59,12 @@ class Choice:
     @property
     def suffix(self) -> str:
         return (f" ({self.variant})" if self.variant else "") + ("" if self.first.current else " (old)")
+
+    @property
+    def by_position(self) -> list[float]:
+        """The share of verify steps that accept each draft token, over its repeats."""
+        repeats = (shares for job in self.done if (shares := job.items("acceptance_by_position")))
+        return [statistics.fmean(shares) for shares in zip_longest(*repeats, fillvalue=0.0)]
 
     def mean(self, column: str) -> float | None:
         """Over its finished repeats."""

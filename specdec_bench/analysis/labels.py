@@ -39,6 +39,7 @@ def _title(sweep: Sweep) -> str:
     matrices = [parsed(text) for text in texts]
     details = [str(first["workload"])]
     details += [] if first["temperature"] is None else [f"temperature {first['temperature']:g}"]
+    details += [f"from {first['origin']}"] if first["origin"] else []
     details += [
         f"{axis} {shown(value)}"
         for axis, value in matrices[0].items()

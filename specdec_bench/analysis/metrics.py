@@ -73,6 +73,8 @@ class Pairing:
         amounts, costs = (self.sums[:, :, _SUMS.index(column)] for column in (metric.amount, metric.cost))
         if metric.level:
             levels = np.array([metric.level(job) for job in jobs], dtype=float)
+        elif name == "decode" and all(job["origin"] for job in jobs):
+            levels = 1 / np.array([job["tpot_ms_mean"] or None for job in jobs], dtype=float)
         else:
             with np.errstate(divide="ignore", invalid="ignore"):
                 levels = amounts.sum(axis=1) / costs.sum(axis=1)
@@ -97,8 +99,8 @@ class PromptSums:
         table = requests.reindex(columns=["folder", *REQUEST_COLUMNS])
         table = table[table["e2e_ms"].notna() & table["ttft_ms"].notna() & (table["status"] != "failed")]
         tokens, steps = table["output_tokens"], table["verify_steps"]
-        values = (1.0, tokens, tokens - 1, table["e2e_ms"] - table["ttft_ms"], table["ttft_ms"], table["e2e_ms"],
-                  steps, steps + table["accepted_tokens"])  # fmt: skip
+        times = (table["e2e_ms"] - table["ttft_ms"], table["ttft_ms"], table["e2e_ms"])
+        values: tuple[Any, ...] = (1.0, tokens, tokens - 1, *times, steps, steps + table["accepted_tokens"])
         codes, names = pd.factorize(table["category"], use_na_sentinel=False)
         # Hashes are the same in every run, so the prompts of two runs pair up.
         prompts = pd.util.hash_pandas_object(table["prompt_id"], index=False)

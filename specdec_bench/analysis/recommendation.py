@@ -1,5 +1,6 @@
 """Pick the choice to deploy in each experiment."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -15,7 +16,9 @@ NEAR_BEST = 0.01
 class Recommendation:
     experiment: Experiment
     goal: Goal
-    outcome: Literal["gain", "no gain", "forced", "no rival", "over limit", "no baseline", "not measured"]
+    outcome: Literal[
+        "gain", "no gain", "forced", "no rival", "over limit", "no baseline", "not measured", "no interval"
+    ]
     """`forced`: "off" breaks a limit, so the best choice that keeps it wins, gain or not."""
     winner: Choice | None = None
     """The baseline's choice for "off"; None if there is no answer."""
@@ -57,6 +60,8 @@ def recommend(study: Study, experiment: Experiment, goal: Goal) -> Recommendatio
             return Recommendation(experiment, goal, "not measured" if unmeasured else "over limit", barred=barred)
         return Recommendation(experiment, goal, "no rival", off, barred=barred)
 
+    if all(math.isnan(estimate.error) for estimate in rivals.values()):
+        return Recommendation(experiment, goal, "no interval", None, rivals, barred)
     proven = [choice for choice, gain in zip(rivals, gains(list(rivals.values())), strict=True) if gain]
     if not proven and off not in barred:
         ties = [choice for choice, estimate in rivals.items() if not estimate.high < 1]

@@ -60,6 +60,10 @@ def plan_with_runner(
     return with_waivers(planned, known_failures, runner.gpu), runner
 
 
+def default_folder(runner: str | Path) -> Path:
+    return Path("results", Path(runner).stem)
+
+
 def _texts(texts: Texts) -> list[str]:
     return [texts] if isinstance(texts, str) else list(texts)
 

@@ -13,7 +13,7 @@ from specdec_bench.results.tunings import read_tunings
 def report_of(results: Results, goal: Goal) -> Report:
     finished = {job["job_id"] for job in results.study.jobs if job.done}
     tunings = [tuning for folder in results.folders for tuning in read_tunings(folder, finished)]
-    return Report(results.folders, results.study, goal, results.answers(goal), results.timings, tunings)
+    return Report(results.names, results.study, goal, results.answers(goal), results.timings, tunings)
 
 
 def rendered(results: Results, goal: Goal, form: str) -> str:

@@ -1,6 +1,9 @@
 """Open stored results."""
 
 import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +18,7 @@ from specdec_bench.analysis.metrics import REQUEST_COLUMNS
 from specdec_bench.analysis.study import Study
 from specdec_bench.api.pasting import setting_to_paste
 from specdec_bench.errors import BadInput
+from specdec_bench.results import storage
 from specdec_bench.results.schema import REQUESTS
 from specdec_bench.results.tables import read_folder
 
@@ -24,7 +28,10 @@ Folders = str | Path | Iterable[str | Path]
 class Results:
     """The jobs and requests of one or more results folders, as they were when they were opened."""
 
+    names: list[str]
+    """The folders or URLs, as they were given."""
     folders: list[Path]
+    """Where they lie. A URL's results are copied to a temporary folder."""
     folder: Path
     """The first of them."""
     jobs: pd.DataFrame
@@ -37,7 +44,9 @@ class Results:
         named = [folder, *more] if isinstance(folder, str | os.PathLike) else [*folder, *more]
         if not named:
             raise BadInput.at("load", "no folder was named. Name one that 'run' wrote to, such as results/local.")
-        self.folders = list({os.path.realpath(name): Path(name) for name in named}.values())
+        distinct = {name if storage.is_url(name) else os.path.realpath(name): name for name in named}.values()
+        self.names = [storage.shown(str(name)) for name in distinct]
+        self.folders = [self._fetched(str(name)) if storage.is_url(name) else Path(name) for name in distinct]
         self.folder = self.folders[0]
         self._snapshots = [read_folder(each, everything=all) for each in self.folders]
         jobs: pd.DataFrame = pa.concat_tables(self._marked(s.jobs, s.folder) for s in self._snapshots).to_pandas()
@@ -100,10 +109,17 @@ class Results:
             return frame.merge(self._jobs[["folder", "job_id", "attempt"]].drop_duplicates())
         return frame
 
+    def _fetched(self, url: str) -> Path:
+        copy = tempfile.mkdtemp(prefix="specdec-bench-")
+        weakref.finalize(self, shutil.rmtree, copy, ignore_errors=True)
+        storage.download(url, Path(copy), storage.is_needed_to_read)
+        return Path(copy)
+
     def _marked(self, table: pa.Table, folder: Path) -> pa.Table:
-        return table.append_column("folder", pa.repeat(str(folder), len(table))) if len(self.folders) > 1 else table
+        name = self.names[self.folders.index(folder)]
+        return table.append_column("folder", pa.repeat(name, len(table))) if len(self.folders) > 1 else table
 
 
 def load(folder: Folders, *more: str | Path, all: bool = False) -> Results:
-    """With `all`, replaced jobs and those that no cell plans any more are there too, with `current` false."""
+    """Folders or URLs. `all` adds replaced jobs and those that no cell plans any more, with `current` false."""
     return Results(folder, *more, all=all)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from specdec_bench.api.following import settle_earlier_runs
-from specdec_bench.api.planning import Cells, File, Texts, plan_with_runner
+from specdec_bench.api.planning import Cells, File, Texts, default_folder, plan_with_runner
 from specdec_bench.api.results import Results
 from specdec_bench.errors import BadInput
 from specdec_bench.planning.model import Finding, Job, Launch, Plan
+from specdec_bench.results import storage
 from specdec_bench.results.fingerprints import differences, stored_fingerprint
 from specdec_bench.results.lock import holding
 from specdec_bench.results.parts import Part, Row, list_parts
@@ -33,6 +34,7 @@ def run(
     detach: bool = False,
     waivers: File | None = None,
     recheck_waived: bool = False,
+    upload: str | None = None,
 ) -> Results:
     """Run the jobs that `out` lacks, or holds as failed or stale, and return all that it then holds.
 
@@ -40,15 +42,21 @@ def run(
     With `detach`, it returns once Slurm has the jobs, which are then `pending`.
     """
     folder = default_folder(runner) if out is None else Path(out)
+    check_upload(upload, detach)
     planned, place = plan_with_runner(cells, runner, overrides, only, waivers, _LOG.warning)
     with Sweep(planned, place, folder, _LOG.warning, Wishes(rerun, detach, recheck_waived)) as sweep:
         sweep.submit()
         sweep.wait()
+    if upload:
+        storage.upload(folder, upload)
     return Results(folder)
 
 
-def default_folder(runner: str | Path) -> Path:
-    return Path("results", Path(runner).stem)
+def check_upload(url: str | None, detach: bool) -> None:
+    if url and detach:
+        raise BadInput.at("--upload", "a detached run has no results yet. Run again with --upload when it has ended.")
+    if url:
+        storage.connect(url)
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,8 @@ class Wishes:
     rerun: bool = False
     detach: bool = False
     recheck_waived: bool = False
+    launch_ids: frozenset[str] | None = None
+    """Only these run. The others' stored jobs are still checked for staleness."""
 
 
 class Sweep(contextlib.ExitStack):
@@ -92,7 +102,8 @@ class Sweep(contextlib.ExitStack):
             parts = list_parts(self.folder)
             with revealing(self.plan.vault):
                 missing = [launch.only(self._missing(launch, parts)) for launch in self.plan.launches]
-                self.launches = [launch for launch in missing if launch.jobs and self._has_fetched(launch)]
+                wanted = [launch for launch in missing if launch.jobs and self._is_wanted(launch.launch_id)]
+                self.launches = [launch for launch in wanted if self._has_fetched(launch)]
             self.retired = len(write_rosters(self.folder, self._rosters()) & parts.keys())
             collect(self.folder)
             self.push(stack.pop_all())
@@ -108,6 +119,9 @@ class Sweep(contextlib.ExitStack):
         if (self.launches or self.in_flight) and not self._wishes.detach:
             self.callback(collect, self.folder)
             self._runner.wait()
+
+    def _is_wanted(self, launch_id: str) -> bool:
+        return self._wishes.launch_ids is None or launch_id in self._wishes.launch_ids
 
     def _has_fetched(self, launch: Launch) -> bool:
         lacks = self._runner.fetch(launch)
@@ -136,7 +150,7 @@ class Sweep(contextlib.ExitStack):
         return missing
 
     def _rosters(self) -> dict[Path, list[Row]]:
-        asked = {job.job_id for job in self.plan.jobs}
+        asked = {job.job_id for job in self.plan.jobs if self._is_wanted(job.launch_id)}
 
         def state(job: Job) -> Row:
             obstacle = self.plan.obstacles.get(job.job_id)

@@ -21,7 +21,9 @@ from specdec_bench.secrets import Vault
 
 _STRUCTURE = ("matrix", "vars", "extends", "engines")
 _EXAMPLES = {
-    **{"name": "my-rule", "action": "warn", "reason": "Why."},
+    "name": "my-rule",
+    "action": "warn",
+    "reason": "Why.",
     "model": "Qwen/Qwen3.5-4B",
     "workloads": [{"dataset": "builtin:mixed"}],
     "dataset": "builtin:mixed",

@@ -1,6 +1,6 @@
 """What a cell may say, once its matrix is expanded and its templates are rendered."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, field_validator
@@ -90,6 +90,7 @@ class Workload(Section):
     concurrency: Annotated[tuple[_Concurrency, ...], BeforeValidator(listed), Field(min_length=1)] | None = None
     request_rate: Annotated[tuple[Positive, ...], BeforeValidator(listed), Field(min_length=1)] | None = None
     requests: Count | None = None
+    draw: Literal["even", "first"] = "even"
     requests_per_slot: Count | None = None
     categories: Annotated[tuple[Label, ...], BeforeValidator(listed), Field(min_length=1)] | None = None
     prompt_tokens: Annotated[Count, Field(le=10_000_000)] | None = None
@@ -98,6 +99,7 @@ class Workload(Section):
     chat_template_args: PassThrough = Field(default_factory=dict)
     warmup: Annotated[Whole, Field(le=MAX_CONCURRENCY)] | None = None
     timeout_s: Positive = 300
+    client_processes: Annotated[Count, Field(le=64)] | None = None
     max_failed_share: Annotated[Number, Field(ge=0, lt=1)] = 0.0
 
 

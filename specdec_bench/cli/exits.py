@@ -1,7 +1,11 @@
 """Exit statuses."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import IntEnum
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Status(IntEnum):
@@ -10,6 +14,12 @@ class Status(IntEnum):
     BAD_INPUT = 2
     UNAVAILABLE = 3
     INTERRUPTED = 130
+
+
+def outcomes_of(jobs: "pd.DataFrame", job_ids: Collection[str]) -> dict[str, str]:
+    """Their statuses, with failed parity as a failure."""
+    asked = jobs[jobs["job_id"].isin(list(job_ids))]
+    return dict(zip(asked["job_id"], asked["status"].mask(asked["parity"].isin(["fail"]), "failed"), strict=True))
 
 
 def status_of(job_statuses: Iterable[str]) -> Status:

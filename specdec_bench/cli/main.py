@@ -3,23 +3,40 @@
 import os
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
-from specdec_bench.cli import cancel, collect, compare, doctor, logs, plan, report, run, status, work
+from specdec_bench.cli import (
+    cancel,
+    collect,
+    compare,
+    doctor,
+    import_,
+    init,
+    logs,
+    once,
+    plan,
+    report,
+    run,
+    schema,
+    status,
+    tune,
+    work,
+)
 from specdec_bench.cli.exits import Status
 from specdec_bench.errors import BadInput
 
 app = typer.Typer(
     help="Which draft length should I deploy, at my load? A benchmark for speculative decoding.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(run.run)
 app.command()(plan.plan)
+app.command()(tune.tune)
 app.command()(status.status)
 app.command()(logs.logs)
 app.command()(cancel.cancel)
@@ -27,7 +44,26 @@ app.command()(collect.collect)
 app.command()(work.work)
 app.command()(report.report)
 app.command()(compare.compare)
+app.command("import")(import_.import_)
+app.command(context_settings=once.CONTEXT)(once.once)
+app.command()(init.init)
+app.command()(schema.schema)
 app.command()(doctor.doctor)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"specdec-bench {version('specdec-bench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

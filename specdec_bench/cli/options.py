@@ -23,4 +23,5 @@ Waivers = Annotated[
 ]
 Recheck = Annotated[bool, typer.Option("--recheck-waived", help="Run waived jobs, and name the waivers that can go.")]
 Objective = Annotated[str, typer.Option(metavar="NAME", help="What is best: per_user, throughput or energy.")]
+Upload = Annotated[str | None, typer.Option(metavar="URL", help="Copy the results there, such as s3://bucket/run.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.", show_default=False, readable=False)]

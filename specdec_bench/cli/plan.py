@@ -19,27 +19,33 @@ def plan(
     detach: options.Detach = False,
     waivers: options.Waivers = None,
     recheck_waived: options.Recheck = False,
+    upload: options.Upload = None,
     scripts: Annotated[bool, typer.Option("--scripts", help="Show the sbatch scripts too.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the plan as JSON.")] = False,
 ) -> None:
     """Show the jobs, launches and engine commands of cells, and start nothing.
 
     It takes every option of 'run', so that one word turns a plan into a run. The plan is always the
-    whole: what --out holds already does not change it.
+    whole. If --out holds comparable jobs, it also estimates the cost of those that are missing.
     """
-    from specdec_bench.api.planning import plan_with_runner
-    from specdec_bench.api.running import default_folder
+    from specdec_bench.api.estimates import estimate
+    from specdec_bench.api.planning import default_folder, plan_with_runner
     from specdec_bench.reports.plan import show_plan
-    from specdec_bench.reports.text import console_for, say
+    from specdec_bench.reports.text import console_for, counted, say
 
     planned, place = plan_with_runner(cells, runner, overrides or [], only or [], waivers)
     folder = out or default_folder(runner)
     place.check(folder)
     texts = place.scripts(planned.launches, folder) if scripts or as_json else []
+    cost = estimate(planned, folder, rerun)
     if as_json:
-        print(json.dumps(planned.to_dict() | {"scripts": texts}))
+        print(json.dumps(planned.to_dict() | {"scripts": texts, "estimate": cost and vars(cost)}))
         return
     console = console_for(sys.stdout)
     show_plan(console, planned)
+    if cost:
+        amount = f"{cost.gpu_hours:.3g} GPU-hours" if cost.gpu_hours else f"{cost.hours:.3g} hours on the CPU"
+        more = f"; {cost.unknown_launches:,} more have nothing comparable" if cost.unknown_launches else ""
+        say(console, f"\nEstimate from {folder}: {amount} for {counted(cost.launches, 'launch')} still to run{more}.")
     for text in texts:
         say(console, f"\n{text}")

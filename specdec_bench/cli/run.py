@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from specdec_bench.cli import options
-from specdec_bench.cli.exits import Status, status_of
+from specdec_bench.cli.exits import Status, outcomes_of, status_of
 from specdec_bench.cli.report import print_report
 
 if TYPE_CHECKING:
@@ -31,12 +31,13 @@ def run(
     detach: options.Detach = False,
     waivers: options.Waivers = None,
     recheck_waived: options.Recheck = False,
+    upload: options.Upload = None,
 ) -> None:
     """Run the jobs that are missing, failed or stale, and print the report."""
     from specdec_bench.api.following import is_on_slurm
-    from specdec_bench.api.planning import plan_with_runner
+    from specdec_bench.api.planning import default_folder, plan_with_runner
     from specdec_bench.api.results import load
-    from specdec_bench.api.running import Sweep, Wishes, default_folder
+    from specdec_bench.api.running import Sweep, Wishes, check_upload
     from specdec_bench.reports.plan import show_findings
     from specdec_bench.reports.progress import showing_progress
     from specdec_bench.reports.text import console_for, say
@@ -45,6 +46,7 @@ def run(
     console = console_for(sys.stderr)
     folder = out or default_folder(runner)
     notify = partial(say, console)
+    check_upload(upload, detach)
     planned, place = plan_with_runner(cells, runner, overrides or [], only or [], waivers, notify)
     try:
         with Sweep(planned, place, folder, notify, Wishes(rerun, detach, recheck_waived)) as sweep:
@@ -66,11 +68,27 @@ def run(
     say(console)
     results = load(sweep.folder)
     print_report(results)
-    asked = results.jobs[results.jobs["job_id"].isin([job.job_id for job in planned.jobs])]
-    outcomes = dict(zip(asked["job_id"], asked["status"].mask(asked["parity"].isin(["fail"]), "failed"), strict=True))
+    outcomes = outcomes_of(results.jobs, {job.job_id for job in planned.jobs})
     for waiver in _needless(planned, outcomes) if recheck_waived else []:
         say(console, f"This waiver can go, as all its jobs passed: '{waiver.job}': {waiver}", "bold green")
+    if upload:
+        _upload(console, folder, upload)
     raise typer.Exit(status_of(outcome for job_id, outcome in outcomes.items() if job_id not in planned.waivers))
+
+
+def _upload(console: "Console", folder: Path, url: str) -> None:
+    from specdec_bench.reports.text import counted, say
+    from specdec_bench.results import storage
+
+    try:
+        say(console, f"Uploaded {counted(storage.upload(folder, url), 'file')} to {storage.shown(url)}.")
+    except storage.UploadFailed as failure:
+        say(
+            console,
+            f"{failure}. The results are kept in {folder}; the same command uploads them without running.",
+            "red",
+        )
+        raise typer.Exit(Status.FAILED) from None
 
 
 def _needless(plan: "Plan", outcomes: dict[str, str]) -> list["Waiver"]:

@@ -6,15 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from specdec_bench.digests import seed_from
 from specdec_bench.engines.control import CallFailed
 from specdec_bench.engines.protocol import Counters, EngineFailure
 from specdec_bench.measure import acceptance as counting
-from specdec_bench.measure import figures, reference
+from specdec_bench.measure import figures, reference, spreading
 from specdec_bench.measure.context import Overflow, find_overflow
 from specdec_bench.measure.dialogue import Dialogue
 from specdec_bench.measure.load import Traffic
-from specdec_bench.measure.monitors import observing
+from specdec_bench.measure.monitors import watching_the_queue
 from specdec_bench.measure.reply import Reply
 from specdec_bench.measure.server import Server
 from specdec_bench.measure.telemetry import GpuWatch
@@ -69,7 +68,7 @@ class Measurement:
         traffic = Traffic(self.server, short)
         before = await self._counters()
         prompts = random_conversations(count, tokens, "warmup") if tokens else warmup_conversations(count)
-        await traffic.at_concurrency(prompts, self.job.load.concurrency or count)
+        await traffic.at_concurrency(prompts, min(self.job.load.concurrency or count, count))
         good = [reply for reply in traffic.replies if not reply.error]
         if self.server.dead:
             raise EngineFailure(self.server.dead)
@@ -82,15 +81,16 @@ class Measurement:
         counting.check_experiment(self.job.setup.speculation, found, good)
 
     async def run(self, gpus: GpuWatch, unfingerprinted: list[str], on_reply: Callable[[int], None]) -> Outcome:
-        job, load = self.job, self.job.load
+        job = self.job
         traffic = Traffic(self.server, self._dialogue(), on_reply)
         before = await self._counters()
+        waiting: list[int] = []
         with gpus.watching() as gpu:
-            async with observing(self.server) as seen:
-                if load.request_rate:
-                    await traffic.at_rate(self.conversations, load.request_rate, seed_from(job.seed, job.repeat))
-                else:
-                    await traffic.at_concurrency(self.conversations, load.concurrency or 1)
+            async with watching_the_queue(self.server, waiting):
+                try:
+                    await spreading.send(traffic, self.conversations)
+                except spreading.HelperFailed as failure:
+                    return Outcome(error=str(failure))
         after = Counters() if self.server.dead else await self._counters()
 
         replies = traffic.replies
@@ -106,8 +106,8 @@ class Measurement:
         change, acceptance = self._count_drafts(outcome, good, before, after)
         outcome.row |= {
             "preemptions": change.preemptions,
-            "waiting_requests_peak": seen.waiting_peak,
-            "client_lag_ms_p99": float(np.percentile(seen.lags_ms, 99)) if seen.lags_ms else None,
+            "waiting_requests_peak": max(waiting, default=None),
+            "client_lag_ms_p99": float(np.percentile(traffic.lags_ms, 99)) if traffic.lags_ms else None,
             "energy_j": gpu.energy_j,
             "peak_gpu_memory_gib": gpu.peak_memory_gib,
             "throttled_share": gpu.throttled_share,

@@ -2,8 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Coroutine
 from time import perf_counter
 
 from specdec_bench.engines.control import CallFailed
@@ -13,34 +12,34 @@ _TICK_S = 0.01
 _SCRAPE_S = 1.0
 
 
-@dataclass
-class Observations:
-    lags_ms: list[float] = field(default_factory=list)
-    """How late each tick of a timer was. A chunk that arrived then was stamped as late."""
-    waiting_peak: int | None = None
+def timing_the_loop(lags_ms: list[float]) -> contextlib.AbstractAsyncContextManager[None]:
+    """Notes how late each tick of a timer is. A chunk that arrived then was stamped as late."""
 
-
-@contextlib.asynccontextmanager
-async def observing(server: Server) -> AsyncIterator[Observations]:
-    seen = Observations()
-
-    async def time_the_loop() -> None:
+    async def tick() -> None:
         while True:
             due_s = perf_counter() + _TICK_S
             await asyncio.sleep(_TICK_S)
-            seen.lags_ms.append(max(0.0, perf_counter() - due_s) * 1000)
+            lags_ms.append(max(0.0, perf_counter() - due_s) * 1000)
 
-    async def watch_the_queue() -> None:
+    return _meanwhile(tick())
+
+
+def watching_the_queue(server: Server, waiting: list[int]) -> contextlib.AbstractAsyncContextManager[None]:
+    async def scrape() -> None:
         await asyncio.sleep(_SCRAPE_S / 4)
         while True:
             with contextlib.suppress(CallFailed):
-                if (waiting := (await server.engine.counters(server.control)).waiting) is not None:
-                    seen.waiting_peak = max(seen.waiting_peak or 0, waiting)
+                if (count := (await server.engine.counters(server.control)).waiting) is not None:
+                    waiting.append(count)
             await asyncio.sleep(_SCRAPE_S)
 
-    tasks = [asyncio.create_task(time_the_loop()), asyncio.create_task(watch_the_queue())]
+    return _meanwhile(scrape())
+
+
+@contextlib.asynccontextmanager
+async def _meanwhile(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
+    task = asyncio.create_task(work)
     try:
-        yield seen
+        yield
     finally:
-        for task in tasks:
-            task.cancel()
+        task.cancel()

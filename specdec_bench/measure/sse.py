@@ -3,6 +3,8 @@
 import codecs
 
 MAX_EVENT_MIB = 16
+_SHORT = 65_536
+_LF, _CR = b"\n\r"
 
 
 class EventTooLarge(Exception):
@@ -22,6 +24,12 @@ class EventParser:
 
     def feed(self, fragment: bytes) -> list[tuple[bytes, bytes]]:
         """The type and data of each event that `fragment` completes."""
+        # Nearly always, a fragment is one whole event of one line.
+        if fragment[:6] == b"data: " and not (self._size or self._kind) and len(fragment) < _SHORT:
+            data, end = fragment[6:-2], fragment[-2:]
+            if end == b"\n\n" and _LF not in data and _CR not in data:
+                self._after_cr = self._first_line = False
+                return [(b"", data)]
         if not fragment:
             return []
         if self._after_cr or b"\r" in fragment:

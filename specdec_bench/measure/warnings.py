@@ -13,8 +13,9 @@ from specdec_bench.results.parts import Row
 _CUT_OFF_SHARE = 0.1
 _LOAD_REACHED = 0.8
 _THROTTLED_SHARE = 0.1
-_LAG_MS = 10.0
-_LAG_SHARE = 0.05
+_TIMER_MS = 2.0
+"""A timer may be this late in an idle process."""
+_LAG_SHARE = 0.01
 
 _CAVEATS = {
     "faked": "faked acceptance: '{}' invents it, so it says nothing of the drafter. Remove that setting.",
@@ -96,8 +97,9 @@ def _cut_off_drafts(evidence: Evidence) -> int:
 
 def _machine(evidence: Evidence) -> Iterator[str]:
     gpu, row = evidence.gpu, evidence.row
-    if (lag_ms := row["client_lag_ms_p99"] or 0) > max(_LAG_MS, _LAG_SHARE * row["ttft_ms_p50"]):
-        yield f"busy client: it was up to {lag_ms:.0f} ms late (p99), which adds to latencies. Give it its own core."
+    if (lag_ms := row["client_lag_ms_p99"] or 0) > _TIMER_MS + _LAG_SHARE * row["ttft_ms_p50"]:
+        seen = f"it was up to {lag_ms:.0f} ms late (p99), over 1% of the median TTFT"
+        yield f"busy client: {seen}. Give it cores of its own, and raise 'client_processes'."
     if (share := gpu.throttled_share or 0) > _THROTTLED_SHARE:
         seen = (
             f"the GPU's clock was lowered for {_percent(share)} of the job ({', '.join(sorted(gpu.throttle_reasons))})"

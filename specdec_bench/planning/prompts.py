@@ -63,7 +63,7 @@ class PromptLibrary:
         source = written if named else point.find(("workloads", index, "dataset"), written)
         sized = math.ceil(min((workload.requests_per_slot or 0) * (load.concurrency or load.request_rate or 1), 2**31))
         count = max(sized, workload.requests or 0) or None
-        key = (source, workload.categories, workload.prompt_tokens, count, point.cell.seed)
+        key = (source, workload.categories, workload.prompt_tokens, count, point.cell.seed, workload.draw)
         if key not in self._chosen:
             try:
                 self._chosen[key] = self._draw(source, workload, count, point.cell.seed)
@@ -100,7 +100,7 @@ class PromptLibrary:
         if count and count > len(pool):
             cause = f"{count} conversations are asked for, but only {len(pool)} exist and none is sent twice"
             warnings.append(f"too few prompts: {cause}. Use a larger data set.")
-        drawn = tuple(draw(pool, count, seed))
+        drawn = tuple(pool[:count] if workload.draw == "first" else draw(pool, count, seed))
         content = [(c.prompt_id, c.category, c.turns, c.system, c.random_tokens) for c in drawn]
         return Prompts(digest(content), drawn, tuple(warnings))
 

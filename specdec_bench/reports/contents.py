@@ -2,9 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
-from pathlib import Path
-from statistics import fmean
 
 import pandas as pd
 
@@ -30,7 +27,7 @@ _MEANS = {
 
 @dataclass(frozen=True)
 class Report:
-    folders: Sequence[Path]
+    folders: Sequence[str]
     study: Study
     goal: Goal
     answers: Sequence[Answers]
@@ -67,7 +64,7 @@ def answer(report: Report) -> Iterator[Block]:
 
 
 def _basis(report: Report) -> str | None:
-    found = [speedups for _, choice in report.study.choices() if (speedups := report.study.speedups(choice)).estimates]
+    found = [speedups for _, choice in report.study.choices() if (speedups := report.study.speedups(choice)).prompts]
     if not found:
         return None
     if all(each.covers_launches for each in found):
@@ -81,6 +78,10 @@ def figures(study: Study, experiment: Experiment) -> Iterator[Block]:
     yield Heading(experiment.title, 3)
     titles = ["per-user\nspeed-up", "throughput\nspeed-up", *(title for title, _ in _MEANS.values())]
     yield Table(["method,\ndraft length"], titles, [_main_row(study, choice) for choice in experiment.choices])
+    if theirs := [
+        (c.label, own) for c in experiment.choices if (own := parsed(c.first["origin_figures"]).get("Average_AL"))
+    ]:
+        yield Items([f"{name}: NVIDIA's Average_AL, in tokens per chunk, is {value:.2f}." for name, value in theirs])
     drafting = [choice for choice in experiment.choices if choice.draft_length and choice.done]
     if drafting:
         yield _details(study, drafting)
@@ -88,12 +89,6 @@ def figures(study: Study, experiment: Experiment) -> Iterator[Block]:
         yield Items(remarks)
     for start in range(0, len(drafting), _SIDE_BY_SIDE):
         yield from _categories(study, drafting[start : start + _SIDE_BY_SIDE])
-
-
-def by_position(choice: Choice) -> list[float]:
-    """The share of verify steps that accept each draft token, over its repeats."""
-    repeats = (shares for job in choice.done if (shares := job.items("acceptance_by_position")))
-    return [fmean(shares) for shares in zip_longest(*repeats, fillvalue=0.0)]
 
 
 def _main_row(study: Study, choice: Choice) -> list[str]:
@@ -112,7 +107,7 @@ def _details(study: Study, choices: Sequence[Choice]) -> Table:
     rows = [
         [
             choice.label,
-            " ".join(f"{share:.0%}" for share in by_position(choice)) or "–",
+            " ".join(f"{share:.0%}" for share in choice.by_position) or "–",
             _figure("{:.0%}", choice.mean("acceptance_rate")),
             *(advice.times(study.speedups(choice).estimates.get(name)) for name in ratios),
             choice.parity or "–",
@@ -141,7 +136,7 @@ def _remarks(choices: Sequence[Choice]) -> Iterator[str]:
 def _categories(study: Study, choices: Sequence[Choice]) -> Iterator[Table]:
     lengths = [study.acceptance_by_category(choice) for choice in choices]
     speedups = [study.speedups_by_category(choice) for choice in choices]
-    names = sorted({name for each in (*lengths, *speedups) for name in each})
+    names = sorted(set[str]().union(*lengths, *speedups))
     if len(names) < 2:
         return
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from specdec_bench.reports import contents
 from specdec_bench.reports.contents import Report
-from specdec_bench.reports.document import Block, Heading, Line
+from specdec_bench.reports.document import Block, Line
 from specdec_bench.reports.problems import problems
 
 
@@ -12,6 +12,5 @@ def outline(report: Report) -> Iterator[Block]:
     yield from contents.answer(report)
     for experiment in report.measured:
         yield from contents.figures(report.study, experiment)
-    if found := list(problems(report.study.jobs, report.folders[0])):
-        yield from (Heading("Problems", 3), *found)
-    yield Line(f"Results: {', '.join(map(str, report.folders))}", "faint")
+    yield from problems(report.study.jobs, report.folders[0])
+    yield Line(f"Results: {', '.join(report.folders)}", "faint")

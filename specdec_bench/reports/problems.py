@@ -14,7 +14,7 @@ _NAMED = 2
 _LOGS = 4
 
 
-def problems(jobs: Sequence[Job], folder: Path) -> Iterator[Block]:
+def problems(jobs: Sequence[Job], folder: str) -> Iterator[Block]:
     """`folder` is that of jobs which do not name their own."""
     by_status = defaultdict(list, grouped((job for job in jobs if job.current), lambda job: job["status"]))
     if warnings := list(_warnings(by_status["done"])):
@@ -42,7 +42,7 @@ def _warnings(jobs: Sequence[Job]) -> Iterator[str]:
             yield from (f"{warning} {where}" for warning in dict.fromkeys(warning for _, warning in found))
 
 
-def _logs(jobs: Sequence[Job], folder: Path) -> Iterator[Block]:
+def _logs(jobs: Sequence[Job], folder: str) -> Iterator[Block]:
     launches = dict.fromkeys((Path(job["folder"] or folder), job["launch_id"]) for job in jobs if job["launch_id"])
     logs = (log(*launch) for launch in launches for log in (engine_log, worker_log))
     written = [log for log in logs if log.exists() and log.stat().st_size]

@@ -43,6 +43,7 @@ JOBS = _schema(
     (_REAL, "energy_j peak_gpu_memory_gib throttled_share"),
     (_WHOLE, "foreign_gpu_processes reference_tokens"),
     (_REAL, "reference_tokens_per_s reference_tpot_ms"),
+    (_TEXT, "origin origin_figures"),
 )
 
 REQUESTS = _schema(

@@ -12,7 +12,8 @@ pytestmark = pytest.mark.slow
 
 
 def test_the_page_works_offline_in_light_and_dark_and_names_stay_text(folder, tmp_path):
-    assert cli("report", folder, "-o", file := tmp_path / "report.html").returncode == 0
+    file = tmp_path / "report.html"
+    assert cli("report", folder, "-o", file).returncode == 0
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(offline=True)
         events = []

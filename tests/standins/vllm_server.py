@@ -35,6 +35,9 @@ class Behaviour:
     reply_text: str | None = None
     ttft_ms: float = 0
     step_ms: float = 0
+    draft_token_ms: float = 0
+    """What each draft token adds to a step."""
+    longest_draft: int = 1024
     loading_s: float = 0
     api_key: str | None = None
     counter_fault: str | None = None
@@ -142,7 +145,11 @@ class Server:
 
         writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n")
         for step, accepted in enumerate(itertools.chain([None], itertools.cycle(how.accepts))):
-            await asyncio.sleep(began_s + (how.ttft_ms + step * how.step_ms) / 1000 - time.monotonic())
+            await asyncio.sleep(
+                began_s
+                + (how.ttft_ms + step * (how.step_ms + how.draft_length * how.draft_token_ms)) / 1000
+                - time.monotonic()
+            )
             if step == 2 and fault not in (None, "loop"):
                 return await self.break_stream(fault, reader, writer)
             if step == 0 and "messages" in body:
@@ -312,7 +319,7 @@ async def main():
         pids.append(subprocess.Popen(["sleep", "600"], start_new_session=True).pid)
         with Path(how.journal).open("a") as journal:
             print(json.dumps({"pids": pids, "argv": sys.argv[1:], "env": dict(os.environ)}), file=journal)
-    if how.start_fault == "exit":
+    if how.start_fault == "exit" or how.draft_length > how.longest_draft:
         print("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB")
         sys.exit("RuntimeError: Engine core initialization failed. See root cause above.")
     if how.start_fault == "hang":

@@ -64,7 +64,7 @@ class Transformers(Engine):
             if not find_program(settings.command[0], settings.env):
                 return f"needs '{settings.command[0]}', which is not found. Correct 'engine.command'."
         elif not (find_spec("torch") and find_spec("transformers")):
-            return "needs torch and Transformers. In the project's folder, run: pip install '.[transformers]'"
+            return "needs torch and Transformers. Run: pip install 'specdec-bench[transformers]'"
         return None
 
     def installed_version(self, settings: EngineSettings) -> str | None:

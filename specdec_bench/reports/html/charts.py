@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from specdec_bench.analysis.experiments import Choice, Experiment, Sweep, grouped
 from specdec_bench.analysis.labels import load_of
 from specdec_bench.analysis.study import Study
-from specdec_bench.reports.contents import Report, by_position
+from specdec_bench.reports.contents import Report
 from specdec_bench.reports.html.drawing import FAINT, Chart, colour, drawing, label
 
 _NAMES = {"decode": "Per-user speed-up", "throughput": "Throughput speed-up", "energy": "Tokens per joule against off"}
@@ -96,7 +96,7 @@ def acceptance_by_position(experiment: Experiment) -> Chart:
     chart = Chart("Acceptance by position in the draft")
     with drawing(chart, "draft token", "verify steps that accept it") as axes:
         for number, choice in enumerate(experiment.choices):
-            if shares := by_position(choice):
+            if shares := choice.by_position:
                 axes.plot(range(1, len(shares) + 1), shares, "o-", color=colour(number), label=label(choice.label))
         axes.set_ylim(0, 1.02)
         axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -69,7 +69,7 @@ def _provenance(jobs: list[Job]) -> Iterator[Block]:
     ).items():
         yield Heading(f"{group[0]['model']} on {group[0]['engine']}: {counted(len(group), 'job')}", 3)
         rows = [[key.replace("_", " "), value] for key, value in zip(_FACTS, facts, strict=True) if value]
-        times = sorted(job.provenance["finished_at"] for job in group if "finished_at" in job.provenance)
+        times = sorted(job.provenance["finished_at"] for job in group if job.provenance.get("finished_at"))
         rows += [["measured", f"{times[0]} to {times[-1]}"]] if times else []
         changes = dict.fromkeys(change for job in group for change in job.provenance.get("adjustments") or [])
         yield Table(["", ""], [], rows + [["adjusted", change] for change in changes])

@@ -1,0 +1,73 @@
+"""Choose the next draft length to launch, or stop."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from specdec_bench.analysis.intervals import Floats
+from specdec_bench.analysis.prediction import Readings, believe, contradiction
+
+MARGIN = 0.02
+_DOUBT = 0.1
+"""The search goes on while an untried length beats the leader by the margin with a higher chance than this."""
+_NOISES = {0.01: 0.85, 0.025: 0.08, 0.05: 0.05, 0.1: 0.02}
+"""How much launches may vary, each with its chance before anything is measured."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One workload at one load."""
+
+    readings: Readings
+    leader: int
+    """The best length so far; 0 for off."""
+    rival: float = 0.0
+    """The speed-up of the best so far, if that is another method's."""
+
+
+@dataclass(frozen=True)
+class Step:
+    length: int | None
+    """None when the search is over."""
+    predictions: list[dict[int, float] | None] = field(default_factory=list)
+    """For each standing, unless it contradicts the model."""
+    contradictions: list[str] = field(default_factory=list)
+
+
+def next_step(untried: Collection[int], standings: Sequence[Standing]) -> Step:
+    """Every standing has a reading."""
+    if not standings:
+        return Step(max(untried, default=None))  # The longest shows the acceptance of all.
+    lengths = np.array(sorted({0, *untried, *(length for each in standings for length in each.readings)}), dtype=float)
+    doubts = [contradiction(each.readings) for each in standings]
+    beliefs = [
+        [believe(each.readings, lengths, noise, with_model=not doubt) for noise in _NOISES]
+        for each, doubt in zip(standings, doubts, strict=True)
+    ]
+    # The loads of one launch share its luck, so they are not independent evidence of how large that is.
+    fits = np.mean([[belief.log_likelihood for belief in each] for each in beliefs], axis=0)
+    weights = np.exp(fits - fits.max()) * list(_NOISES.values())
+    weights /= weights.sum()
+
+    is_open = np.isin(lengths, list(untried))
+    promise = np.zeros(len(lengths))
+    predictions: list[dict[int, float] | None] = []
+    for standing, found, doubt in zip(standings, beliefs, doubts, strict=True):
+        draws = np.array([belief.speedups for belief in found])
+        curve = weights @ np.median(draws, axis=1)
+        predictions.append(None if doubt else {int(k): float(v) for k, v in zip(lengths[1:], curve[1:], strict=True)})
+        promise += _promise(draws, weights, lengths, is_open, standing)
+    best = int(lengths[np.argmax(promise)]) if promise.any() else None
+    return Step(best, predictions, list(dict.fromkeys(filter(None, doubts))))
+
+
+def _promise(draws: Floats, weights: Floats, lengths: Floats, is_open: NDArray[np.bool_], standing: Standing) -> Floats:
+    """Each untried length's expected gain over the leader; all 0 if this standing is settled."""
+    leader = standing.rival or draws[:, :, [int(np.searchsorted(lengths, standing.leader))]]
+    gains = np.where(is_open, draws / leader - 1, 0)
+    if weights @ (gains.max(axis=2) > MARGIN).mean(axis=1) <= _DOUBT:
+        return np.zeros(len(lengths))
+    expected: Floats = weights @ np.maximum(gains, 0).mean(axis=1)
+    return expected

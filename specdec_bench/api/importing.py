@@ -1,0 +1,100 @@
+"""Import other tools' launcher files and results."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from specdec_bench.cells.yaml12 import read_yaml
+from specdec_bench.errors import BadInput, Mistake
+from specdec_bench.importing import cell_files, foreign_results
+from specdec_bench.importing.launcher import Launcher, read_launcher
+from specdec_bench.results import storage
+from specdec_bench.results.lock import holding
+from specdec_bench.results.parts import PartWriter, Row, list_parts
+from specdec_bench.results.tables import collect
+
+_COMMENT = "Imported from NVIDIA's launcher YAML."
+
+
+@dataclass
+class Imported:
+    files: dict[Path, str] = field(default_factory=dict)
+    rows: list[Row] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What could not be carried over."""
+
+
+def import_paths(names: Sequence[str], out: Path) -> Imported:
+    """A folder is searched. Nothing is written unless all can be read, and no file of yours is replaced."""
+    imported, mistakes = Imported(), list[Mistake]()
+    launchers: list[Launcher] = []
+    with tempfile.TemporaryDirectory() as copies:
+        for number, name in enumerate(names):
+            path = (
+                Path(copies, str(number), name.rstrip("/").rpartition("/")[2]) if storage.is_url(name) else Path(name)
+            )
+            if storage.is_url(name):
+                storage.download(name, path, lambda file: file.suffix == ".json")
+            before = len(launchers) + len(imported.rows) + len(mistakes)
+            for source in _sources(path):
+                try:
+                    _read(source, imported, launchers, mistakes)
+                except BadInput as error:
+                    mistakes += error.mistakes
+            if len(launchers) + len(imported.rows) + len(mistakes) == before:
+                kinds = "launcher YAML with a 'pipeline', run.py's output folders, or vllm bench serve's JSON"
+                mistakes += BadInput.at(storage.shown(name), f"there is nothing to import here. Name {kinds}.").mistakes
+    if mistakes:
+        raise BadInput(*mistakes)
+    imported.notes += [note for launcher in launchers for note in launcher.notes]
+    for stem, cell in cell_files.merged_cells(launchers, imported.notes):
+        imported.files[out / "cells" / f"{stem}.yaml"] = cell_files.as_yaml(cell, _COMMENT)
+    if imported.files:
+        profile = cell_files.merged_profile(launchers, imported.notes)
+        imported.files[out / "runners/imported.yaml"] = cell_files.as_yaml(profile, _COMMENT)
+    write_new(imported.files)
+    if imported.rows:
+        _store(imported.rows, out)
+    return imported
+
+
+def write_new(files: dict[Path, str]) -> None:
+    if taken := [path for path, text in files.items() if os.path.exists(path) and path.read_bytes() != text.encode()]:
+        raise BadInput.at(taken[0], "this file exists, with other content. Move it, or choose another folder.")
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
+
+
+def _sources(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+    for folder, folders, files in os.walk(path):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        if "configuration.json" in files or "timing.json" in files:
+            yield Path(folder)
+        else:
+            yield from (
+                Path(folder, name) for name in sorted(files) if name.lower().endswith((".yaml", ".yml", ".json"))
+            )
+
+
+def _read(source: Path, imported: Imported, launchers: list[Launcher], mistakes: list[Mistake]) -> None:
+    if source.is_dir():
+        imported.rows.append(foreign_results.from_nvidia(source))
+    elif source.suffix.lower() in (".json", ".jsonl"):
+        results = list(filter(foreign_results.is_vllm_result, foreign_results.read_json(source)))
+        imported.rows += [foreign_results.from_vllm(result, source) for result in results]
+        imported.notes += [] if results else [f"{source}: it is no result of vllm bench serve, so it is not imported."]
+    elif "pipeline" in (root := read_yaml(source, mistakes)).entries:
+        launchers.append(read_launcher(source, root))
+
+
+def _store(rows: list[Row], out: Path) -> None:
+    with holding(out):
+        stored, writer = list_parts(out), PartWriter(out)
+        for row in {row["job_id"]: row for row in rows if row["job_id"] not in stored}.values():
+            writer.write(row)
+        collect(out)

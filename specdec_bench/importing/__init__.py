@@ -1,0 +1,1 @@
+"""Other tools' files, as cells and as results."""

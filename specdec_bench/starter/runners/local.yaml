@@ -1,0 +1,1 @@
+../../../runners/local.yaml

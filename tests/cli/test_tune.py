@@ -1,0 +1,49 @@
+import json
+
+import pytest
+
+import specdec_bench
+from tests.bench import cli
+
+GRID = {"matrix": {"k": list(range(1, 13))}, "speculation": {"draft_length": "{{ k }}"}, "gpus": 1, "parity": False}
+
+
+@pytest.fixture
+def cell(bench, monkeypatch):
+    """Every step accepts 3 drafts at most, and each draft token costs half a step: draft length 3 is best by 11%."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    bench.standin(accepts=[3], step_ms=20, draft_token_ms=10)
+    return bench.cell(**GRID, sampling={"max_tokens": 25}, workload={"concurrency": 2})
+
+
+def test_tune_finds_the_best_in_few_launches_and_agrees_with_report(bench, cell):
+    result = cli("tune", cell)
+    launches = len(bench.starts())
+    assert result.returncode == 0 and "use mtp with draft length 3" in result.stdout and launches <= 7
+    assert f"Tuned in {launches} of the full grid's 13 launches, and" in result.stdout
+    assert cli("report", "results/local").stdout == result.stdout == cli("tune", cell).stdout
+    assert len(bench.starts()) == launches
+    assert "predicted, concurrency 2" in cli("report", bench.out, "--format", "html").stdout
+    estimate = json.loads(cli("plan", cell, "--json").stdout)["estimate"]
+    assert estimate["launches"] == 13 - launches and estimate["gpu_hours"] == estimate["hours"] > 0
+
+
+def test_a_budget_holds_and_a_failing_length_rules_out_longer_ones(bench, cell):
+    bench.standin(accepts=[3], step_ms=20, draft_token_ms=10, longest_draft=8)
+    jobs = specdec_bench.tune(cell, budget=3).jobs
+    assert dict(zip(jobs["draft_length"], jobs["status"], strict=True)) == {0: "done", 6: "done", 12: "failed"}
+    assert "The budget ended the search" in cli("report", bench.out).stdout
+
+
+@pytest.mark.parametrize(
+    ("changes", "budget", "words"),
+    [
+        ({}, "6", "nothing to tune"),
+        (GRID | {"baseline": False}, "6", "needs baselines"),
+        (GRID, "1", "take 2 launches"),
+        (GRID, "2x", "no budget"),
+    ],
+)
+def test_what_cannot_be_tuned_is_refused(bench, changes, budget, words):
+    with pytest.raises(specdec_bench.BadInput, match=words):
+        specdec_bench.tune(bench.cell(**changes), budget=budget)
