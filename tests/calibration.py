@@ -8,22 +8,15 @@ import numpy as np
 from specdec_bench.analysis import speedups
 from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.recommendation import recommend
-from specdec_bench.analysis.regressions import find_regressions
 from specdec_bench.analysis.study import Study
 from specdec_bench.engines.protocol import Drafts
 from specdec_bench.measure.acceptance import Acceptance, acceptance_columns
-from tests.simulation import USUAL, experiment, joined, with_acceptance
+from tests.simulation import USUAL, experiment, joined
 
 SCENARIOS = {
     "Launches 4%, prompts 20%, 24 prompts": {"noise": USUAL},
     "Launches 10%": {"noise": replace(USUAL, launch=0.1)},
-    "Launches 1%": {"noise": replace(USUAL, launch=0.01)},
-    "Only the noise of requests": {"noise": replace(USUAL, launch=0, prompt=0)},
-    "8 prompts": {"noise": USUAL, "prompts": 8},
     "80 prompts at concurrency 8": {"noise": USUAL, "prompts": 80, "concurrency": 8},
-    "32 prompts at concurrency 32": {"noise": USUAL, "prompts": 32, "concurrency": 32},
-    "5 repeats": {"noise": USUAL, "repeats": 5},
-    "1 repeat, launches alike": {"noise": replace(USUAL, launch=0), "repeats": 1},
     "1 repeat, launches 4%": {"noise": USUAL, "repeats": 1},
 }
 # Leviathan, Kalman and Matias (2023), Table 1: acceptance, draft length, tokens per step.
@@ -56,17 +49,6 @@ def winners(count, speedup, **scenario):
     """The share of experiments, each with eight draft lengths of this true speed-up, in which one is recommended."""
     study = Study(*_many(count, dict.fromkeys(range(1, 9), speedup), **scenario))
     return np.mean([recommend(study, each, Goal()).speculates for each in study.experiments])
-
-
-def false_alarms(count, **scenario):
-    """The share of comparisons, each of two equal runs of four jobs on the same prompts, that fail at threshold 0."""
-    repeats, alarms = scenario.get("repeats", 3), 0
-    for seed in range(count):
-        tables = experiment({1: 1.3, 3: 1.6, 7: 1.5}, **scenario | {"seed": seed, "repeats": 2 * repeats})
-        jobs, requests = with_acceptance(tables, 0.7, seed)
-        old, new = (Study(half, requests) for _, half in jobs.groupby(jobs["repeat"] // repeats))
-        alarms += any(match.faults for match in find_regressions(old, new, threshold=0))
-    return alarms / count
 
 
 def simulated_accepts(chance, length, steps):

@@ -32,9 +32,7 @@ def start_up(aiperf: str, folder: Path) -> None:
     unit_s, help_s = fastest(aiperf, "--help"), fastest(COMMAND, "--help")
     cell = ROOT / "cells/qwen3.5-4b-mtp-vllm.yaml"
     plan_s = fastest(COMMAND, "plan", cell, "--out", folder / "none", env=os.environ | {"SPEED_BENCH": str(folder)})
-    print(
-        f"`aiperf --help` takes {unit_s:.2f} s; `--help` {help_s / unit_s:.2f} and `plan` {plan_s / unit_s:.2f} of that."
-    )
+    print(f"`aiperf --help`: {unit_s:.2f} s. `--help` {help_s / unit_s:.2f} and `plan` {plan_s / unit_s:.2f} of that.")
 
 
 def growth(folder: Path) -> None:

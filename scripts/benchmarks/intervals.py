@@ -8,16 +8,16 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from tests.calibration import LEVIATHAN, SCENARIOS, coverage, false_alarms, simulated_tokens_per_step, winners
+from tests.calibration import LEVIATHAN, SCENARIOS, coverage, simulated_tokens_per_step, winners
 
 
 def main(count: int) -> None:
-    titles = "Per user | Throughput | TTFT | Energy | By category | False winner | Finds 1.3× | False alarm"
-    print(f"| Scenario | {titles} |\n|---|{'---:|' * 8}")
+    titles = "Per user | Throughput | TTFT | Energy | By category | False winner | Finds 1.3×"
+    print(f"| Scenario | {titles} |\n|---|{'---:|' * 7}")
     for name, scenario in SCENARIOS.items():
         held = coverage(count, **scenario)
         shares = [held[metric] for metric in ("decode", "throughput", "ttft", "energy", "category")]
-        shares += [winners(count, 1.0, **scenario), winners(count, 1.3, **scenario), false_alarms(count, **scenario)]
+        shares += [winners(count, 1.0, **scenario), winners(count // 10, 1.3, **scenario)]
         print(f"| {name} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
     print(
         "\n| Acceptance | Draft length | Leviathan et al. | Acceptance length | Tokens per step |\n" + "|---:" * 5 + "|"

@@ -71,7 +71,8 @@ def believe(readings: Readings, lengths: Floats, noise: float, with_model: bool)
     bend = np.exp(-(np.subtract.outer(along, along) ** 2) / (2 * 0.5**2))
     # In turn: the baseline's own cost, a fixed cost of drafting, the slope, the bend, and the error in the tokens.
     kernel = 1 + 0.08**2 * np.outer(drafting, drafting) + (2 * rise) ** 2 * np.outer(along, along)
-    kernel += (0.15 * rise) ** 2 * bend + np.diag((0.004 * drafting * (1 + rise * along)) ** 2)
+    kernel += (0.15 * rise) ** 2 * bend
+    kernel += np.diag((0.004 * drafting * (1 + rise * along)) ** 2)
     draws, fit = _posterior(1 + 0.06 * drafting + rise * along, kernel, seen, costs, noise * costs)
     return Belief(tokens / np.maximum(draws, 0.05), fit)
 

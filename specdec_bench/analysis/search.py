@@ -12,6 +12,7 @@ from specdec_bench.analysis.prediction import Readings, believe, contradiction
 MARGIN = 0.02
 _DOUBT = 0.1
 """The search goes on while an untried length beats the leader by the margin with a higher chance than this."""
+_FEWEST_LENGTHS = 3
 _NOISES = {0.01: 0.85, 0.025: 0.08, 0.05: 0.05, 0.1: 0.02}
 """How much launches may vary, each with its chance before anything is measured."""
 
@@ -67,7 +68,9 @@ def _promise(draws: Floats, weights: Floats, lengths: Floats, is_open: NDArray[n
     """Each untried length's expected gain over the leader; all 0 if this standing is settled."""
     leader = standing.rival or draws[:, :, [int(np.searchsorted(lengths, standing.leader))]]
     gains = np.where(is_open, draws / leader - 1, 0)
-    if weights @ (gains.max(axis=2) > MARGIN).mean(axis=1) <= _DOUBT:
-        return np.zeros(len(lengths))
     expected: Floats = weights @ np.maximum(gains, 0).mean(axis=1)
-    return expected
+    if weights @ (gains.max(axis=2) > MARGIN).mean(axis=1) > _DOUBT:
+        return expected
+    # Two lengths always fit the model. A third can contradict it, or show that launches vary.
+    unchecked = standing.leader and len(standing.readings) < _FEWEST_LENGTHS
+    return (expected + 1e-9 * (weights @ (gains + 1).mean(axis=1))) * is_open * bool(unchecked)
