@@ -52,8 +52,8 @@ def main(tokenizer: str, folder: Path) -> None:
         "model": "./target",
         "gpus": 1,
         "speculation": {"method": "{{ method }}", "draft_length": 3, "draft_model": drafter},
-        "sampling": {"max_tokens": 192, "ignore_eos": True},
-        "workloads": [{"dataset": "builtin:mixed", "requests": 12}],
+        "sampling": {"max_tokens": 96, "ignore_eos": True},
+        "workloads": [{"dataset": "builtin:mixed", "requests": 6}],
         "rules": {"add": [rule]},
     }
     (folder / "cell.yaml").write_text(json.dumps(cell))

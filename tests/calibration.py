@@ -17,6 +17,7 @@ SCENARIOS = {
     "Launches 4%, prompts 20%, 24 prompts": {"noise": USUAL},
     "Launches 10%": {"noise": replace(USUAL, launch=0.1)},
     "80 prompts at concurrency 8": {"noise": USUAL, "prompts": 80, "concurrency": 8},
+    "32 prompts at concurrency 32": {"noise": USUAL, "prompts": 32, "concurrency": 32},
     "1 repeat, launches 4%": {"noise": USUAL, "repeats": 1},
 }
 # Leviathan, Kalman and Matias (2023), Table 1: acceptance, draft length, tokens per step.

@@ -15,6 +15,8 @@ from scipy.special import stdtr, stdtrit
 CONFIDENCE = 0.95
 ERROR_RATE = 0.05
 """The share of experiments without any real effect in which one may be claimed."""
+_RAMP_WEIGHT = 1.5
+"""Chosen on simulated experiments."""
 
 Floats = NDArray[np.float64]
 
@@ -64,10 +66,11 @@ class Estimate:
         return float(stdtr(self.freedom, -math.log(self.value) / max(self.error, 1e-9)))
 
 
-def ratio(ours: Sample, theirs: Sample, matched: bool = False) -> Estimate:
+def ratio(ours: Sample, theirs: Sample, matched: bool = False, ramp: float = 0.0) -> Estimate:
     """Ours over theirs, launches averaged geometrically.
 
     `matched` says that the launches pair up in order and share their luck, as they do an arrival schedule.
+    `ramp` is the share of the figure that hangs on the last few prompts alone, and that more prompts do not average.
     """
     sides = [(np.log(ours.levels), _influence(ours)), (-np.log(theirs.levels), -_influence(theirs))]
     value = math.exp(sum(levels.mean() for levels, _ in sides))
@@ -77,6 +80,7 @@ def ratio(ours: Sample, theirs: Sample, matched: bool = False) -> Estimate:
         sides = [(sides[0][0] + sides[1][0], sides[0][1] + sides[1][1])]
 
     by_prompt = float(np.square(sum(influence.mean(axis=0) for _, influence in sides)).sum())
+    by_prompt *= 1 + _RAMP_WEIGHT * prompts * ramp**2
     parts = [(by_prompt, prompts - 1)] if prompts else []
     noise = 0.0
     for levels, influence in sides:

@@ -83,7 +83,14 @@ class Pairing:
         ours, theirs = (Sample(levels[side], amounts[side], costs[side]) for side in (slice(split), slice(split, None)))
         # At a request rate, the jobs of one repeat get the same arrival times, which move every figure.
         same_repeats = [job["repeat"] for job in self.ours] == [job["repeat"] for job in self.theirs]
-        return ratio(ours, theirs, matched=same_repeats and all(job["request_rate"] for job in jobs))
+        matched = same_repeats and all(job["request_rate"] for job in jobs)
+        return ratio(ours, theirs, matched, self._idle_share() if name in ("throughput", "energy") else 0)
+
+    def _idle_share(self) -> float:
+        """Of a job's slots, mostly while its last replies end."""
+        busy_s = self.sums[:, :, _SUMS.index("e2e_ms")].sum() / 1000
+        offered_s = sum(min(job["concurrency"] or 0, self.prompts) * (job["duration_s"] or 0) for job in self.jobs)
+        return max(0.0, float(1 - busy_s / offered_s)) if offered_s else 0.0
 
     def by_category(self) -> Iterator[tuple[str, "Pairing"]]:
         names, codes, counts = np.unique(self.categories, return_inverse=True, return_counts=True)

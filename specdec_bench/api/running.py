@@ -4,10 +4,10 @@ import contextlib
 import logging
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from specdec_bench.api.following import settle_earlier_runs
 from specdec_bench.api.planning import Cells, File, Texts, default_folder, plan_with_runner
-from specdec_bench.api.results import Results
 from specdec_bench.errors import BadInput
 from specdec_bench.planning.model import Finding, Job, Launch, Plan
 from specdec_bench.results import storage
@@ -19,6 +19,9 @@ from specdec_bench.results.tables import collect
 from specdec_bench.runners.board import Board
 from specdec_bench.runners.protocol import Notify, Runner
 from specdec_bench.secrets import revealing
+
+if TYPE_CHECKING:
+    from specdec_bench.api.results import Results
 
 _LOG = logging.getLogger("specdec_bench")
 
@@ -35,7 +38,7 @@ def run(
     waivers: File | None = None,
     recheck_waived: bool = False,
     upload: str | None = None,
-) -> Results:
+) -> "Results":
     """Run the jobs that `out` lacks, or holds as failed or stale, and return all that it then holds.
 
     Raises `BadInput` before anything runs. A job that fails is stored with its `status` and `error`.
@@ -49,6 +52,8 @@ def run(
         sweep.wait()
     if upload:
         storage.upload(folder, upload)
+    from specdec_bench.api.results import Results  # pandas would take 60 MB for as long as the jobs run.
+
     return Results(folder)
 
 

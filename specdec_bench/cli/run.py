@@ -36,7 +36,6 @@ def run(
     """Run the jobs that are missing, failed or stale, and print the report."""
     from specdec_bench.api.following import is_on_slurm
     from specdec_bench.api.planning import default_folder, plan_with_runner
-    from specdec_bench.api.results import load
     from specdec_bench.api.running import Sweep, Wishes, check_upload
     from specdec_bench.reports.plan import show_findings
     from specdec_bench.reports.progress import showing_progress
@@ -65,6 +64,8 @@ def run(
         say(console, f"Submitted. {_how_to_follow(folder)}")
         refused = any("failed" in standing.outcomes.values() for standing in board.standings)
         raise typer.Exit(Status.FAILED if refused else Status.UNAVAILABLE if planned.obstacles else Status.OK)
+    from specdec_bench.api.results import load
+
     say(console)
     results = load(sweep.folder)
     print_report(results)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
+from numpy.typing import NDArray
 
 from specdec_bench.measure.loops import is_looping
 from specdec_bench.measure.reply import Reply
@@ -32,9 +32,9 @@ def request_columns(replies: Sequence[Reply]) -> RequestColumns:
         **{name: [getattr(reply, name) for reply in replies] for name in (*plain, "ttft_ms", "tpot_ms", "e2e_ms")},
         "status": ["failed" if reply.error else "done" for reply in replies],
         "start_s": [reply.sent_s - start_s for reply in replies],
-        "chunk_ms": _lists([reply.chunk_ms for reply in replies], pa.float64()),
-        "chunk_tokens": _lists([r.chunk_tokens if all(r.chunk_tokens) else None for r in replies], pa.int32()),
-        "token_ids": _lists([reply.token_ids or None for reply in replies], pa.int32()),
+        "chunk_ms": [_view(reply.chunk_ms) for reply in replies],
+        "chunk_tokens": [_view(reply.chunk_tokens) if all(reply.chunk_tokens) else None for reply in replies],
+        "token_ids": [_view(reply.token_ids) if reply.token_ids else None for reply in replies],
         "text": [reply.text.decode() for reply in replies],
         "reasoning": [reply.reasoning.decode() or None for reply in replies],
         "verify_steps": [each.verify_steps if each else None for each in drafts],
@@ -52,9 +52,9 @@ def drop_counts(columns: RequestColumns, exact_too: bool) -> None:
         columns[name] = [value if keep else None for value, keep in zip(columns[name], kept, strict=True)]
 
 
-def _lists(arrays: "Sequence[array[Any] | None]", item: pa.DataType) -> pa.Array:
-    """Through NumPy, so that no Python object is made for each token."""
-    return pa.array([None if each is None else np.asarray(each) for each in arrays], pa.list_(item))
+def _view(values: "array[Any]") -> NDArray[Any]:
+    """No copy, and no Python object for each token."""
+    return np.frombuffer(values, values.typecode)
 
 
 def job_columns(replies: Sequence[Reply], looping: Sequence[bool | None]) -> Row:
@@ -75,13 +75,21 @@ def job_columns(replies: Sequence[Reply], looping: Sequence[bool | None]) -> Row
     }
     for name in ("ttft_ms", "tpot_ms", "e2e_ms"):
         row |= _statistics(name, [value for reply in good if (value := getattr(reply, name)) is not None])
-    return row | _statistics("step_ms", np.concatenate([np.diff(reply.chunk_ms) for reply in good]))
+    return row | _statistics("step_ms", _gaps_ms(good))
+
+
+def _gaps_ms(replies: Sequence[Reply]) -> NDArray[np.float64]:
+    ends = np.cumsum([len(reply.chunk_ms) - 1 for reply in replies])
+    gaps = np.empty(ends[-1])
+    for reply, end in zip(replies, ends, strict=True):
+        gaps[end - len(reply.chunk_ms) + 1 : end] = np.diff(reply.chunk_ms)
+    return gaps
 
 
 def _statistics(name: str, values: Any) -> Row:
     if not len(values):
         return {}
-    figures = [np.mean(values), *np.percentile(values, [50, 90, 99])]
+    figures = [np.mean(values), *np.percentile(values, [50, 90, 99], overwrite_input=True)]
     return {f"{name}_{statistic}": float(figure) for statistic, figure in zip(STATISTICS, figures, strict=True)}
 
 

@@ -29,6 +29,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         temporary.unlink(missing_ok=True)
 
 
+def writer_for(file: BinaryIO, schema: pa.Schema) -> pq.ParquetWriter:
+    return pq.ParquetWriter(file, schema, compression="zstd")
+
+
 def remove_leftovers(folder: Path) -> None:
     """The half-written files of killed writers. Only for when nothing else writes."""
     for pattern in (".*.tmp", "parts/.*.tmp", "rosters/.*.tmp", "launches/*/.*.tmp"):

@@ -6,16 +6,15 @@ Being one file, an attempt is stored whole or not at all. Parts are never change
 import json
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from specdec_bench.errors import BadInput
-from specdec_bench.results.files import opening, replacing
+from specdec_bench.results.files import opening, replacing, writer_for
 from specdec_bench.results.schema import JOBS, REQUESTS, conform
 
 Row = dict[str, Any]
@@ -25,6 +24,8 @@ PARITY_PASS = "parity_pass"
 """The one key of a part's row that is no column: the verdict is made from it when the tables are combined."""
 
 _ROW_KEY = b"specdec_bench.job"
+_TOKENS_PER_GROUP = 200_000
+"""A part is written and read in row groups, so that a large job is never copied whole."""
 _NAME = re.compile(r"(?P<job_id>\w+)\.(?P<attempt>\d+)\.parquet")
 
 
@@ -41,9 +42,11 @@ class Part:
             raise BadInput.at(self.path, "this file is no job's part. Move it out of the folder.")
         return dict(json.loads(stored))
 
-    def requests(self, schema: pa.Schema = REQUESTS) -> pa.Table:
+    def requests(self, schema: pa.Schema = REQUESTS) -> Iterator[pa.Table]:
         with opening(self.path) as file:
-            return conform(file.read([name for name in schema.names if name in file.schema_arrow.names]), schema)
+            names = [name for name in schema.names if name in file.schema_arrow.names]
+            for group in range(file.num_row_groups):
+                yield conform(file.read_row_group(group, names, use_threads=False), schema)
 
     @property
     def stale(self) -> bool:
@@ -87,7 +90,7 @@ class PartWriter:
         self._folder = folder
         self._attempts = next_attempts(folder)
 
-    def write(self, row: Row, requests: Mapping[str, Sequence[Any] | pa.Array] | None = None) -> None:
+    def write(self, row: Row, requests: Mapping[str, Sequence[Any]] | None = None) -> None:
         """`requests` are columns, without the job's id and attempt."""
         if unknown := (row.keys() - {*JOBS.names, PARITY_PASS}) | ((requests or {}).keys() - set(REQUESTS.names)):
             raise KeyError(f"columns outside the schema: {sorted(unknown)}")
@@ -97,8 +100,11 @@ class PartWriter:
             attempt += 1
         count = len(requests["prompt_id"]) if requests else 0
         columns = {**(requests or {}), "job_id": [job_id] * count, "attempt": [attempt] * count}
-        table = pa.table({name: pa.array(values, REQUESTS.field(name).type) for name, values in columns.items()})
-        metadata = REQUESTS.metadata | {_ROW_KEY: json.dumps(row | {"attempt": attempt})}
-        with replacing(part_path(self._folder, job_id, attempt)) as file:
-            pq.write_table(conform(table, REQUESTS.with_metadata(metadata)), file, compression="zstd")
+        schema = REQUESTS.with_metadata(REQUESTS.metadata | {_ROW_KEY: json.dumps(row | {"attempt": attempt})})
+        tokens = sum(filter(None, columns.get("output_tokens", [])))
+        step = max(1, count * _TOKENS_PER_GROUP // max(tokens, 1))
+        with replacing(part_path(self._folder, job_id, attempt)) as file, writer_for(file, schema) as writer:
+            for start in range(0, count, step):
+                group = {name: pa.array(cells[start : start + step], schema.field(name).type) for name, cells in columns.items()}
+                writer.write_table(conform(pa.table(group), schema))
         self._attempts[job_id] = attempt + 1

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from specdec_bench.errors import BadInput
-from specdec_bench.results.files import opening, replacing
+from specdec_bench.results.files import opening, replacing, writer_for
 from specdec_bench.results.lock import taking_turns
 from specdec_bench.results.parity import parity_columns
 from specdec_bench.results.parts import PARITY_PASS, Part, Row, list_parts
@@ -18,7 +18,7 @@ from specdec_bench.results.schema import JOBS, REQUESTS, conform
 
 # These follow the cell as it is now; a renamed job does not run again.
 _LABELS = ("name", "workload", "matrix", "baseline_id")
-_ROW_GROUP_BYTES = 32 * 2**20
+_ROW_GROUP_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Snapshot:
             with opening(self.folder / "requests.parquet") as file:
                 yield conform(file.read([name for name in columns if name in file.schema_arrow.names]), schema)
         for part in self.parts or []:
-            yield part.requests(schema)
+            yield from part.requests(schema)
 
 
 def read_folder(folder: Path, everything: bool = False) -> Snapshot:
@@ -94,7 +94,7 @@ def _add_parity(rows: list[Row]) -> None:
 
 
 def collect(folder: Path) -> None:
-    """Rebuild `jobs.parquet` and `requests.parquet`, holding little more than one part in memory."""
+    """Rebuild `jobs.parquet` and `requests.parquet`, holding little more than one row group in memory."""
     with taking_turns(folder):
         _write_tables(read_folder(folder))
 
@@ -103,7 +103,7 @@ def _write_tables(snapshot: Snapshot) -> None:
     folder = snapshot.folder
     with (
         replacing(folder / "requests.parquet") as file,
-        pq.ParquetWriter(file, REQUESTS, compression="zstd") as out,
+        writer_for(file, REQUESTS) as out,
     ):
         group: list[pa.Table] = []
         size = 0

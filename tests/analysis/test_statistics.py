@@ -19,3 +19,7 @@ def test_eight_lengths_without_effect_seldom_yield_a_winner_and_a_real_gain_does
 @pytest.mark.parametrize(("chance", "length", "published"), calibration.LEVIATHAN)
 def test_simulated_acceptance_gives_leviathans_table(chance, length, published):
     assert calibration.simulated_tokens_per_step(chance, length) == pytest.approx((published,) * 2, abs=0.01)
+
+
+def test_the_throughput_interval_allows_for_the_ramp():
+    assert calibration.coverage(200, noise=USUAL, prompts=32, concurrency=32)["throughput"] >= 0.9

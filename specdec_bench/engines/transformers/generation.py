@@ -20,6 +20,8 @@ class Generator:
         self._settings = settings
         if settings.threads:
             torch.set_num_threads(settings.threads)
+        # cuDNN's attention plans anew for each sequence length, which would be timed as the cost of a step.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         args = settings.load_args
         self._tokenizer = AutoTokenizer.from_pretrained(
             settings.model, **{key: args[key] for key in _TOKENIZER_ARGS if key in args}
