@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
+import pyarrow as pa
 import uvloop
 
 from specdec_bench.engines.descendants import adopt_orphans, end_descendants
@@ -71,7 +72,16 @@ def _print_progress(progress: Progress) -> None:
         os.write(sys.stdout.fileno(), msgspec.json.encode(progress) + b"\n")
 
 
+def _keep_pandas_from_arrow() -> None:
+    """Arrow imports pandas with its first array, if it can. That costs 60 MB, and a worker has no use for it."""
+    if "pandas" not in sys.modules:
+        sys.modules["pandas"] = None  # type: ignore[assignment]
+        pa.array([0])
+        del sys.modules["pandas"]
+
+
 def main() -> int:
+    _keep_pandas_from_arrow()
     adopt_orphans()
     assignment = msgspec.json.decode(sys.stdin.buffer.readline(), type=Assignment)
     launch, wanted = read_launch(Path(sys.argv[1])), set(assignment.job_ids)

@@ -105,6 +105,9 @@ class PartWriter:
         step = max(1, count * _TOKENS_PER_GROUP // max(tokens, 1))
         with replacing(part_path(self._folder, job_id, attempt)) as file, writer_for(file, schema) as writer:
             for start in range(0, count, step):
-                group = {name: pa.array(cells[start : start + step], schema.field(name).type) for name, cells in columns.items()}
+                group = {
+                    name: pa.array(cells[start : start + step], schema.field(name).type)
+                    for name, cells in columns.items()
+                }
                 writer.write_table(conform(pa.table(group), schema))
         self._attempts[job_id] = attempt + 1

@@ -43,7 +43,10 @@ def speedup_by_length(report: Report, sweep: Sweep) -> Chart:
                 (predicted[job["job_id"]] for c in choices for job in c.jobs if job["job_id"] in predicted), None
             )
             style = "o" if curve else "o-"
-            axes.errorbar(lengths, values, errors, fmt=style, capsize=3, color=colour(number), label=label(name))
+            nudge = 0.4 * ((number + 0.5) / len(lines) - 0.5)  # So that intervals do not hide each other.
+            axes.errorbar(
+                np.add(lengths, nudge), values, errors, fmt=style, capsize=3, color=colour(number), label=label(name)
+            )
             if curve:
                 axes.plot(
                     list(curve), list(curve.values()), "--", color=colour(number), label=label(f"predicted, {name}")
