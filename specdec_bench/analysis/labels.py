@@ -49,7 +49,7 @@ def _title(sweep: Sweep) -> str:
 
 
 def _short(model: str) -> str:
-    return "/".join(PurePath(model).parts[-2:]) if model.count("/") > 1 else model
+    return "…/" + "/".join(PurePath(model).parts[-2:]) if model.count("/") > 2 else model
 
 
 def _facts(experiment: Experiment) -> dict[str, Any]:

@@ -72,5 +72,7 @@ def _promise(draws: Floats, weights: Floats, lengths: Floats, is_open: NDArray[n
     if weights @ (gains.max(axis=2) > MARGIN).mean(axis=1) > _DOUBT:
         return expected
     # Two lengths always fit the model. A third can contradict it, or show that launches vary.
-    unchecked = standing.leader and len(standing.readings) < _FEWEST_LENGTHS
-    return (expected + 1e-9 * (weights @ (gains + 1).mean(axis=1))) * is_open * bool(unchecked)
+    if standing.leader and len(standing.readings) < _FEWEST_LENGTHS:
+        # Where no gain is expected at all, the tiny second term picks the likeliest runner-up.
+        return np.where(is_open, expected + 1e-9 * (weights @ (gains + 1).mean(axis=1)), 0)
+    return np.zeros(len(lengths))
