@@ -12,6 +12,7 @@ import resource
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.abc import MetaPathFinder
 from pathlib import Path
 
 import msgspec
@@ -74,10 +75,15 @@ def _print_progress(progress: Progress) -> None:
 
 def _keep_pandas_from_arrow() -> None:
     """Arrow imports pandas with its first array, if it can. That costs 60 MB, and a worker has no use for it."""
-    if "pandas" not in sys.modules:
-        sys.modules["pandas"] = None  # type: ignore[assignment]
-        pa.array([0])
-        del sys.modules["pandas"]
+
+    class NoPandas(MetaPathFinder):
+        def find_spec(self, name: str, *where: object) -> None:  # type: ignore[override]
+            if name == "pandas":
+                raise ImportError(name)
+
+    sys.meta_path.insert(0, finder := NoPandas())
+    pa.array([0])  # It tries only once.
+    sys.meta_path.remove(finder)
 
 
 def main() -> int:
