@@ -77,7 +77,7 @@ def _keep_pandas_from_arrow() -> None:
     """Arrow imports pandas with its first array, if it can. That costs 60 MB, and a worker has no use for it."""
 
     class NoPandas(MetaPathFinder):
-        def find_spec(self, name: str, *where: object) -> None:  # type: ignore[override]
+        def find_spec(self, name: str, *where: object) -> None:
             if name == "pandas":
                 raise ImportError(name)
 
