@@ -5,6 +5,8 @@ import pytest
 from tests import calibration
 from tests.simulation import USUAL
 
+pytestmark = pytest.mark.timeout(400)
+
 
 def test_intervals_hold_the_truth_93_to_98_times_in_100():
     held = calibration.coverage(1000, noise=USUAL)

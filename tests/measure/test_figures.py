@@ -50,7 +50,7 @@ def test_a_reply_of_one_token_has_no_tpot_and_is_left_out_of_the_means():
 def test_the_engines_count_is_used_whatever_the_text():
     reply = reply_of((10, Chunk(text="a")), (70, Chunk(text="b")), (70, Chunk(finish_reason="length", output_tokens=7)))
     assert (reply.tokens, reply.tpot_ms) == pytest.approx((7, 10))
-    assert request_columns([reply])["chunk_tokens"].to_pylist() == [None]
+    assert request_columns([reply])["chunk_tokens"] == [None]
 
 
 def test_a_failed_request_enters_no_latency_and_no_token_count():
