@@ -24,7 +24,7 @@ PARITY_PASS = "parity_pass"
 """The one key of a part's row that is no column: the verdict is made from it when the tables are combined."""
 
 _ROW_KEY = b"specdec_bench.job"
-_TOKENS_PER_GROUP = 200_000
+_TOKENS_PER_GROUP = 50_000
 """A part is written and read in row groups, so that a large job is never copied whole."""
 _NAME = re.compile(r"(?P<job_id>\w+)\.(?P<attempt>\d+)\.parquet")
 

@@ -74,6 +74,7 @@ def test_the_qwen_cell_runs_mtp_in_three_launches(run_on_cpu, tiny_checkpoint, t
 
 def test_ngram_runs_on_smollm2_with_acceptance_by_category(run_on_cpu, tmp_path):
     changes = ["engine.name=vllm", "matrix.draft_length=[3]", "workloads.0.concurrency=2", "sampling.max_tokens=32"]
+    changes.append("engine.args.dtype=float32")
     result, results = run_on_cpu(ROOT / "cells/quickstart.yaml", *changes, "speculation.args={prompt_lookup_max: 3}")
     assert result.returncode == 0, result.stdout + result.stderr
     assert_counts_are_vllms(results.jobs, tmp_path / "scrapes")
