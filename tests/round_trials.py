@@ -145,20 +145,22 @@ class Machine:
             first, job_id=f"{load}-{length}-{self.rounds}", launch_id=f"{length}-{self.rounds}", repeat=self.rounds
         )
         job.status, job.attempt, job.baseline_id = "done", 0, f"{load}-0-{self.rounds}" if length else None
-        job.ttft_ms_mean = TTFT_MS * (1 + length / 10)
         if skip:
             job.settings = replace(job.settings, prompts_hash=f"from {skip}", first_prompts_hash="first")
         if length and (tokens := self.truth.tokens):
             reached = np.interp(range(length + 1), [0, *tokens], [1, *tokens.values()])
             job.tokens_per_step, job.acceptance_by_position = tokens[length], np.diff(reached).clip(0).tolist()
         self.jobs.append(job)
-        self.requests.append((np.full(count, job.job_id, dtype=object), skip + np.arange(count), TTFT_MS + 100 * tpot))
+        ttft = np.full(count, TTFT_MS * (1 + length / 10))
+        self.requests.append(
+            (np.full(count, job.job_id, dtype=object), skip + np.arange(count), ttft, ttft + 100 * tpot)
+        )
 
     def study(self):
-        ids, prompts, e2e = map(np.concatenate, zip(*self.requests, strict=True)) if self.requests else ([], [], [])
+        ids, prompts, ttft, e2e = map(np.concatenate, zip(*self.requests, strict=True)) if self.requests else [[]] * 4
         table = pd.DataFrame({"job_id": ids, "prompt_id": prompts, "start_s": prompts, "e2e_ms": e2e})
         return Study(
-            self.jobs, table.assign(attempt=0, status="done", category="chat", output_tokens=101, ttft_ms=TTFT_MS)
+            self.jobs, table.assign(attempt=0, status="done", category="chat", output_tokens=101, ttft_ms=ttft)
         )
 
     def grid(self, repeats):

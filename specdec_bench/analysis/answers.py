@@ -117,9 +117,13 @@ class Answers:
         return next((each for each in self.judgements if setup_hash(each.choice.first.settings) == setup), None)
 
 
+def judged_sweeps(study: Study, goal: Goal) -> list[LoadSweep]:
+    return [study.brackets.get(sweep, sweep) for sweep in study.sweeps] if goal.metric == "capacity" else study.sweeps
+
+
 def find_answers(study: Study, goal: Goal, wording: Wording = lambda choice: None) -> list[Answers]:
     found = []
-    for sweep in study.sweeps:
+    for sweep in judged_sweeps(study, goal):
         by_load = {each: answer for each in sweep.experiments if (answer := recommend(study, each, goal))}
         real = {each: answer.winner for each, answer in by_load.items() if answer.speculates and not answer.what_if}
         settings = {each: wording(winner) for each, winner in real.items() if winner}

@@ -36,7 +36,8 @@ def series_of(study: Study, family: Sequence[Choice], found: Mapping[Choice, Est
             found[choice].value, *acceptance, frozenset(choice.baselines.values()), error
         )
     spreads = (study.spread(job, metric) for job in next(iter(family[0].baselines.items())))
-    return LengthSeries(readings, (), found[anchor].prompt_error, *(each if each.learned else None for each in spreads))
+    own, of_baseline = (each if each.learned else None for each in spreads)
+    return LengthSeries(readings, (), found[anchor].prompt_error, own, of_baseline, metric == "capacity")
 
 
 def believed_speedups(study: Study, choices: Sequence[Choice], metric: str) -> dict[Choice, Floats]:

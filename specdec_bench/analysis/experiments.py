@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import zip_longest
 
+from specdec_bench.analysis.service import is_overloaded
+from specdec_bench.cells.schema import Limits
 from specdec_bench.grouping import grouped
 from specdec_bench.planning import identity
 from specdec_bench.results.kinds import WarningKind
@@ -54,6 +56,15 @@ class Choice:
         return [job for job in self.jobs if job.status == "failed"]
 
     @property
+    def is_overloaded(self) -> bool:
+        return is_overloaded(self.done)
+
+    @property
+    def gpus(self) -> int:
+        """An engine on the CPU counts as one."""
+        return max(self.first.settings.gpus, 1)
+
+    @property
     def parity(self) -> str | None:
         verdicts = {job.parity for job in self.jobs}
         return next((worst for worst in ("fail", "warn", "pass") if worst in verdicts), None)
@@ -80,6 +91,17 @@ class Experiment:
     def off(self) -> Choice | None:
         offs = (choice for choice in self.choices if not choice.draft_length and choice.first.current)
         return min(offs, key=lambda choice: (not choice.done, bool(choice.first.earlier_baseline)), default=None)
+
+    @property
+    def is_search(self) -> bool:
+        return bool(self.anchor.settings.load.searched)
+
+    @property
+    def limits(self) -> Limits | None:
+        """Cells that share a baseline may have different limits. One set judges all their choices."""
+        return next(
+            filter(None, (choice.first.settings.limits for choice in self.choices if choice.first.current)), None
+        )
 
     @property
     def jobs(self) -> list[JobRecord]:

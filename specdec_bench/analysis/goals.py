@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-OBJECTIVES = {"per_user": "decode", "throughput": "throughput", "energy": "energy"}
+OBJECTIVES = {"per_user": "decode", "throughput": "throughput", "energy": "energy", "capacity": "capacity"}
 """Each objective is judged by one metric."""
 _ENOUGH_TO_PROVE = 10
 """These launches allow five rounds of a single setting."""
@@ -15,6 +15,11 @@ class Goal:
     objective: str = "per_user"
     limits: Mapping[str, float] = field(default_factory=dict)
     """A limit is the most milliseconds allowed in a latency column of the jobs table."""
+    gpu_price: float | None = None
+
+    def of(self, is_search: bool) -> "Goal":
+        """A search measures its choices at different loads, so only their capacities can be compared."""
+        return replace(self, objective="capacity") if is_search else self
 
     @property
     def metric(self) -> str:

@@ -54,14 +54,29 @@ class Estimate:
     freedom: float = math.nan
     prompt_error: float = 0.0
     """This part of the error comes from the choice of prompts, and no further launch on them reduces it."""
+    below: float = 0.0
+    above: float = 0.0
+    """The interval reaches this much further on the log scale, for what was never measured. It may be infinite."""
+
+    def __mul__(self, factor: float) -> "Estimate":
+        return replace(self, value=self.value * factor)
+
+    @property
+    def inverse(self) -> "Estimate":
+        return replace(self, value=1 / self.value, below=self.above, above=self.below)
+
+    def over(self, other: "Estimate") -> "Estimate":
+        """The two must be independent."""
+        ratio = self.scaled(1 / other.value, other.error**2, other.freedom)
+        return replace(ratio, below=self.below + other.above, above=self.above + other.below)
 
     @property
     def low(self) -> float:
-        return self.value / self._margin
+        return self.value / self._margin * math.exp(-self.below)
 
     @property
     def high(self) -> float:
-        return self.value * self._margin
+        return self.value * self._margin * math.exp(self.above)
 
     @property
     def _margin(self) -> float:
@@ -70,14 +85,16 @@ class Estimate:
     def scaled(self, factor: float, variance: float, freedom: float) -> "Estimate":
         """Multiply by a factor whose logarithm has this variance."""
         parts = [(self.error**2, self.freedom), (variance, freedom)]
-        return replace(_estimate(self.value * factor, parts), prompt_error=self.prompt_error)
+        return replace(
+            joined(self.value * factor, parts), prompt_error=self.prompt_error, below=self.below, above=self.above
+        )
 
     @property
     def p_gain(self) -> float:
         if math.isnan(self.error):
             return 1.0
         # The floor keeps a difference that is only rounding from being certain.
-        return float(stdtr(self.freedom, -math.log(self.value) / max(self.error, 1e-9)))
+        return float(stdtr(self.freedom, (self.below - math.log(self.value)) / max(self.error, 1e-9)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +124,7 @@ def ratio(sides: Sequence[tuple[Sample, Sample]], whole_jobs: bool = True) -> Es
     launches = np.array([each.by_launch for each in sets])
     parts = list(zip(weights**2 @ launches[:, :, 0], launches[:, :, 1].min(axis=0), strict=True))
     by_prompt, twice = weights**2 @ np.array([(each.by_prompt, each.counted_twice) for each in sets])
-    found = _estimate(value, [*parts, (by_prompt, freedom)] if freedom else parts, twice)
+    found = joined(value, [*parts, (by_prompt, freedom)] if freedom else parts, twice)
     return replace(found, prompt_error=math.sqrt(max(by_prompt - twice, 0.0)))
 
 
@@ -139,7 +156,8 @@ def _parts(ours: Sample, theirs: Sample, whole_jobs: bool) -> _Parts:
     return _Parts(log_value, by_launch, prompts, by_prompt, min(noise, by_prompt, luck), launches)
 
 
-def _estimate(value: float, parts: Sequence[tuple[float, float]], counted_twice: float = 0.0) -> Estimate:
+def joined(value: float, parts: Sequence[tuple[float, float]], counted_twice: float = 0.0) -> Estimate:
+    """Each part is a variance of the value's logarithm, with its degrees of freedom."""
     error, freedom = math.sqrt(max(sum(part for part, _ in parts) - counted_twice, 0.0)), _freedom(parts)
     says_something = stdtrit(freedom, (1 + CONFIDENCE) / 2) * error < math.log(_WIDEST)
     return Estimate(value, error, freedom) if says_something else Estimate(value)

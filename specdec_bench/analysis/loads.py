@@ -9,7 +9,7 @@ from specdec_bench.analysis.evidence import series_of, standings
 from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.prediction import Belief, LengthSeries, believe
-from specdec_bench.analysis.recommendation import WORTH_HAVING, Recommendation, broken_limit, recommend
+from specdec_bench.analysis.recommendation import WORTH_HAVING, Recommendation, recommend
 from specdec_bench.analysis.search import Prospects
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
@@ -51,12 +51,12 @@ class LoadState:
     def is_blocked(self) -> bool:
         """No further launch could give this load an answer."""
         off = self.experiment and self.experiment.off
-        futile = self.answer and self.answer.reason in ("no baseline", "not measured", "offered load")
+        futile = self.answer and self.answer.reason in ("no baseline", "not measured", "offered load", "ceiling")
         return bool(futile or (off and (off.failed or self._limit_is_out_of_reach(off))))
 
     def _limit_is_out_of_reach(self, off: Choice) -> bool:
-        loose = replace(self.goal, limits={column: most * _OUT_OF_REACH for column, most in self.goal.limits.items()})
-        return len(self.measured) > 1 and all(broken_limit(each, loose) for each in (off, *self.measured.values()))
+        found = [self.answer and self.answer.breaches.get(each) for each in (off, *self.measured.values())]
+        return len(self.measured) > 1 and all(each and each.ratio > _OUT_OF_REACH for each in found)
 
     @cached_property
     def families(self) -> dict[Hashable, list[JobRecord]]:
@@ -74,7 +74,7 @@ class LoadState:
         """A length that fails, for memory say, rules out longer ones, and one that breaks a limit those beyond it."""
         jobs, bars = self.families[family], self.answer.barred if self.answer else {}
         measured = [job for job in jobs if job in self.measured]
-        over = [job for job in measured if bars.get(self.tried[job]) == "over limit"]
+        over = [job for job in measured if bars.get(self.tried[job]) in ("over limit", "overloaded")]
         longest_good = max((job.draft_length for job in measured if job not in over), default=0)
         broke = [job for job in jobs if job in self.tried and not self.tried[job].done] + (over if longest_good else [])
         ceiling = min((job.draft_length for job in broke if job.draft_length > longest_good), default=math.inf)
@@ -132,7 +132,8 @@ def load_states(
     states = []
     for baseline_id, jobs in grouped(planned, lambda job: str(job.baseline_id)).items():
         tried = {job: found[job.job_id][1] for job in jobs if job.job_id in found}
-        states.append(LoadState(study, goal, jobs, found[baseline_id][0] if baseline_id in found else None, tried))
+        experiment = found[baseline_id][0] if baseline_id in found else None
+        states.append(LoadState(study, goal.of(bool(jobs[0].settings.load.searched)), jobs, experiment, tried))
     leaders = {state.leader.launch_id for state in states if state.leader}
     for state in states:
         state.all_leaders = leaders

@@ -13,7 +13,7 @@ KEY = ["folder", "job_id", "attempt"]
 """These columns find a job's requests. Tables of a single folder have no `folder`."""
 REQUEST_COLUMNS = ["job_id", "attempt", "prompt_id", "category", "status", "output_tokens", "start_s", "ttft_ms",
                    "e2e_ms", "verify_steps", "drafted_tokens", "accepted_tokens", "steady_tokens",
-                   "steady_ms"]  # fmt: skip
+                   "steady_ms", "turn", "lap"]  # fmt: skip
 SUMS = ("turns", "tokens", "decoded", "decode_ms", "ttft_ms", "e2e_ms", "steps", "step_tokens", "start_s",
          "steady_tokens", "steady_ms", "steady_e2e_ms")  # fmt: skip
 _BACKLOG_GROWTH = 1.5
@@ -79,7 +79,11 @@ class Block:
     @property
     def keeps_up(self) -> bool:
         """At a request rate, say whether no job built up a queue. One that did goes on long after its last arrival."""
-        if not (self.prompts and all(job.request_rate for job in self.jobs)):
+        if not all(job.request_rate and job.keeps_up is not False for job in self.jobs):
+            return False
+        if all(job.keeps_up and job.settings.load.duration_s for job in self.jobs):
+            return True
+        if not self.prompts:
             return False
         starts_s, latencies_s = self.of("start_s") / self.of("turns"), self.of("e2e_ms") / 1000
         drain_s = (starts_s + latencies_s).max(axis=1) - starts_s.max(axis=1)

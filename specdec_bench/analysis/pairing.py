@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from specdec_bench.analysis.intervals import Estimate, Floats, Spread, ratio
+from specdec_bench.analysis.capacities import capacity_of
+from specdec_bench.analysis.intervals import Estimate, Floats, Sample, Spread, ratio
 from specdec_bench.analysis.metrics import KEY, REQUEST_COLUMNS, SUMS, Block
 from specdec_bench.grouping import grouped
 from specdec_bench.results.records import JobRecord
@@ -63,10 +64,24 @@ class Pairing:
         return float(sum(ours.mean() for ours, _ in sides) / sum(theirs.mean() for _, theirs in sides))
 
     def estimate(self, name: str, our_spread: Spread, their_spread: Spread) -> Estimate | None:
+        if name == "capacity":
+            ours, theirs = capacity_of(self.ours, our_spread), capacity_of(self.theirs, their_spread)
+            return ours.over(theirs) if ours and theirs else None
+        if self.ours[0].settings.load.searched and name != "acceptance":
+            return None
         if name == "throughput" and self.keeps_up:
             return Estimate(1.0)  # It is the offered load. Tokens per second would only compare the replies' lengths.
         sides = [found for block in self.blocks if (found := block.samples(name, our_spread, their_spread))]
         return ratio(sides, self.whole_jobs) if sides else None
+
+    def level(self, name: str, spread: Spread) -> Estimate | None:
+        """Return our own figure, as its ratio to a side that always has 1."""
+        if name == "capacity":
+            return capacity_of(self.ours, spread)
+        ours = [found[0] for block in self.blocks if (found := block.samples(name, spread, spread))]
+        ones = (np.ones_like(each.amounts[:1]) for each in ours)
+        units = [Sample(np.ones(1), one, one, Spread(0.0, spread.freedom, learned=False)) for one in ones]
+        return ratio(list(zip(ours, units, strict=True))) if ours else None
 
     def by_category(self) -> Iterator[tuple[str, "Pairing"]]:
         parts = grouped((each for block in self.blocks for each in block.by_category()), lambda each: each[0])
@@ -75,7 +90,7 @@ class Pairing:
 
 
 class PromptSums:
-    """The sums are what each prompt cost each job. A conversation is one prompt: its turns are not independent."""
+    """The sums are what each prompt cost each job. Its turns and laps count as one: they are not independent."""
 
     def __init__(self, requests: pd.DataFrame) -> None:
         table = requests.reindex(columns=["folder", *REQUEST_COLUMNS])
@@ -88,11 +103,15 @@ class PromptSums:
         codes, names = pd.factorize(table["category"], use_na_sentinel=False)
         # Hashes are the same in every run, so the prompts of two runs pair up.
         prompts = pd.util.hash_pandas_object(table["prompt_id"], index=False)
-        parts = table[KEY].assign(prompt=prompts, category=codes, **dict(zip(SUMS, values, strict=True)))
+        laps = table["lap"].fillna(0).astype("uint64")
+        parts = table[KEY].assign(
+            prompt=prompts + laps, lap=laps, category=codes, **dict(zip(SUMS, values, strict=True))
+        )
         groups = parts.groupby([*KEY, "prompt"], dropna=False)
         sums = groups[list(SUMS)].sum()
         self._sums = sums.to_numpy(dtype=float)
         self._prompts = sums.index.get_level_values("prompt").to_numpy()
+        self._laps = groups["lap"].first().to_numpy()
         labels = np.array(["" if pd.isna(name) else name for name in names], dtype=object)
         self._categories = labels[groups["category"].first().to_numpy()]
         sizes = sums.groupby(level=KEY, dropna=False, sort=False).size()
@@ -118,7 +137,13 @@ class PromptSums:
         by_start = np.flatnonzero(whole)[
             np.argsort(sums[0, whole, SUMS.index("start_s")] / sums[0, whole, 0], kind="stable")
         ]
-        return Block(ours, theirs, sums[:, by_start], found[0][2][rows[0]][by_start])
+        sums, categories = sums[:, by_start], found[0][2][rows[0]][by_start]
+        if (laps := self._laps[self._spans.get(ours[0].key, slice(0))][rows[0]][by_start]).any():
+            codes, firsts = pd.factorize(shared[by_start] - laps)
+            merged = np.zeros((len(sums), len(firsts), len(SUMS)))
+            np.add.at(merged.swapaxes(0, 1), codes, sums.swapaxes(0, 1))
+            sums, categories = merged, categories[np.unique(codes, return_index=True)[1]]
+        return Block(ours, theirs, sums, categories)
 
     def _of(self, job: JobRecord) -> tuple[NDArray[Any], Floats, NDArray[np.object_]]:
         span = self._spans.get(job.key, slice(0))

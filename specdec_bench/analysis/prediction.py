@@ -18,6 +18,7 @@ from specdec_bench.results.tunings import Contradiction
 
 DRAWS = 2000
 _TOKENS_TOLERANCE = 0.05
+_CAPACITY_LEVEL = 0.5
 _NOISES = {0.003: 0.15, 0.01: 0.4, 0.02: 0.22, 0.04: 0.11, 0.08: 0.06, 0.16: 0.05, 0.3: 0.01}
 """Each size of launch-to-launch noise has this chance before anything is measured."""
 _ROUGHNESS = {(0.005, 0.0): 0.55, (0.025, 0.015): 0.35, (0.01, 0.08): 0.1}
@@ -50,6 +51,8 @@ class LengthSeries:
     spread: Spread | None = None
     baseline_spread: Spread | None = None
     """The spreads are None until repeats have shown them."""
+    is_capacity: bool = False
+    """A capacity follows the speed only loosely: near a limit, a little more speed carries much more load."""
 
     @property
     def lengths(self) -> list[int]:
@@ -82,6 +85,8 @@ class _Model:
         self._lines, self._line_priors, smooth = (
             _any_curve(lengths) if self._contradiction else _costs(readings, lengths)
         )
+        if series.is_capacity:
+            smooth = 4 * smooth + _CAPACITY_LEVEL**2
         self._surprises = np.log([readings[length].speedup for length in sorted(readings)]) - self._lines[:, self._seen]
         along = lengths - lengths[0]
         self._kernels = [

@@ -7,10 +7,12 @@ from typing import Literal
 
 import numpy as np
 
+from specdec_bench.analysis.capacities import is_at_ceiling
 from specdec_bench.analysis.evidence import believed_speedups
 from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.intervals import Estimate, gains
+from specdec_bench.analysis.service import Breach
 from specdec_bench.analysis.study import Study
 from specdec_bench.results.records import JobRecord
 
@@ -21,17 +23,17 @@ _CHANCE = 0.05
 
 Outcome = Literal["use", "off", "undecided", "no answer"]
 Bar = Literal[
-    "parity", "over limit", "what-if", "waived",
+    "parity", "over limit", "overloaded", "what-if", "waived",
     "unchecked", "failed", "drops requests", "not run", "unpaired", "not measured"
 ]  # fmt: skip
 """A bar is why a choice cannot win. From `unchecked` on, evidence is lacking, and the choice might yet be the best."""
-_RULED_OUT = ("parity", "over limit", "what-if", "waived")
+_RULED_OUT = ("parity", "over limit", "overloaded", "what-if", "waived")
 Reason = Literal[
     "gain", "forced", "no gain", "all barred", "too wide", "luck", "cut short",
     "lacking", "no rival", "over limit", "no baseline", "not measured", "no interval", "offered load",
-    "refuted"
+    "overloaded", "ceiling", "refuted"
 ]  # fmt: skip
-"""`forced` means that "off" breaks a limit, so the best choice that keeps it wins, gain or not.
+"""`forced` means that "off" breaks a limit or cannot keep up, so the best choice that can wins, gain or not.
 
 `luck` means that a gain's interval is narrow only because two launches agree, while the other choices scatter.
 
@@ -65,6 +67,7 @@ class Recommendation:
     edge: Literal["longest", "shortest", "only"] | None = None
     unexplored: Sequence[JobRecord] = ()
     """A search has neither launched nor ruled out these settings."""
+    breaches: dict[Choice, Breach] = field(default_factory=dict)
 
     @property
     def outcome(self) -> Outcome:
@@ -79,26 +82,36 @@ class Recommendation:
         return [choice for choice, bar in self.barred.items() if bar not in _RULED_OUT]
 
     @property
+    def off_carries_nothing(self) -> bool:
+        """Gains are then against the lightest load that was tried, and only rank the rivals."""
+        return self.experiment.is_search and self.experiment.off in self.breaches
+
+    @property
     def what_if(self) -> bool:
         return any(choice.what_if for choice in self.rivals)
 
 
 def recommend(study: Study, experiment: Experiment, goal: Goal) -> Recommendation | None:
     """An experiment without a baseline gets no recommendation."""
-    off = experiment.off
+    off, goal = experiment.off, goal.of(experiment.is_search)
     if off is None:
         return None
     if not off.done:
         return Recommendation(experiment, goal, "no baseline")
     choices = [choice for choice in experiment.choices if choice.draft_length and choice.first.current]
     real = any(choice.done and not choice.what_if for choice in choices)
+    breaches = {c: found for c in (off, *choices) if c.done and (found := study.breach(experiment, c, goal))}
+    unfit: dict[Choice, Bar] = dict.fromkeys(breaches, "over limit")
+    unfit |= _overloaded([off, *choices], goal)
     barred: dict[Choice, Bar] = {
-        c: bar for c in choices if (bar := "what-if" if real and c.what_if else _bar(study, c, goal))
+        c: bar for c in choices if (bar := "what-if" if real and c.what_if else _bar(study, c, goal, unfit.get(c)))
     }
     rivals = {choice: study.speedups(choice).estimates[goal.metric] for choice in choices if choice not in barred}
-    barred |= {off: "over limit"} if broken_limit(off, goal) else {}
+    barred |= {off: unfit[off]} if off in unfit else {}
     unexplored = [job for job in study.left_out_of(experiment) if job.unexplored]
-    answer = Recommendation(experiment, goal, "no rival", None, rivals, barred, unexplored=unexplored)
+    answer = Recommendation(
+        experiment, goal, "no rival", None, rivals, barred, unexplored=unexplored, breaches=breaches
+    )
     proven = [choice for choice, gain in zip(rivals, gains(list(rivals.values())), strict=True) if gain]
     lucky = _may_be_luck(study, proven, list(rivals), goal.metric)
     proven = [] if lucky else proven
@@ -106,7 +119,11 @@ def recommend(study: Study, experiment: Experiment, goal: Goal) -> Recommendatio
         winner = _best_of(study, proven or list(rivals), list(rivals), goal.metric)
         ties = [choice for choice in rivals if choice is not winner and not _differ(study, winner, choice, goal)]
         return replace(
-            answer, reason="gain" if proven else "forced", winner=winner, ties=ties, edge=_edge(experiment, winner)
+            answer,
+            reason="gain" if proven and not answer.off_carries_nothing else "forced",
+            winner=winner,
+            ties=ties,
+            edge=_edge(experiment, winner),
         )
     answer = replace(answer, reason=_why_no_gain(study, answer, off))
     if answer.reason == "too wide" and lucky:
@@ -127,8 +144,10 @@ def _why_no_gain(study: Study, answer: Recommendation, off: Choice) -> Reason:
         return "lacking"
     if not rivals:
         if off in answer.barred:
-            return "over limit"
-        return "all barred" if bars & {"parity", "over limit"} else "no rival"
+            return "overloaded" if answer.barred[off] == "overloaded" else "over limit"
+        return "all barred" if bars & {"parity", "over limit", "overloaded"} else "no rival"
+    if is_at_ceiling(off.done) and any(is_at_ceiling(choice.done) for choice in rivals):
+        return "ceiling"
     if all(math.isnan(rivals[choice].error) and study.speedups(choice).prompts < 2 for choice in rivals):
         return "no interval"
     return "no gain" if all(estimate.high < WORTH_HAVING for estimate in rivals.values()) else "too wide"
@@ -159,7 +178,14 @@ def _best_of(study: Study, choices: Sequence[Choice], rivals: Sequence[Choice], 
     return min(near, key=lambda choice: (choice.draft_length, -speeds[choice]))
 
 
-def _bar(study: Study, choice: Choice, goal: Goal) -> Bar | None:
+def _overloaded(choices: Sequence[Choice], goal: Goal) -> dict[Choice, Bar]:
+    """Where nothing keeps up with a rate, what each delivers can still be compared."""
+    behind = [choice for choice in choices if choice.is_overloaded]
+    saturated = goal.metric in ("throughput", "energy") and len(behind) == sum(bool(c.done) for c in choices)
+    return {} if saturated else dict.fromkeys(behind, "overloaded")
+
+
+def _bar(study: Study, choice: Choice, goal: Goal, unfit: Bar | None) -> Bar | None:
     details = [job.parity_detail for job in choice.jobs if job.parity_detail and job.parity in ("fail", None)]
     if details or choice.parity == "fail":
         return "unchecked" if details and not any(detail.prompts for detail in details) else "parity"
@@ -169,9 +195,7 @@ def _bar(study: Study, choice: Choice, goal: Goal) -> Bar | None:
         return "unpaired"
     if fails_more(list(choice.baselines), list(choice.baselines.values())):
         return "drops requests"
-    if broken_limit(choice, goal):
-        return "over limit"
-    return None if goal.metric in study.speedups(choice).estimates else "not measured"
+    return unfit or (None if goal.metric in study.speedups(choice).estimates else "not measured")
 
 
 def fails_more(ours: Sequence[JobRecord], theirs: Sequence[JobRecord]) -> bool:
@@ -184,10 +208,6 @@ def fails_more(ours: Sequence[JobRecord], theirs: Sequence[JobRecord]) -> bool:
     from scipy.stats import fisher_exact  # It takes half a second to import.
 
     return bool(fisher_exact([[bad, sent - bad] for bad, sent in counts], alternative="greater").pvalue < _CHANCE)
-
-
-def broken_limit(choice: Choice, goal: Goal) -> str | None:
-    return next((column for column, limit in goal.limits.items() if (choice.mean(column) or math.inf) > limit), None)
 
 
 def _differ(study: Study, first: Choice, second: Choice, goal: Goal) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from specdec_bench.analysis.experiments import Choice
@@ -13,7 +13,7 @@ from specdec_bench.grouping import grouped
 from specdec_bench.planning.identity import setup_hash, traffic_hash
 from specdec_bench.results.settings import JobSettings, differences
 
-GATED = ("decode", "throughput", "acceptance")
+GATED = ("decode", "throughput", "acceptance", "capacity")
 DEFAULT_THRESHOLD = 0.05
 MATCHED_BY = ("name", "workload", "concurrency", "request_rate")
 # These are tried in turn where several jobs have one name.
@@ -48,7 +48,7 @@ class Match:
 
     def unseen_loss(self, threshold: float) -> float | None:
         """Return the loss of speed per user at which the gate would only just have failed."""
-        ratio = self.ratios.get("decode")
+        ratio = self.ratios.get("decode") or self.ratios.get("capacity")
         return None if not ratio or math.isnan(ratio.error) else 1 - (1 - threshold) * ratio.value / ratio.high
 
 
@@ -60,7 +60,7 @@ def find_regressions(old: Study, new: Study, threshold: float) -> list[Match]:
         if match.old:
             match.found += _compare(match, match.old, old, new)
     tested = [(match, metric, ratio) for match in matches for metric, ratio in match.ratios.items()]
-    beyond = gains([replace(ratio, value=(1 - threshold) / ratio.value) for *_, ratio in tested])
+    beyond = gains([ratio.inverse * (1 - threshold) for *_, ratio in tested])
     for (match, metric, ratio), proven in zip(tested, beyond, strict=True):
         if ratio.value < 1 - threshold:
             match.losses[metric] = proven

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import pandas as pd
 
-from specdec_bench.analysis.experiments import Choice, Experiment, find_sweeps
+from specdec_bench.analysis.capacities import at_capacity, has_no_capacity
+from specdec_bench.analysis.experiments import Choice, Experiment, LoadSweep, find_sweeps
+from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.intervals import Estimate, Spread
 from specdec_bench.analysis.pairing import Pairing, PromptSums
+from specdec_bench.analysis.searches import bracket_of, with_searches_joined
+from specdec_bench.analysis.service import Breach, Service
 from specdec_bench.analysis.variation import Variation
 from specdec_bench.grouping import grouped
 from specdec_bench.planning.identity import experiment_key, setup_hash
@@ -34,11 +39,18 @@ class Speedups:
 
 
 class Study:
-    def __init__(self, jobs: list[JobRecord], requests: pd.DataFrame, left_out: Sequence[JobRecord] = ()) -> None:
-        """The jobs in `left_out` are only pointed to."""
-        self.jobs = jobs
-        self.sums = PromptSums(requests)
-        self.sweeps = find_sweeps(self.jobs)
+    def __init__(
+        self,
+        jobs: list[JobRecord],
+        requests: pd.DataFrame,
+        left_out: Sequence[JobRecord] = (),
+        limits: Mapping[str, float] | None = None,
+    ) -> None:
+        """The jobs in `left_out` are only pointed to. Capacities are read with the cells' limits and these `limits`."""
+        self.jobs, self._limits = jobs, limits or {}
+        self.sums, self.service = PromptSums(requests), Service(requests)
+        self.service.add_keeping_up(jobs)
+        self.sweeps = find_sweeps(list(with_searches_joined(jobs, self.service, self._limits)))
         self._left_out = grouped(left_out, lambda job: experiment_key(job.settings))
         self._variation = Variation(self.experiments, self.sums)
         self._choices = {job: choice for _, choice in self.choices() for job in choice.jobs}
@@ -48,6 +60,11 @@ class Study:
     @property
     def experiments(self) -> list[Experiment]:
         return [experiment for sweep in self.sweeps for experiment in sweep.experiments]
+
+    @cached_property
+    def brackets(self) -> dict[LoadSweep, LoadSweep]:
+        """A list of loads that has limits maps to the same, read as if it were a search."""
+        return {sweep: found for sweep in self.sweeps if (found := bracket_of(sweep, self.service, self._limits))}
 
     def choices(self) -> Iterator[tuple[Experiment, Choice]]:
         return ((experiment, choice) for experiment in self.experiments for choice in experiment.choices)
@@ -65,7 +82,25 @@ class Study:
         return [job for job in (*hidden, *old) if setup_hash(job.settings) not in taking_part]
 
     def spread(self, job: JobRecord, metric: str) -> Spread:
-        return self._variation.of(self._choices[job], metric)
+        if job in self._choices:
+            return self._variation.of(self._choices[job], metric)
+        launched = at_capacity([job]) or [next(probe for probe in job.probes if probe.done)]  # It is a bracket's.
+        of_speed = self.spread(launched[0], "decode")
+        return Spread(of_speed.variance / len(launched), of_speed.freedom, learned=False)
+
+    def level(self, choice: Choice, metric: str) -> Estimate | None:
+        done = choice.done
+        return self.sums.pair(done, []).level(metric, self.spread(done[0], metric)) if done else None
+
+    def breach(self, experiment: Experiment, choice: Choice, goal: Goal) -> Breach | None:
+        if not experiment.is_search:
+            found = self.service.tightest(choice.done, experiment.limits, goal.limits)
+            return found if found and found.ratio > 1 else None
+        if not has_no_capacity(choice.done):
+            return None
+        lightest = min((probe for job in choice.done for probe in job.probes), key=lambda job: job.settings.load.size)
+        result = self.service.load_result([lightest], experiment.limits, goal.limits)
+        return Breach("capacity", None, result.load, result.limit_ratio)
 
     def estimate(self, pairing: Pairing, metric: str, their_study: "Study | None" = None) -> Estimate | None:
         """Return ours over theirs, or None if a job lacks the figure. `their_study` is an earlier run of the cell."""
@@ -83,15 +118,18 @@ class Study:
     def speedups(self, choice: Choice) -> Speedups:
         if choice not in self._speedups:
             pairing = self.against_baseline(choice)
-            self._speedups[choice] = self.speedups_of(pairing, SPEEDUPS) if pairing else Speedups({})
+            self._speedups[choice] = (
+                self.speedups_of(pairing, ("capacity",) if choice.done[0].capacity else SPEEDUPS)
+                if pairing
+                else Speedups({})
+            )
         return self._speedups[choice]
 
     def speedups_of(self, pairing: Pairing, metrics: tuple[str, ...]) -> Speedups:
         estimates = {metric: estimate for metric in metrics if (estimate := self.estimate(pairing, metric))}
         basis = (pairing.prompts, len(pairing.ours), pairing.covers_launches)
-        variation: Literal["learned", "default"] = (
-            "learned" if self.spread(pairing.ours[0], "decode").learned else "default"
-        )
+        learned = self.spread(pairing.ours[0], "capacity" if pairing.ours[0].capacity else "decode").learned
+        variation: Literal["learned", "default"] = "learned" if learned else "default"
         return Speedups(estimates, *basis, variation, pairing.steady, pairing.keeps_up, pairing.length_ratio)
 
     def between(self, first: Choice, second: Choice, metric: str) -> Estimate | None:
@@ -113,7 +151,7 @@ class Study:
         return direct.scaled(drift.value, 0.0 if counted else spread.variance * apart, spread.freedom)
 
     def speedups_by_category(self, choice: Choice, metrics: tuple[str, ...] = ("decode",)) -> dict[str, Speedups]:
-        pairing = self.against_baseline(choice)
+        pairing = None if choice.first.probes else self.against_baseline(choice)
         return {name: self.speedups_of(part, metrics) for name, part in pairing.by_category()} if pairing else {}
 
     def acceptance_by_category(self, choice: Choice) -> dict[str, float]:

@@ -44,6 +44,9 @@ class Variation:
 
     def _find_squares(self, choice: Choice, metric: str) -> tuple[float, int] | None:
         """Return the sum of squares of its repeats, and their degrees of freedom."""
+        if metric == "capacity":
+            logs = np.log([job.capacity.value for job in choice.done if job.capacity and job.capacity.state == "found"])
+            return (float(logs.var()) * len(logs), len(logs) - 1) if len(logs) > 1 else None
         paired = _shares_arrivals(choice) and metric != "acceptance"
         ours, theirs = (list(choice.baselines), list(choice.baselines.values())) if paired else (choice.done, [])
         squares, freedom = 0.0, 0

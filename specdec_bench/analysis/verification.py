@@ -7,7 +7,7 @@ from typing import Literal
 
 from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.intervals import Estimate, Spread
-from specdec_bench.analysis.recommendation import WORTH_HAVING, Recommendation, broken_limit, recommend
+from specdec_bench.analysis.recommendation import WORTH_HAVING, Recommendation, recommend
 from specdec_bench.analysis.study import Study
 from specdec_bench.planning.identity import setup_hash
 from specdec_bench.results.settings import Load
@@ -20,7 +20,7 @@ CheckState = Literal["barred", "slower", "no gain", "lacking", "unclear", "holds
 """The worst comes first. A fixed length is not judged at a load where no gain was claimed for it."""
 _WORST_FIRST: tuple[CheckState, ...] = ("barred", "slower", "no gain", "lacking", "unclear", "holds", "not judged")
 _REJECTING = ("barred", "slower", "no gain")
-_FAULTS = ("parity", "over limit", "drops requests")
+_FAULTS = ("parity", "over limit", "overloaded", "drops requests")
 TrialOutcome = Literal["passed", "rejected", "undecided"]
 
 
@@ -66,7 +66,7 @@ class LoadRun:
         if not (choice and other and ours and theirs):
             return None
         if set(choice.baselines.values()).isdisjoint(other.baselines.values()):
-            return ours.scaled(1 / theirs.value, theirs.error**2, theirs.freedom)
+            return ours.over(theirs)
         pairing = self.study.sums.pair(list(choice.baselines), list(other.baselines))
         return pairing.estimate(self._metric, self._spread(choice), self._spread(other))
 
@@ -74,8 +74,11 @@ class LoadRun:
     def is_forced(self) -> bool:
         """A setting that won because "off" broke a limit needs no gain, as long as "off" breaks it again."""
         off = self.experiment and self.experiment.off
-        kept_now = self.measured and not (off and broken_limit(off, self.claims[0].goal))
+        kept_now = self.measured and not (self.experiment and off and self._is_barred(self.experiment, off))
         return any(claim.reason == "forced" for claim in self.claims) and not kept_now
+
+    def _is_barred(self, experiment: Experiment, off: Choice) -> bool:
+        return bool(self.study.breach(experiment, off, self.claims[0].goal)) or off.is_overloaded
 
     @property
     def _metric(self) -> str:

@@ -43,7 +43,7 @@ def with_verifications(
     judgements: dict[str, Judgement] = {}
     refusal = None
     for trial, source in sorted(trials, key=lambda each: -each[0].written_ns):
-        runs = sorted(_runs(study, answers, trial, source, used), key=lambda run: _size(run.load))
+        runs = sorted(_runs(study, answers, trial, source, used), key=lambda run: run.load.size)
         if trial.setup not in judgements and (found := _judge(answers, trial, runs)):
             judgements[trial.setup], refusal = found, refusal or trial.refusal
     outdated = not judgements
@@ -97,8 +97,8 @@ def _runs(study: Study, answers: Answers, trial: Trial, source: StoredTrials, us
     claims = answers.without_schedules
 
     def run(load: Load, measured: Experiment | None, launched: Experiment | None) -> LoadRun:
-        lighter = [answer for each, answer in claims.items() if _size(each.anchor.settings.load) < _size(load)]
-        heavier = [answer for each, answer in claims.items() if _size(each.anchor.settings.load) >= _size(load)]
+        lighter = [answer for each, answer in claims.items() if each.anchor.settings.load.size < load.size]
+        heavier = [answer for each, answer in claims.items() if each.anchor.settings.load.size >= load.size]
         beside = [claims[measured]] if measured else [*lighter[-1:], *heavier[:1]]
         sent = _prompts(source.timings, launched.jobs if launched else [])
         return LoadRun(load, measured, beside, study, source.study, launched, len(sent), len(sent & used))
@@ -110,15 +110,11 @@ def _runs(study: Study, answers: Answers, trial: Trial, source: StoredTrials, us
     launched_for = {load.measured: load.launched for load in trial.loads}
     for each in claims:
         yield run(each.anchor.settings.load, each, find(launched_for.get(experiment_key(each.anchor.settings)), each))
-    taken = {_size(each.anchor.settings.load) for each in claims}
+    taken = {each.anchor.settings.load.size for each in claims}
     for load in trial.loads:
         between = None if load.measured else find(load.launched, next(iter(claims)))
-        if between and _size(between.anchor.settings.load) not in taken:
+        if between and between.anchor.settings.load.size not in taken:
             yield run(between.anchor.settings.load, None, between)
-
-
-def _size(load: Load) -> float:
-    return load.concurrency or load.request_rate or 0
 
 
 def _prompts(timings: pd.DataFrame, jobs: Sequence[JobRecord]) -> set[str]:

@@ -11,7 +11,9 @@ from specdec_bench.results.schema import LATENCIES, STATISTICS
 _LIMITABLE = [f"{latency}_{statistic}" for latency in LATENCIES for statistic in STATISTICS]
 
 
-def checked_goal(objective: str, limits: Mapping[str, float | str] | None, option_prefix: str = "") -> Goal:
+def checked_goal(
+    objective: str, limits: Mapping[str, float | str] | None, option_prefix: str = "", gpu_price: float | None = None
+) -> Goal:
     """`option_prefix` is "--" where the two came from a command line."""
     name = str(objective).replace("-", "_")
     if name not in OBJECTIVES:
@@ -28,7 +30,10 @@ def checked_goal(objective: str, limits: Mapping[str, float | str] | None, optio
             checked[column] = math.nan
         if not 0 < checked[column] < math.inf:
             raise BadInput.at(place, f"{brief(written)} is no limit. Give milliseconds above 0, as in {column}=500.")
-    return Goal(name, checked)
+    if gpu_price is not None and not (isinstance(gpu_price, int | float) and 0 < gpu_price < math.inf):
+        place = "--gpu-price" if option_prefix else "gpu_price"
+        raise BadInput.at(place, f"{brief(gpu_price)} is no price. Give that of a GPU-hour, above 0, as in 3.50.")
+    return Goal(name, checked, gpu_price)
 
 
 def read_budget(written: int | str | None) -> Budget | None:

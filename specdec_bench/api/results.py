@@ -21,12 +21,16 @@ from specdec_bench.api.pasting import setting_to_paste
 from specdec_bench.errors import BadInput
 from specdec_bench.grouping import grouped
 from specdec_bench.reports import tables
+from specdec_bench.reports.capacity import capacity_table
+from specdec_bench.reports.contents import Report
 from specdec_bench.reports.labels import Labels
+from specdec_bench.reports.ranking import ranking_table
 from specdec_bench.results import storage
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.schema import REQUESTS
 from specdec_bench.results.tables import jobs_table, read_folder
 from specdec_bench.results.trials import VERIFICATION, read_trials
+from specdec_bench.results.tunings import read_tunings
 
 Folders = str | Path | Iterable[str | Path]
 
@@ -94,13 +98,31 @@ class Results:
     def recommend(self, objective: str = "per_user", limits: Mapping[str, float] | None = None) -> pd.DataFrame:
         """Say what to deploy, in one row for each baseline. `outcome` is use, off, undecided or no answer.
 
-        `objective` is per_user, throughput or energy. `limits` caps latencies, as in {"ttft_ms_p99": 500}.
+        `objective` is per_user, throughput, energy or capacity. `limits` caps latencies, as in {"ttft_ms_p99": 500}.
         """
-        return tables.recommendations(self.study, self.labels, self.answers(checked_goal(objective, limits)))
+        report = self.report(checked_goal(objective, limits))
+        return tables.recommendations(report.study, report.labels, report.answers)
+
+    def capacity(self, limits: Mapping[str, float] | None = None, gpu_price: float | None = None) -> pd.DataFrame:
+        """Return the highest load that keeps the limits, in one row for each choice, "off" included.
+
+        It comes from a search, or as a bracket from a list of loads. `limits` count beside those of the cell.
+        `gpu_price` is that of a GPU-hour.
+        """
+        report = self.report(checked_goal("capacity", limits, gpu_price=gpu_price))
+        return capacity_table(report.capacities, report.labels)
+
+    def ranking(
+        self, objective: str = "per_user", limits: Mapping[str, float] | None = None, gpu_price: float | None = None
+    ) -> pd.DataFrame:
+        """Rank each engine setting and drafter at its best choice, for each workload and load. The best comes first."""
+        report = self.report(checked_goal(objective, limits, gpu_price=gpu_price))
+        return ranking_table(report.rankings, report.labels, gpu_price)
 
     def verification(self, objective: str = "per_user", limits: Mapping[str, float] | None = None) -> pd.DataFrame:
         """Return a row for each verified setting and load. `outcome` is passed, rejected or undecided."""
-        return tables.verifications(self.labels, self.answers(checked_goal(objective, limits)))
+        report = self.report(checked_goal(objective, limits))
+        return tables.verifications(report.labels, report.answers)
 
     def acceptance_by_category(self) -> pd.DataFrame:
         return acceptance.by_category(self._jobs, self.timings)
@@ -109,8 +131,17 @@ class Results:
         return acceptance.by_position(self._jobs)
 
     def answers(self, goal: Goal) -> list[answers.Answers]:
-        found = answers.find_answers(self.study, goal, setting_to_paste)
-        return [with_verifications(self.study, self.timings, each, self.trials, setting_to_paste) for each in found]
+        return list(self.report(goal).answers)
+
+    def report(self, goal: Goal) -> Report:
+        """Further limits change the capacities, and so need a study of their own."""
+        study = self._study(goal.limits) if goal.limits else self.study
+        labels = Labels(study) if goal.limits else self.labels
+        found = answers.find_answers(study, goal, setting_to_paste)
+        found = [with_verifications(study, self.timings, each, self.trials, setting_to_paste) for each in found]
+        finished = {job.job_id for job in self.records if job.done}
+        tunings = [tuning for folder in self.folders for tuning in read_tunings(folder, finished)]
+        return Report(self.names, study, labels, goal, found, self.timings, tunings, self.trials)
 
     @cached_property
     def trials(self) -> list[StoredTrials]:
@@ -122,13 +153,16 @@ class Results:
 
     @cached_property
     def study(self) -> Study:
+        return self._study({})
+
+    def _study(self, limits: Mapping[str, float]) -> Study:
         shown = {job.job_id for job in self.records}
         left_out = [job for snapshot in self._snapshots for job in snapshot.left_out if job.job_id not in shown]
-        return Study(self.records, self.timings, left_out)
+        return Study(self.records, self.timings, left_out, limits)
 
     @cached_property
     def labels(self) -> Labels:
-        return Labels(self.study.sweeps)
+        return Labels(self.study)
 
     @cached_property
     def timings(self) -> pd.DataFrame:

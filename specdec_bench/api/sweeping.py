@@ -15,7 +15,7 @@ from specdec_bench.planning.model import Plan
 from specdec_bench.results.continuations import Continuation, read_continuations
 from specdec_bench.runners.protocol import Cancelled
 from specdec_bench.secrets import MissingSecret, reveal
-from specdec_bench.sweeps.candidates import to_repeat, to_search
+from specdec_bench.sweeps.candidates import refuse_capacity_without_search, to_repeat, to_search
 from specdec_bench.sweeps.fixed import Grid
 from specdec_bench.sweeps.loop import Observer, RunOptions, Sweep
 
@@ -44,6 +44,7 @@ class SweepRequest:
         if not (candidates := (to_search if self.command == "tune" else to_repeat)(plan, budget)):
             sweep.run(Grid())
             return
+        refuse_capacity_without_search(self.goal, plan)
         from specdec_bench.sweeps.deciding import UntilDecided  # It needs pandas, which a grid runs without.
 
         continuation = self._continuation(plan, cells, overrides, only) if runner.detaches else None

@@ -25,6 +25,7 @@ from specdec_bench.results.trials import VERIFICATION
 from specdec_bench.rules.waivers import read_waivers
 from specdec_bench.runners.protocol import Notify, Runner
 from specdec_bench.secrets import revealing
+from specdec_bench.sweeps.candidates import refuse_capacity_without_search
 from specdec_bench.sweeps.loop import Observer, RunOptions, Sweep
 from specdec_bench.sweeps.verifying import Verifier
 
@@ -52,6 +53,7 @@ def verify(
     """
     goal, given, folder = checked_goal(objective, limits), _read_schedule(schedule), default_folder(runner, out)
     cell_plan, place = plan_with_runner(cell, runner, overrides, (), waivers, observer.notify)
+    refuse_capacity_without_search(goal, cell_plan)
     verifier = Verifier(cell_plan, place)
     proposals = list(_proposals(Path(cell), folder, verifier, goal, given, observer.notify))
     if proposals:

@@ -1,6 +1,15 @@
 """Mistakes that lie between a cell's keys, whichever engine it names."""
 
-from specdec_bench.cells.schema import Cell, Speculation, Workload
+from collections.abc import Iterator
+
+from specdec_bench.cells.schema import (
+    MAX_CONCURRENCY,
+    MAX_TIMED_REQUESTS,
+    SEARCH_DURATION_S,
+    Cell,
+    Speculation,
+    Workload,
+)
 from specdec_bench.cells.validation import MistakeLog
 from specdec_bench.secrets import MARKER
 
@@ -11,6 +20,11 @@ def check_consistency(cell: Cell, mistake_log: MistakeLog) -> None:
     _check_speculation(cell.speculation, mistake_log)
     for index, workload in enumerate(cell.workloads):
         _check_workload(workload, index, mistake_log)
+        for key, message in _timing_mistakes(workload, bool(cell.limits) or mistake_log.covers(("limits",))):
+            if not mistake_log.covers(("workloads", index, workload.load_key)):
+                mistake_log.add(("workloads", index, key), message)
+    if cell.limits and not cell.limits.latencies and not any(path[:1] == ("limits",) for path in mistake_log.paths):
+        mistake_log.add(("limits",), "'limits' names no latency. Add 'ttft_ms', 'tpot_ms' or 'e2e_ms'.")
     names = [workload.name for workload in cell.workloads]
     for index, name in enumerate(names):
         if name and name in names[:index]:
@@ -47,6 +61,30 @@ def _check_workload(workload: Workload, index: int, mistake_log: MistakeLog) -> 
         for key in ("system_prompt", "chat_template_args"):
             if getattr(workload, key):
                 refuse(key, f"{reason} without the chat template, so '{key}' has no effect. Remove it.")
+
+
+def _timing_mistakes(workload: Workload, has_limits: bool) -> Iterator[tuple[str, str]]:
+    key, (lowest, highest) = workload.load_key, workload.search_range
+    duration_s = workload.duration_s or (0 if workload.sizes else SEARCH_DURATION_S)
+    if key == "request_rate" and (count := max(workload.sizes or [highest]) * duration_s) > MAX_TIMED_REQUESTS:
+        cause = f"a job could send {count:,.0f} conversations, and the limit is {MAX_TIMED_REQUESTS:,}"
+        yield "duration_s", f"{cause}. Lower 'duration_s' or '{key if workload.sizes else 'search_max'}'."
+    given = sorted(name for name in workload.model_fields_set if name.startswith("search_"))
+    if workload.sizes:
+        remedy = f"Remove it, or write '{key}: search'."
+        yield from ((name, f"'{name}' is only for a search. {remedy}") for name in given)
+        return
+    if workload.requests_per_slot:
+        yield "requests_per_slot", "all probes of a search share their prompts, and 'duration_s' sizes them. Remove it."
+    for name in given if key == "concurrency" else []:
+        if (value := getattr(workload, name) or 1) % 1 or value > MAX_CONCURRENCY:
+            yield name, f"'{name}' is a concurrency here. Give a whole number up to {MAX_CONCURRENCY:,}."
+    if lowest > highest:
+        yield "search_min", f"'search_min' ({lowest:g}) is above 'search_max' ({highest:g}). Raise the second."
+    elif not lowest <= (workload.search_start or lowest) <= highest:
+        yield "search_start", f"'search_start' is outside the search's range, {lowest:g} to {highest:g}. Change one."
+    if not has_limits:
+        yield key, "a search needs limits to keep. Add them to the cell, such as 'limits: {ttft_ms: 500, tpot_ms: 30}'."
 
 
 def _check_secrets(cell: Cell, mistake_log: MistakeLog) -> None:

@@ -144,7 +144,7 @@ class _Reader:
         return {name for node in nodes for name in self.renderer.names_in(node)}
 
     def _refuse_too_many_jobs(self, first: Cell) -> None:
-        loads = sum(len(set(w.concurrency or w.request_rate or (1,))) for w in first.workloads)
+        loads = sum(len(workload.sizes) or 1 for workload in first.workloads)
         jobs = len(self.combinations) * loads * first.planned_repeats
         if jobs > matrix.MAX_JOBS:
             cause = f"{len(self.combinations):,} points × {loads:,} loads × {first.planned_repeats:,} repeats"

@@ -1,15 +1,19 @@
 """What a cell may say, once its matrix is expanded and its templates are rendered."""
 
+import math
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import (
     BeforeValidator,
+    ConfigDict,
     Field,
     PlainSerializer,
+    TypeAdapter,
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
+    WrapValidator,
     field_validator,
 )
 
@@ -20,6 +24,11 @@ from specdec_bench.secrets import MARKER
 
 MAX_CONCURRENCY = 65_536
 MAX_DRAFT_LENGTH = 1024
+MAX_TIMED_REQUESTS = 1_000_000
+SEARCH = "search"
+SEARCH_DURATION_S = 60.0
+LoadKey = Literal["concurrency", "request_rate"]
+_SEARCH_RANGES = {"concurrency": (1, 256), "request_rate": (0.1, 1000)}
 SHORT_FORMS = {"engine": "name", "speculation": "method"}
 """These sections may be one word, which stands for the given key."""
 
@@ -142,11 +151,49 @@ class Sampling(Section):
     ignore_eos: bool = False
 
 
+class Limits(Section):
+    """The share `attainment` of the requests must each keep all the latencies that are given."""
+
+    ttft_ms: Positive | None = None
+    tpot_ms: Positive | None = None
+    e2e_ms: Positive | None = None
+    attainment: Annotated[Number, Field(gt=0, le=1)] = 0.99
+
+    @property
+    def latencies(self) -> dict[str, float]:
+        return {name: most for name in ("ttft_ms", "tpot_ms", "e2e_ms") if (most := getattr(self, name))}
+
+    def misses_allowed(self, requests: float) -> int:
+        return math.floor((1 - self.attainment) * requests + 1e-9)
+
+
+_Concurrencies = Annotated[tuple[_Concurrency, ...], BeforeValidator(listed), Field(min_length=1)]
+_Rates = Annotated[tuple[Positive, ...], BeforeValidator(listed), Field(min_length=1)]
+
+
+def _or_search(loads: Any) -> WrapValidator:
+    """The union's own check would name every mistake twice, once for each of its forms."""
+    adapter: TypeAdapter[Any] = TypeAdapter(loads, config=ConfigDict(allow_inf_nan=False))
+
+    def check(written: Any, _: ValidatorFunctionWrapHandler) -> Any:
+        words = [each.strip().lower() for each in listed(written) if isinstance(each, str) and each.strip().isalpha()]
+        if words and (words != [SEARCH] or len(listed(written)) > 1):
+            raise ValueError("should be a number, a list of numbers, or 'search'")
+        return SEARCH if words else None if written is None else adapter.validate_python(written)
+
+    return WrapValidator(check)
+
+
 class Workload(Section):
     name: Label | None = None
     dataset: Label
-    concurrency: Annotated[tuple[_Concurrency, ...], BeforeValidator(listed), Field(min_length=1)] | None = None
-    request_rate: Annotated[tuple[Positive, ...], BeforeValidator(listed), Field(min_length=1)] | None = None
+    concurrency: Annotated[_Concurrencies | Literal["search"] | None, _or_search(_Concurrencies)] = None
+    request_rate: Annotated[_Rates | Literal["search"] | None, _or_search(_Rates)] = None
+    duration_s: Annotated[Positive, Field(le=86_400)] | None = None
+    search_min: Positive | None = None
+    search_max: Positive | None = None
+    search_start: Positive | None = None
+    search_probes: Annotated[Count, Field(ge=2, le=32)] = 8
     requests: Count | None = None
     draw: Literal["even", "first"] = "even"
     requests_per_slot: Count | None = None
@@ -161,6 +208,21 @@ class Workload(Section):
     max_failed_share: Annotated[Number, Field(ge=0, lt=1)] = 0.0
     skip: Whole = 0
 
+    @property
+    def load_key(self) -> LoadKey:
+        return "request_rate" if self.request_rate else "concurrency"
+
+    @property
+    def sizes(self) -> tuple[float, ...]:
+        """A search has no loads of its own."""
+        written = self.request_rate or self.concurrency or (1,)
+        return () if isinstance(written, str) else tuple(dict.fromkeys(written))
+
+    @property
+    def search_range(self) -> tuple[float, float]:
+        lowest, highest = _SEARCH_RANGES[self.load_key]
+        return self.search_min or min(lowest, self.search_max or lowest), self.search_max or highest
+
 
 def _shorthand(section: str) -> BeforeValidator:
     return BeforeValidator(lambda value: {SHORT_FORMS[section]: value} if isinstance(value, str) else value)
@@ -173,6 +235,7 @@ class Cell(Section):
     speculation: Annotated[Speculation, _shorthand("speculation")] = Speculation()
     sampling: Sampling = Sampling()
     workloads: Annotated[tuple[Workload, ...], Field(min_length=1)]
+    limits: Limits | None = None
     repeats: fields.Repeats = 1
     baseline: bool = True
     seed: Whole = 0

@@ -25,7 +25,12 @@ Waivers = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Known failures, which are not run.", readable=False)
 ]
 Recheck = Annotated[bool, typer.Option("--recheck-waived", help="Run waived jobs, and name the waivers that can go.")]
-Objective = Annotated[str, typer.Option(metavar="NAME", help="What is best: per_user, throughput or energy.")]
+Objective = Annotated[
+    str,
+    typer.Option(
+        metavar="NAME", help="What is best: per_user, throughput, energy or capacity, which a search always uses."
+    ),
+]
 Upload = Annotated[str | None, typer.Option(metavar="URL", help="Copy the results there, such as s3://bucket/run.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.", show_default=False, readable=False)]
 Limits = Annotated[
@@ -42,7 +47,7 @@ Budget = Annotated[
 ]
 
 
-def goal_of(objective: str, limits: list[str] | None) -> "Goal":
+def goal_of(objective: str, limits: list[str] | None, gpu_price: float | None = None) -> "Goal":
     from specdec_bench.api.arguments import checked_goal
 
-    return checked_goal(objective, dict(text.partition("=")[::2] for text in limits or []), "--")
+    return checked_goal(objective, dict(text.partition("=")[::2] for text in limits or []), "--", gpu_price)

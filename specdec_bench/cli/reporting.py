@@ -42,12 +42,15 @@ def report(
     everything: Annotated[
         bool, typer.Option("--all", help="Include replaced jobs, and those that no cell plans any more.")
     ] = False,
+    gpu_price: Annotated[
+        float | None, typer.Option(metavar="PRICE", help="Of a GPU-hour: gives the cost of a million tokens.")
+    ] = None,
 ) -> None:
     """Say which draft length to deploy, from stored results. Several folders combine."""
     from specdec_bench.api.reporting import rendered
     from specdec_bench.api.results import load
 
-    goal = options.goal_of(objective, limit)
+    goal = options.goal_of(objective, limit, gpu_price)
     if output and (output.suffix == ".parquet" or os.path.isdir(output) or not os.path.isdir(output.parent)):
         remedy = "Name a file in a folder that exists, such as r.html."
         raise BadInput.at(output, f"a report cannot be written here. {remedy}")
@@ -65,12 +68,11 @@ def report(
 
 def print_report(results: "Results", goal: "Goal | None" = None, stream: TextIO | None = None) -> None:
     from specdec_bench.analysis.goals import Goal
-    from specdec_bench.api.reporting import report_of
     from specdec_bench.reports.contents import outline
     from specdec_bench.reports.terminal import show
     from specdec_bench.reports.text import console_for
 
-    show(console_for(stream or sys.stdout), outline(report_of(results, goal or Goal())))
+    show(console_for(stream or sys.stdout), outline(results.report(goal or Goal())))
 
 
 def compare(

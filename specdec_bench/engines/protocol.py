@@ -276,6 +276,10 @@ class Engine(ABC):
         """Empty whatever earlier requests left that could speed up later ones."""
         return
 
+    def learns_from_replies(self, setup: Setup) -> bool:
+        """Say whether, until `forget`, a prompt's second reply could be drafted from its first."""
+        return any(kind == "remembers" for kind, _ in self.caveats(setup))
+
     async def count_tokens(self, control: "Control", served: Served, request: Request) -> int | None:
         """Return the length of the prompt as the model will see it, or None if the server cannot say."""
         return None

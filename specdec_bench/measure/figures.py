@@ -1,11 +1,15 @@
 """From replies to the figures of a job and of its requests. Failed requests keep their rows but enter no figure."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from specdec_bench.measure.steady import tokens_so_far
+from specdec_bench.results.backlog import add_keeping_up
+from specdec_bench.results.limits import RequestTimes, Times, add_attainment
 from specdec_bench.results.records import JobRecord, RequestRecord
 from specdec_bench.results.schema import STATISTICS
 from specdec_bench.traffic.reply import Reply
@@ -47,6 +51,8 @@ def request_records(replies: Sequence[Reply]) -> Iterator[RequestRecord]:
             reference_tokens=reply.reference_tokens,
             steady_tokens=reply.steady_tokens,
             steady_ms=reply.steady_ms,
+            lap=reply.lap,
+            late_ms=reply.late_ms,
         )
 
 
@@ -66,6 +72,23 @@ def add_figures(job: JobRecord, replies: Sequence[Reply]) -> None:
     for name in ("ttft_ms", "tpot_ms", "e2e_ms"):
         _add_statistics(job, name, [value for reply in good if (value := getattr(reply, name)) is not None])
     _add_statistics(job, "step_ms", _gaps_ms(good))
+
+
+def add_service_figures(job: JobRecord, replies: Sequence[Reply]) -> None:
+    """Add how the job stood to its limits and to its rate. Here failed requests count."""
+    rows = [(reply.turn, reply.sent_s, reply.ttft_ms, reply.e2e_ms, reply.tokens) for reply in replies]
+    timings = RequestTimes(*np.array(rows, dtype=float).T)
+    add_attainment(job, timings)
+    add_keeping_up(job, timings, partial(_delivered, replies))
+    if late_ms := [reply.late_ms for reply in replies if reply.late_ms is not None]:
+        job.send_lag_ms_p99 = float(np.percentile(late_ms, 99))
+
+
+def _delivered(replies: Sequence[Reply], times_s: Times) -> Times:
+    total = np.zeros(len(times_s))
+    for reply in (reply for reply in replies if not reply.error):
+        total += np.interp((times_s - reply.sent_s) * 1000, reply.chunk_ms, tokens_so_far(reply), left=0)
+    return total
 
 
 def _gaps_ms(replies: Sequence[Reply]) -> NDArray[np.float64]:

@@ -1,5 +1,6 @@
 """Measure one job on a server that is ready."""
 
+import asyncio
 import secrets
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -14,16 +15,18 @@ from specdec_bench.machine.telemetry import GpuWatch
 from specdec_bench.measure import acceptance as counting
 from specdec_bench.measure import figures, reference, steady
 from specdec_bench.measure.context import Overflow, find_overflow
-from specdec_bench.measure.warnings import Evidence, find_warnings
+from specdec_bench.measure.warnings import Evidence, find_warnings, prompt_warnings
 from specdec_bench.planning.model import Job
 from specdec_bench.results.records import JobRecord
 from specdec_bench.traffic import spreading
 from specdec_bench.traffic.dialogue import Dialogue
 from specdec_bench.traffic.load import Traffic, watching_the_queue
+from specdec_bench.traffic.queue import Queue
 from specdec_bench.traffic.reply import Reply
 from specdec_bench.traffic.server import Server
 from specdec_bench.workloads.conversation import Conversation, random_conversations, warmup_conversations
 
+_DRAIN_POLL_S, _DRAIN_POLLS = 0.5, 60
 _WARMUP_TOKENS = 16
 _WARMUP_SPREAD = 0.5
 """The batch then grows to its full size and shrinks again, and prefills meet running decodes."""
@@ -89,24 +92,34 @@ class Measurement:
     ) -> None:
         record, traffic = self.record, Traffic(self.server, self._dialogue(), on_reply)
         before = await self._counters()
+        queue = Queue(
+            self.job, self.conversations, may_reuse=not self.server.engine.learns_from_replies(self.job.setup)
+        )
         waiting: list[int] = []
         cpu_before = cpu_times() if self._engine_is_descendant() else None
         with gpus.watching() as gpu:
             async with watching_the_queue(self.server, waiting):
                 try:
-                    await spreading.send(traffic, self.conversations)
+                    await spreading.send(traffic, queue)
                 except spreading.HelperFailed as failure:
                     record.fail("harness", str(failure))
                     return
         cpu = cpu_before and cpu_use_since(cpu_before)
+        if self.job.load.searched:
+            record.left_early = traffic.left_early or bool(traffic.gave_up)
+            if not self.server.dead and not all(reply.error for reply in traffic.replies):
+                traffic.gave_up = None  # The engine only sheds what is too much.
+            await self._drain(traffic.replies)
         after = Counters() if self.server.dead else await self._counters()
         self.replies = traffic.replies
         figures.add_figures(record, self.replies)
         if error := traffic.gave_up or self._too_many_failed():
             record.fail("engine" if self.server.dead else "requests", error)
-        if not (good := [reply for reply in self.replies if not reply.error]):
+        if good := [reply for reply in self.replies if not reply.error]:
+            steady.add_steady_figures(record, self.replies, gpu)
+        figures.add_service_figures(record, self.replies)
+        if not good:
             return
-        steady.add_steady_figures(record, self.replies, gpu)
         change, acceptance = self._count_drafts(good, before, after)
         record.preemptions, record.waiting_requests_peak = change.preemptions, max(waiting, default=None)
         record.client_lag_ms_p99 = float(np.percentile(traffic.lags_ms, 99)) if traffic.lags_ms else None
@@ -118,7 +131,17 @@ class Measurement:
         evidence = Evidence(
             record, acceptance, change, gpu, self.overflow, caveats, unfingerprinted, self.job.text_matters, cpu
         )
-        record.warnings += find_warnings(evidence)
+        record.warnings += find_warnings(evidence) + prompt_warnings(queue, self.replies)
+
+    async def _drain(self, replies: Sequence[Reply]) -> None:
+        """An engine may go on with requests whose streams were cut, and they must not weigh on the next probe."""
+        before = None
+        for _ in range(_DRAIN_POLLS if any(reply.error for reply in replies) and not self.server.dead else 0):
+            now = await self._counters()
+            if before and not now.waiting and now.output_tokens == before.output_tokens:
+                return
+            before = now
+            await asyncio.sleep(_DRAIN_POLL_S)
 
     def _engine_is_descendant(self) -> bool:
         """At a URL, in a container or under srun, the engine's use of the CPU would pass for another program's."""
@@ -150,7 +173,8 @@ class Measurement:
 
     def _too_many_failed(self) -> str | None:
         failed, count = [reply for reply in self.replies if reply.error], len(self.replies)
-        if len(failed) / count <= self.job.workload.max_failed_share:
+        # In a search, a failed request only misses the limits.
+        if len(failed) <= (count - 1 if self.job.load.searched else count * self.job.workload.max_failed_share + 1e-9):
             return None
         return f"{len(failed)} of {count} requests failed; the first, '{failed[0].prompt_id}': {failed[0].error}"
 

@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from time import perf_counter
 from typing import Literal
@@ -20,7 +21,7 @@ from specdec_bench.measure import reference
 from specdec_bench.measure.figures import request_records
 from specdec_bench.measure.job import Measurement
 from specdec_bench.measure.parity_pass import ParityPasses
-from specdec_bench.measure.picking import next_job
+from specdec_bench.measure.probes import Probes, probe_outcome
 from specdec_bench.measure.progress import OnProgress, Progress
 from specdec_bench.measure.provenance import Fingerprinter, device_name, provenance
 from specdec_bench.measure.starting import attach, start
@@ -65,7 +66,7 @@ class LaunchWork:
         """Every job ends up stored as done or failed, unless this is cancelled."""
         try:
             self._load_reference_tokenizers()
-            while next_job(self._launch, list(self._waiting.values()), self._folder):
+            while self._waiting:
                 self._on_progress(Progress(self._launch.launch_id, "starting"))
                 self._log_start = self._log_size()
                 self._fruitless_starts += 1
@@ -79,9 +80,7 @@ class LaunchWork:
             self.fail_rest(failure.kind if isinstance(failure, EngineFailure) else "harness", str(failure))
 
     def fail_rest(self, kind: FailureKind, error: str) -> None:
-        """Of the jobs that a picker chooses from, only the one that was due fails."""
-        waiting = list(self._waiting.values())
-        for job in filter(None, [next_job(self._launch, waiting, self._folder)] if self._launch.picker else waiting):
+        for job in list(self._waiting.values()):
             self._fail(job, kind, error)
 
     def _load_reference_tokenizers(self) -> None:
@@ -125,16 +124,20 @@ class LaunchWork:
             unknown = [key.replace("_", " ") for key, value in fingerprint.items() if value is None]
             passes, caveats = ParityPasses(server), list(server.engine.caveats(rules.setup))
             is_fresh = True
-            while job := next_job(self._launch, list(self._waiting.values()), self._folder):
-                measurement = Measurement(job, job.record(), self._launch.prompts[job.prompts_hash], server)
+            searches = cache(lambda job_id: Probes(self._waiting[job_id], self._folder, fingerprint))
+            while job := next(iter(self._waiting.values()), None):
+                probes = searches(job.job_id) if job.load.searched else None
+                job, record = probes.next() if probes else (job, job.record())
+                measurement = Measurement(job, record, self._launch.prompts[job.prompts_hash], server)
                 fatal = await self._measure(measurement, watch, caveats, unknown)
                 if server.dead and not (is_fresh or measurement.replies or setup.engine.url):
                     raise _EngineLost(server.dead)  # Lost before this job's own requests, so the job keeps its turn.
-                await self._check(measurement, rules, passes)
-                measurement.record.provenance = provenance(job, server, gpus * site.nodes, fingerprint, rules)
-                self._store(measurement.record, measurement.replies)
+                is_last = probes.add(record) if probes else True
+                await self._check(measurement, rules, passes if is_last else None)
+                record.provenance = provenance(job, server, gpus * site.nodes, fingerprint, rules)
+                self._store(record, measurement.replies)
                 is_fresh = False
-                if measurement.record.done:
+                if record.done:
                     self._fruitless_starts = 0
                 if server.dead:
                     raise _EngineLost(server.dead)
@@ -169,7 +172,7 @@ class LaunchWork:
                 record.warnings += compilation_warnings(log, server.engine.logs_compilation)
         return None
 
-    async def _check(self, measurement: Measurement, rules: AppliedRules, passes: ParityPasses) -> None:
+    async def _check(self, measurement: Measurement, rules: AppliedRules, passes: ParityPasses | None) -> None:
         """After the timed part, apply the rules that read the log, and make the parity pass."""
         job, record = measurement.job, measurement.record
         with self._log.open("a+b") as log:
@@ -183,7 +186,7 @@ class LaunchWork:
                 record.warnings.append(WarningKind.HANDICAP.warning(rule.message))
             else:
                 record.warnings.append(JobWarning(WarningKind.RULE, f"{rule.name}: {rule.message}"))
-        if job.parity_prompts and not record.error and all(rule.parity for rule in objections):
+        if passes and job.parity_prompts and not record.error and all(rule.parity for rule in objections):
             self._enter("checking parity", job)
             record.parity_pass = await passes.of(job, measurement.conversations, (record.e2e_ms_p99 or 0) / 1000)
 
@@ -207,8 +210,14 @@ class LaunchWork:
         job.status, job.host = job.status or "done", socket.gethostname()
         job.provenance = msgspec.structs.replace(job.provenance or Provenance(), phases_s=self._stopwatch.take())
         self._parts.write(job, request_records(replies))
-        del self._waiting[job.job_id]
         detail = job.error or f"{job.output_tokens_per_s:,.1f} tokens/s"
+        if job.search_id:
+            detail = f"probe {job.probe}, {job.settings.load}: {job.error or probe_outcome(job)}"
+            self._on_progress(Progress(self._launch.launch_id, "probed", job.planned_id, detail=detail))
+            if job.is_earlier_probe:
+                return
+            detail = job.error or "its search has ended"
+        del self._waiting[job.job_id]
         self._on_progress(Progress(self._launch.launch_id, "done" if job.done else "failed", job.job_id, detail=detail))
 
 

@@ -6,13 +6,15 @@ from typing import Literal
 
 import msgspec
 
-Stage = Literal["waiting", "starting", "warming up", "measuring", "checking parity", "done", "failed", "ended"]
+Stage = Literal[
+    "waiting", "starting", "warming up", "measuring", "checking parity", "probed", "done", "failed", "ended"
+]
 
 
 class Progress(msgspec.Struct, frozen=True, omit_defaults=True):
     launch_id: str
     stage: Stage
-    """`done` and `failed` belong to a job; `waiting`, `starting` and `ended` to the launch."""
+    """`probed`, `done` and `failed` belong to a job; `waiting`, `starting` and `ended` to the launch."""
     job_id: str | None = None
     replies: int = 0
     detail: str = ""

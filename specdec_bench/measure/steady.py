@@ -1,8 +1,10 @@
 """Find the stretch of a job in which its load was fully on, and what each reply did in it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from specdec_bench.machine.telemetry import GpuReadings
 from specdec_bench.results.records import JobRecord
@@ -32,11 +34,16 @@ def add_steady_figures(job: JobRecord, replies: Sequence[Reply], gpu: GpuReading
         job.steady_tokens_per_s, job.steady_energy_j = tokens / job.steady_s, gpu.energy_between_j(start_s, end_s)
 
 
+def tokens_so_far(reply: Reply) -> NDArray[Any]:
+    """Return the total at each chunk. Chunks of unknown size are taken to be equal."""
+    sizes_known = sum(reply.chunk_tokens) == reply.tokens
+    return np.cumsum(reply.chunk_tokens) if sizes_known else np.linspace(1, reply.tokens, len(reply.chunk_ms))
+
+
 def _add_overlap(reply: Reply, start_s: float, end_s: float) -> float:
     """Return the reply's tokens in the stretch, its first included. A step that crosses an edge counts in part."""
     edges_ms = (np.array([start_s, end_s]) - reply.sent_s) * 1000
-    sizes_known = sum(reply.chunk_tokens) == reply.tokens
-    so_far = np.cumsum(reply.chunk_tokens) if sizes_known else np.linspace(1, reply.tokens, len(reply.chunk_ms))
+    so_far = tokens_so_far(reply)
     so_far[0] = 1
     reply.steady_tokens = float(np.ptp(np.interp(edges_ms, reply.chunk_ms, so_far)))
     reply.steady_ms = float(np.ptp(np.clip(edges_ms, reply.chunk_ms[0], reply.chunk_ms[-1])))

@@ -1,6 +1,6 @@
 """Every warning about a measurement. Each says what was seen, and then the remedy."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from specdec_bench.engines.protocol import LOOKUP_METHODS, Counters
@@ -11,6 +11,8 @@ from specdec_bench.measure.context import Overflow
 from specdec_bench.results.kinds import JobWarning
 from specdec_bench.results.kinds import WarningKind as Kind
 from specdec_bench.results.records import JobRecord
+from specdec_bench.traffic.queue import Queue
+from specdec_bench.traffic.reply import Reply
 
 _CUT_OFF_SHARE = 0.1
 _LOAD_REACHED = 0.8
@@ -18,6 +20,7 @@ _THROTTLED_SHARE = 0.1
 _TIMER_MS = 2.0
 """A timer may be this late in an idle process."""
 _LAG_SHARE = 0.01
+_LATE_MS = 50
 _BUSY_SHARE = 0.75
 _FOREIGN_SHARE = 0.25
 
@@ -49,7 +52,7 @@ class Evidence:
 
 
 def find_warnings(evidence: Evidence) -> list[JobWarning]:
-    return [warning for check in (_replies, _load, _acceptance, _machine) for warning in check(evidence)]
+    return [warning for check in (_replies, _load, _rate, _acceptance, _machine) for warning in check(evidence)]
 
 
 def _replies(evidence: Evidence) -> Iterator[JobWarning]:
@@ -75,7 +78,11 @@ def _replies(evidence: Evidence) -> Iterator[JobWarning]:
 
 def _load(evidence: Evidence) -> Iterator[JobWarning]:
     job, peak = evidence.job, evidence.job.concurrency_peak or 0
-    remedy = "Raise 'requests', or set 'requests_per_slot: 4'."
+    if job.left_early:
+        return
+    remedy = (
+        "Raise 'duration_s'." if job.settings.load.duration_s else "Raise 'requests', or set 'requests_per_slot: 4'."
+    )
     if job.concurrency and peak < _LOAD_REACHED * job.concurrency:
         yield Kind.TOO_FEW_REQUESTS.warning(f"at most {peak} requests ran at once, not {job.concurrency}. {remedy}")
     elif not job.has_steady_stretch:
@@ -91,6 +98,29 @@ def _load(evidence: Evidence) -> Iterator[JobWarning]:
     if (waiting := job.waiting_requests_peak) and waiting > peak / 2 > 1:
         seen = f"up to {waiting} of {peak} requests waited in the engine, so its batch was smaller"
         yield Kind.WAITING.warning(f"{seen}. Raise its batch limits, or lower the load.")
+
+
+def _rate(evidence: Evidence) -> Iterator[JobWarning]:
+    job = evidence.job
+    if job.service_rate and not job.search_id:
+        seen = f"the engine can finish about {job.service_rate:.3g} requests/s, not {job.request_rate:g}"
+        yield Kind.OVERLOADED.warning(f"{seen}, so latencies would grow with the job's length. Lower the rate.")
+    if (late_ms := job.send_lag_ms_p99 or 0) > _LATE_MS:
+        seen = f"the client sent them up to {late_ms:,.0f} ms after their time (p99), so the load was not as asked"
+        yield Kind.LATE_REQUESTS.warning(f"{seen}. Give it cores of its own, and raise 'client_processes'.")
+
+
+def prompt_warnings(queue: Queue, replies: Sequence[Reply]) -> list[JobWarning]:
+    count, duration_s = len(queue.conversations), queue.job.load.duration_s
+    if (laps := max(reply.lap for reply in replies)) and not queue.conversations[0].random_tokens:
+        seen = f"the {count:,} conversations were sent up to {laps + 1:,} times, each time with a cold cache"
+        return [Kind.REUSED_PROMPTS.warning(f"{seen}. More prompts would stand better for your traffic.")]
+    sent_s = [reply.sent_s for reply in replies if not reply.turn]
+    if duration_s and queue.may_run_out and len(sent_s) == count:
+        seen = f"the last of {count:,} was sent after {max(sent_s) - min(sent_s):.3g} s of {duration_s:g}"
+        cause = "None is sent twice, as this method would draft from its earlier reply"
+        return [Kind.OUT_OF_PROMPTS.warning(f"{seen}. {cause}. Use more prompts.")]
+    return []
 
 
 def _acceptance(evidence: Evidence) -> Iterator[JobWarning]:

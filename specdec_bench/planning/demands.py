@@ -33,8 +33,10 @@ def job_group(jobs: Sequence[Job], sizes: Mapping[str, tuple[int, int]]) -> JobG
     def demands(job: Job) -> Demands:
         tokens, turns = sizes[job.prompts_hash]
         longest = tokens + len(job.workload.system_prompt or "") + max(turns - 1, 0) * job.sampling.max_tokens
-        batch = max(_SMALLEST_BATCH, job.load.concurrency or _BATCH_FOR_A_RATE)
-        concurrency = job.load.concurrency or 0
+        concurrency = int(
+            job.workload.search_range[1] if job.load.searched == "concurrency" else job.load.concurrency or 0
+        )
+        batch = max(_SMALLEST_BATCH, concurrency or _BATCH_FOR_A_RATE)
         return Demands(samplings=(job.sampling,), batch=batch, concurrency=concurrency, longest_prompt=longest)
 
     return JobGroup({job.job_id: job for job in jobs}, _combined([demands(job) for job in jobs if not job.repeat]))

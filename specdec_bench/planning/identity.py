@@ -13,6 +13,7 @@ from specdec_bench.results.settings import Fingerprint, JobSettings, Load
 
 # The rest of a workload is its name, its patience, and how it chose the prompts that are hashed.
 _SHAPES_PROMPTS = {"system_prompt", "chat_template", "chat_template_args"}
+_STEERS_A_SEARCH = {"search_min", "search_max", "search_probes"}
 _ONLY_WITH_SPECULATION = ("draft_model", "speculation_adjustments")
 
 
@@ -28,6 +29,10 @@ def traffic_hash(job: JobSettings) -> str:
     general = {"sampling": sampling, "seed": job.seed, "reference_tokenizer": job.reference_tokenizer}
     workload = job.workload.model_dump(exclude_defaults=True, include=_SHAPES_PROMPTS)
     load = job.load.model_dump(exclude_defaults=True)
+    if job.load.searched:  # Limits only judge other jobs, but they steer a search. Its probes all hash as it does.
+        steering = job.workload.model_dump(exclude_defaults=True, include=_STEERS_A_SEARCH)
+        load = steering | job.load.model_dump(include={"searched", "duration_s", "search_warmup"})
+        load["limits"] = job.limits and job.limits.model_dump(exclude_defaults=True)
     return digest([{key: value for key, value in general.items() if value}, workload, load, job.prompts_hash])
 
 
@@ -49,7 +54,8 @@ def sweep_key(job: JobSettings) -> tuple[str, str]:
     """Experiments share this key if they differ only in load, which may decide how many prompts are drawn."""
     drawn = digest([job.workload.dataset, job.workload.categories, job.workload.draw, job.workload.requests_per_slot])
     prompts = drawn if job.workload.requests_per_slot else job.first_prompts_hash or job.prompts_hash
-    return experiment_key(replace(job, load=Load(warmup=0), prompts_hash=prompts, first_prompts_hash=None))
+    load = job.load if job.load.searched else Load(warmup=0, duration_s=job.load.duration_s)
+    return experiment_key(replace(job, load=load, prompts_hash=prompts, first_prompts_hash=None))
 
 
 def series_key(job: JobSettings) -> str:

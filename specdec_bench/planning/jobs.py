@@ -63,6 +63,7 @@ def plan_point(point: Point, library: PromptLibrary, findings: list[Finding]) ->
                 sampling=cell.sampling,
                 workload=workload,
                 load=load,
+                limits=cell.limits,
                 prompts_hash=prompts.hash,
                 reference_tokenizer=cell.reference_tokenizer,
                 parity_prompts=cell.parity_prompts if checks_parity else 0,
@@ -99,8 +100,9 @@ def _queueing(point: Point, index: int, load: Load) -> list[Remark]:
     most = get_engine(name).max_concurrency if name in engine_names() else None
     if most is None or (load.concurrency or math.inf) <= most:
         return []
-    key = "concurrency" if load.concurrency else "request_rate"
+    key = point.cell.workloads[index].load_key
     cause = f"{name} serves {'one request' if most == 1 else f'{most} requests'} at a time"
-    effect = f"at {key} {load.concurrency or load.request_rate} the others wait in line, which only adds to TTFT"
+    where = "in a search" if load.searched else f"at {key} {load.concurrency or load.request_rate}"
+    effect = f"{where} the others wait in line, which only adds to TTFT"
     kind, text = WarningKind.QUEUED.warning(f"{cause}; {effect}. Use vllm to measure load.")
     return [Remark("warn", ("workloads", index, key), text, kind)]

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from specdec_bench.cells.fields import PassThrough, Section
-from specdec_bench.cells.schema import Sampling, Workload
+from specdec_bench.cells.schema import Limits, Sampling, Workload
 from specdec_bench.engines.protocol import Invocation, Setup, Start
 from specdec_bench.machine.placement import Allocation, place
 from specdec_bench.machine.site import Site
@@ -34,6 +34,7 @@ class Job(Section):
     sampling: Sampling
     workload: Workload
     load: Load
+    limits: Limits | None = None
     prompts_hash: str
     reference_tokenizer: str | None = None
     parity_prompts: int = 0
@@ -59,6 +60,7 @@ class Job(Section):
             shaping_rules(setup),
             self.prompts_hash,
             first_prompts_hash=self.first_prompts_hash,
+            limits=self.limits,
         )
 
     def record(self) -> JobRecord:
@@ -103,8 +105,6 @@ class Launch(Section):
     demands: Demands = Demands()
     planned_fingerprint: Fingerprint = Field(default_factory=dict)
     """The site and the rules add this to the engine's command."""
-    picker: str | None = None
-    """This is the `module:function` of a `JobPicker`. Without one, every job runs, in order."""
     record: bool = False
     """If set, one raw stream is saved beside the engine's log."""
     jobs: tuple[Job, ...]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from specdec_bench.cells.points import Point
-from specdec_bench.cells.schema import Workload
+from specdec_bench.cells.schema import SEARCH_DURATION_S, Workload
 from specdec_bench.digests import digest
 from specdec_bench.errors import BadInput, Mistake, suggest
 from specdec_bench.results.kinds import JobWarning, WarningKind
@@ -37,19 +37,21 @@ class _Refused(Exception):
 
 
 def loads(workload: Workload) -> list[Load]:
+    if not workload.sizes:
+        duration_s = workload.duration_s or SEARCH_DURATION_S
+        return [Load(warmup=0, duration_s=duration_s, searched=workload.load_key, search_warmup=workload.warmup)]
+    return [load_at(workload, size, Load(warmup=0, duration_s=workload.duration_s)) for size in workload.sizes]
+
+
+def load_at(workload: Workload, size: float, like: Load) -> Load:
     """By default, warm-up fills every slot once, so that the engine has seen the batch size."""
-
-    def warmup(slots: float) -> int:
-        return max(2, min(math.ceil(slots), 4096)) if workload.warmup is None else workload.warmup
-
-    if workload.request_rate:
-        return [Load(request_rate=rate, warmup=warmup(rate)) for rate in dict.fromkeys(workload.request_rate)]
-    return [Load(concurrency=slots, warmup=warmup(slots)) for slots in dict.fromkeys(workload.concurrency or (1,))]
+    warmup = max(2, min(math.ceil(size), 4096)) if workload.warmup is None else workload.warmup
+    return Load.model_validate(vars(like) | {workload.load_key: size, "warmup": warmup})
 
 
 def prompts_asked(workload: Workload, load: Load) -> int | None:
     """Return how many conversations a job draws after those that it skips, or None for all that there are."""
-    sized = math.ceil(min((workload.requests_per_slot or 0) * (load.concurrency or load.request_rate or 1), 2**31))
+    sized = math.ceil(min((workload.requests_per_slot or 0) * (load.size or 1), 2**31))
     return max(sized, workload.requests or 0) or (_RANDOM_PROMPTS if workload.dataset.lower() == "random" else None)
 
 
@@ -94,10 +96,11 @@ class PromptLibrary:
             point.cell.seed,
             workload.draw,
             workload.skip,
+            bool(load.duration_s),
         )
         if key not in self._chosen:
             try:
-                self._chosen[key] = self._draw(source, workload, count, point.cell.seed)
+                self._chosen[key] = self._draw(source, workload, count, point.cell.seed, bool(load.duration_s))
             except sources.Unavailable as error:
                 self._chosen[key] = Prompts(f"provisional-{digest(key)}", unavailable=str(error))
             except sources.NoSuchDataset as error:
@@ -112,7 +115,7 @@ class PromptLibrary:
                 self._chosen[key] = Prompts("")
         return self._chosen[key]
 
-    def _draw(self, source: str | Path, workload: Workload, count: int | None, seed: int) -> Prompts:
+    def _draw(self, source: str | Path, workload: Workload, count: int | None, seed: int, is_timed: bool) -> Prompts:
         warnings, skip = [], workload.skip
         count = count and count + skip
         if is_random := isinstance(source, str) and source.lower() == "random":
@@ -137,7 +140,7 @@ class PromptLibrary:
         if dataset.without_user:
             detail = f"{dataset.without_user} without a user's message are left out."
             warnings.append(WarningKind.EMPTY_CHATS.warning(detail))
-        if count and count > available:
+        if count and count > available and not is_timed:
             cause = f"{count} conversations are asked for, but only {available} exist and none is sent twice"
             warnings.append(WarningKind.TOO_FEW_PROMPTS.warning(f"{cause}. Use a larger data set."))
 

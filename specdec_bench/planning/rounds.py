@@ -40,7 +40,7 @@ class RoundPlanner:
         """Return how many prompts the first round skips and draws, or None if it takes all."""
         job = self._jobs[baseline_id]
         count = prompts_asked(job.workload, job.load)
-        return (job.workload.skip, count) if count else None
+        return (job.workload.skip, count) if count and not job.load.searched else None
 
     def further(self, baseline_id: str, skip: int, requests: int) -> tuple[str, Conversations]:
         """Return the hash and the prompts. None is larger than the first round's, for which the engine was sized."""

@@ -7,7 +7,8 @@ from datetime import timedelta
 from specdec_bench.analysis.answers import Answers
 from specdec_bench.analysis.experiments import Choice
 from specdec_bench.analysis.intervals import Estimate
-from specdec_bench.analysis.recommendation import Recommendation, broken_limit
+from specdec_bench.analysis.recommendation import Recommendation
+from specdec_bench.analysis.service import Breach
 from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.verification import LoadCheck
 from specdec_bench.grouping import grouped
@@ -17,8 +18,14 @@ from specdec_bench.results.kinds import WarningKind as Kind
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.settings import differences
 
-_GAINS = {"per_user": "the speed per user", "throughput": "the throughput", "energy": "the tokens per joule"}
+_GAINS = {
+    "per_user": "the speed per user",
+    "throughput": "the throughput",
+    "energy": "the tokens per joule",
+    "capacity": "the capacity",
+}
 _FLATTERING = (Kind.LOOPING, Kind.LOSSY, Kind.REMEMBERS, Kind.RANDOM_PROMPTS, Kind.FAILED_REQUESTS)
+_NOT_AS_ASKED = (Kind.LATE_REQUESTS, Kind.OUT_OF_PROMPTS)
 _FAR_APART = timedelta(hours=2)
 
 
@@ -27,7 +34,7 @@ def times(estimate: Estimate | None) -> str:
         return "–"
     if math.isnan(estimate.error):
         return f"{estimate.value:.2f}× [no interval]"
-    return f"{estimate.value:.2f}× [{estimate.low:.2f}, {estimate.high:.2f}]"
+    return f"{estimate.value:.2f}× [{estimate.low:.2f}, {estimate.high:.2f}]".replace("inf", "∞")
 
 
 def verdict(study: Study, answer: Recommendation, labels: Labels, answers: Answers | None = None) -> str:
@@ -81,7 +88,11 @@ def _decision(answer: Recommendation, labels: Labels) -> str:
         use = f"with a drafter this good, use draft length {winner.draft_length}" if answer.what_if else use
         if winner.first.settings.speculation.schedule:
             use = f"use {method_and_length(winner)}{labels.suffix(winner)}"
-        why = ", as off breaks the limit" if answer.reason == "forced" else ""
+        if answer.off_carries_nothing:
+            return f"{use}, as off keeps the limits at no load."
+        off_bar = answer.experiment.off and answer.barred.get(answer.experiment.off)
+        why = ", as off cannot keep up" if off_bar == "overloaded" else ", as off breaks the limit"
+        why = why if answer.reason == "forced" else ""
         return f"{use}{why}: {times(answer.rivals[winner])} {gain}."
     text = {
         "no gain": "turn speculation off.",
@@ -92,12 +103,16 @@ def _decision(answer: Recommendation, labels: Labels) -> str:
         "lacking": f"no answer: {_lacking(answer, labels)}.",
         "no rival": "no answer: no speculative job has a result.",
         "over limit": "no answer: nothing keeps the latency limit.",
+        "overloaded": "no answer: nothing keeps up with this rate.",
+        "ceiling": "no answer: the limits were kept at the highest load, with speculation and without.",
         "no baseline": "no answer: the baseline has no result.",
         "not measured": f"no answer: these jobs hold no figure for {gain}.",
         "no interval": "no answer: there are too few prompts for an interval.",
         "offered load": "no answer: both sides keep up with this rate, so the throughput is the offered load.",
     }[answer.reason]
-    if not answer.rivals or answer.reason == "offered load":
+    if answer.reason == "not measured" and answer.goal.metric == "capacity":
+        return "no answer: a capacity needs limits, and a search or a list of loads."
+    if not answer.rivals or answer.reason in ("offered load", "ceiling"):
         return text
     best = max(answer.rivals, key=lambda choice: answer.rivals[choice].value)
     return f"{text} The best, {labels[best]}, gives {times(answer.rivals[best])} {gain}."
@@ -117,6 +132,17 @@ def _doubts(study: Study, answer: Recommendation, labels: Labels) -> Iterator[st
             yield f"it was measured with {' and '.join(flattering)}: see the warnings"
         if answer.lacking:
             yield f"{labels.listed(answer.lacking)} cannot be judged, and may be better"
+    kinds = {
+        warning.kind
+        for choice in (*answer.rivals, answer.experiment.off)
+        if choice
+        for job in choice.done
+        for warning in job.warnings
+    }
+    if unlike := [kind for kind in _NOT_AS_ASKED if kind in kinds]:
+        yield f"the load was not as asked ({' and '.join(unlike)}): see the warnings"
+    if answer.rivals and all(choice.is_overloaded for choice in answer.rivals):
+        yield "nothing keeps up with this rate"
     pairs = [pair for choice in answer.rivals for pair in choice.baselines.items()]
     gaps = [abs(job.finished_at - other.finished_at) for job, other in pairs if job.finished_at and other.finished_at]
     if (gap := max(gaps, default=timedelta())) > _FAR_APART:
@@ -145,9 +171,10 @@ def why_barred(answer: Recommendation, choice: Choice) -> str:
     bar, failed = answer.barred[choice], len(choice.failed)
     if bar == "unpaired":
         return why_unpaired(choice, choice.done[0])
-    if bar == "over limit" and (column := broken_limit(choice, answer.goal)):
-        value, limit = choice.mean(column), answer.goal.limits[column]
-        return f"its {column} is " + ("unknown" if value is None else f"{value:,.1f}, over the limit of {limit:,g}")
+    if bar == "over limit":
+        return _breach(answer.breaches[choice])
+    if bar == "overloaded":
+        return f"it cannot keep up: it finishes about {choice.mean('service_rate'):.3g} requests/s"
     if bar == "drops requests":
         return f"{choice.mean('failed_requests'):g} of its {choice.mean('requests'):g} requests failed, more than off's"
     return {
@@ -159,6 +186,16 @@ def why_barred(answer: Recommendation, choice: Choice) -> str:
         "not run": f"it is {choice.first.status}",
         "not measured": "the objective was not measured",
     }[bar]
+
+
+def _breach(breach: Breach) -> str:
+    if breach.figure == "capacity":
+        return "it keeps the limits at no load"
+    if breach.value is None:
+        return f"its {breach.figure} is unknown"
+    if breach.figure == "attainment":
+        return f"{math.floor(breach.value * 1000) / 10:g}% of its requests keep the limits, not {breach.limit * 100:g}%"
+    return f"its {breach.figure} is {breach.value:,.1f}, over the limit of {breach.limit:,g}"
 
 
 def why_unpaired(choice: Choice, job: JobRecord) -> str:

@@ -19,7 +19,12 @@ from specdec_bench.reports.text import counted
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.settings import differences
 
-METRIC_NAMES = {"decode": "speed per user", "throughput": "throughput", "acceptance": "acceptance length"}
+METRIC_NAMES = {
+    "decode": "speed per user",
+    "throughput": "throughput",
+    "acceptance": "acceptance length",
+    "capacity": "capacity",
+}
 # These differ between any two launches, or are compared apart.
 _PER_LAUNCH = ("finished_at", "startup_s", "phases_s", "slurm_job_id", "command", "fingerprint")
 _IN_WORDS = ("verdict", "covers_launches", "faults", "doubts", "changes")
@@ -107,6 +112,7 @@ def comparison_table(jobs: Sequence[ComparedJob], threshold: float) -> pd.DataFr
         for metric, ratio in job.ratios.items():
             row |= estimate_columns(f"{metric}_ratio", ratio)
         row |= {"old_parity": job.old and job.old.parity, "new_parity": job.new and job.new.parity}
+        row["matrix"] = job.choice.first.matrix
         row["least_detectable_loss"] = job.unseen_loss(threshold)
         rows.append(row | {name: getattr(job, name) for name in _IN_WORDS})
     ratios = [f"{metric}_ratio{end}" for metric in GATED for end in ("", "_low", "_high")]
@@ -126,13 +132,13 @@ def gate(matches: Sequence[ComparedJob], threshold: float) -> Iterator[Block]:
             if all(match.covers_launches for match in matches if match.ratios)
             else " 'repeats: 3' sees smaller ones."
         )
-        yield Line(f"It could not have detected a loss of speed per user below {least}.{remedy}")
+        what = " or ".join(METRIC_NAMES[m] for m in ("decode", "capacity") if any(m in each.ratios for each in matches))
+        yield Line(f"It could not have detected a loss of {what} below {least}.{remedy}")
     if doubts := [f"{match.label}: {doubt}." for match in matches for doubt in match.doubts]:
         yield from (Line("Unsure", "doubt"), Items(doubts))
-    rows = [
-        [match.label, *(times(match.ratios.get(name)) for name in METRIC_NAMES), match.verdict] for match in matches
-    ]
-    yield Table(["new / old"], [*METRIC_NAMES.values(), ""], rows)
+    names = [name for name in METRIC_NAMES if any(name in match.ratios for match in matches)]
+    rows = [[match.label, *(times(match.ratios.get(name)) for name in names), match.verdict] for match in matches]
+    yield Table(["new / old"], [*(METRIC_NAMES[name] for name in names), ""], rows)
     compared = [match for match in matches if match.ratios]
     if counts := Counter(change for match in matches for change in match.changes):
         yield Line("What changed", "strong")

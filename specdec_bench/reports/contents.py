@@ -2,22 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
-from specdec_bench.analysis.answers import Answers
+from specdec_bench.analysis.answers import Answers, judged_sweeps
 from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.gpu_time import seconds_by_phase
+from specdec_bench.analysis.ranking import Ranking, find_rankings
 from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.variation import BASELINE_DEVIATION, SPECULATIVE_DEVIATION
 from specdec_bench.analysis.verified import StoredTrials
 from specdec_bench.grouping import grouped
 from specdec_bench.reports import advice
+from specdec_bench.reports.capacity import CapacityAnswer, capacity_blocks, find_capacities, probes_table
 from specdec_bench.reports.cautions import cautions
 from specdec_bench.reports.document import Block, Code, Heading, Items, Line, Table, Tone
 from specdec_bench.reports.labels import Labels, load_of
 from specdec_bench.reports.problems import problems
+from specdec_bench.reports.ranking import ranking_blocks
 from specdec_bench.reports.rounds import spending
 from specdec_bench.reports.verification import trial_problems, verification
 from specdec_bench.results.tunings import Tuning
@@ -30,6 +34,12 @@ _MEANS = {
     "ttft_ms_p50": ("TTFT ms\nmedian", "{:,.0f}"),
     "tpot_ms_p50": ("TPOT ms\nmedian", "{:,.2f}"),
     "output_tokens_per_s": ("output\ntokens/s", "{:,.1f}"),
+}
+_SERVICE = {
+    "attainment": ("within\nlimits", "{:.1%}"),
+    "goodput_requests_per_s": ("goodput,\nrequests/s", "{:,.2f}"),
+    "request_rate_reached": ("requests/s\nreached", "{:,.2f}"),
+    "send_lag_ms_p99": ("sent late by,\nms, p99", "{:,.1f}"),
 }
 
 
@@ -48,11 +58,23 @@ class Report:
     def measured(self) -> list[Experiment]:
         return [each for each in self.study.experiments if any(job.done for job in each.jobs)]
 
+    @cached_property
+    def capacities(self) -> list[CapacityAnswer]:
+        return find_capacities(self.study, self.goal)
+
+    @cached_property
+    def rankings(self) -> list[Ranking]:
+        experiments = [each for sweep in judged_sweeps(self.study, self.goal) for each in sweep.experiments]
+        return find_rankings(self.study, experiments, self.goal)
+
 
 def answer(report: Report) -> Iterator[Block]:
     for answers in report.answers:
         shown = {each: found for each, found in answers.by_load.items() if any(job.done for job in each.jobs)}
-        if shown:
+        carried = [
+            each for each in report.capacities if answers.sweep in (each.sweep, report.study.brackets.get(each.sweep))
+        ]
+        if shown or carried:
             yield Heading(report.labels[answers.sweep], 3)
         for experiment, found in shown.items():
             verdict = advice.verdict(report.study, found, report.labels, answers)
@@ -64,7 +86,11 @@ def answer(report: Report) -> Iterator[Block]:
         if best := answers.compromise:
             loss = f"By the estimates, it is at most {best.worst_loss:.0%} behind the best at any of them"
             yield Line(f"One setting for all these loads: {report.labels[best.choice]}. {loss}.")
+        for capacity in carried:
+            yield from capacity_blocks(capacity, report.labels)
         yield from verification(answers, report.labels)
+    for ranking in report.rankings:
+        yield from ranking_blocks(ranking, report.labels, report.goal.gpu_price)
     if not report.measured:
         yield Line("No job has a result.")
     for tuning in report.tunings:
@@ -104,8 +130,21 @@ def _time_spent(report: Report) -> str | None:
 def figures(report: Report, experiment: Experiment) -> Iterator[Block]:
     study, labels = report.study, report.labels
     yield Heading(labels[experiment], 3)
+    if experiment.is_search:
+        yield probes_table(experiment, labels)
+        return
     titles = ["per-user\nspeed-up", "throughput\nspeed-up", *(title for title, _ in _MEANS.values())]
     yield Table(["method,\ndraft length"], titles, [_main_row(study, labels, choice) for choice in experiment.choices])
+    columns = {
+        name: each for name, each in _SERVICE.items() if any(c.mean(name) is not None for c in experiment.choices)
+    }
+    if columns:
+        rows = [
+            [labels[c], *(_figure(form, c.mean(name)) for name, (_, form) in columns.items())]
+            for c in experiment.choices
+            if c.done
+        ]
+        yield Table([""], [title for title, _ in columns.values()], rows)
     averages = [(labels[c], (c.first.origin_figures or {}).get("Average_AL")) for c in experiment.choices]
     if theirs := [(name, value) for name, value in averages if value]:
         yield Items([f"{name}: NVIDIA's Average_AL, in tokens per chunk, is {value:.2f}." for name, value in theirs])

@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from specdec_bench.analysis.experiments import Choice, Experiment, LoadSweep
+from specdec_bench.analysis.study import Study
 from specdec_bench.digests import digest
 from specdec_bench.grouping import grouped
 from specdec_bench.results.records import JobRecord
@@ -14,16 +15,26 @@ _IN_TITLE = ("model", "engine", "workload", "temperature", "concurrency", "reque
 
 
 class Labels(dict[LoadSweep | Experiment | Choice, str]):
-    def __init__(self, sweeps: Sequence[LoadSweep]) -> None:
+    def __init__(self, study: Study) -> None:
+        sweeps, brackets = study.sweeps, study.brackets
         for title, alike in grouped(sweeps, _title).items():
             self._add(title, {sweep: _facts(sweep.experiments[0]) for sweep in alike})
-        for sweep in sweeps:
+        self.update({bracket: self[sweep] for sweep, bracket in brackets.items()})
+        for sweep in (*sweeps, *brackets.values()):
             self._name_choices([choice for experiment in sweep.experiments for choice in experiment.choices])
             for load, same in grouped(sweep.experiments, lambda each: load_of(each.anchor)).items():
                 self._add(f"{self[sweep]}, {load}", {experiment: _facts(experiment) for experiment in same})
             for experiment in sweep.experiments:
                 for name, twins in grouped(experiment.choices, self.__getitem__).items():
                     self._add(name, {each: _origin(each.first) for each in twins})
+
+    def apart(self, experiments: Sequence[Experiment]) -> dict[Experiment, str]:
+        """Name the settings of experiments that had the same traffic, by the matrix if that tells them apart."""
+        distinct = list(dict.fromkeys(experiments))
+        by_axes = _distinctions([dict(flattened(each.anchor.matrix or {})) for each in distinct])
+        by_facts = _distinctions([_facts(each) for each in distinct])
+        names = by_facts if any("#" in name or not name for name in by_axes) else by_axes
+        return {each: name or str(each.anchor.engine) for each, name in zip(distinct, names, strict=True)}
 
     def suffix(self, choice: Choice) -> str:
         return self[choice].removeprefix(method_and_length(choice))

@@ -34,6 +34,8 @@ def showing_progress(console: Console, board: Board) -> Iterator[None]:
         elif event.stage in ("done", "failed"):
             title = state.jobs[str(event.job_id)].title
             line(f"  {event.stage}: {title}: {event.detail}", "red" if event.stage == "failed" else None)
+        elif event.stage == "probed":
+            line(f"  {state.jobs[str(event.job_id)].title}: {event.detail}")
         elif event.stage == "waiting" and event.detail and (state.since_s or event.detail not in reasons):
             reasons.add(event.detail)  # A thousand queued launches have the same reason.
             line(f"{launch} is waiting: {event.detail}")
@@ -77,7 +79,8 @@ def launch_table(board: Board, most: int) -> RenderableType:
 def _doing(state: LaunchState) -> str:
     if not (job := state.current):
         return state.stage + (f": {state.reason}" if state.reason else "")
-    doing = f"{state.replies} of {job.turns} requests" if state.stage == "measuring" else state.stage
+    requests = f"{state.replies} of {job.turns} requests" if job.turns else f"{state.replies} requests"
+    doing = requests if state.stage == "measuring" else state.stage
     return f"{job.title}: {doing}"
 
 

@@ -17,8 +17,8 @@ from specdec_bench.reports.labels import Labels, method_and_length
 from specdec_bench.results.records import JobRecord
 
 SETUP_COLUMNS = ["model", "engine", "workload", "temperature", "concurrency", "request_rate"]
-_CHOICE = ["name", *SETUP_COLUMNS, "method", "draft_model", "draft_length"]
-_JOB = ["job_id", "attempt", "baseline_id", *_CHOICE, "repeat", "acceptance_length", "tokens_per_step", "parity"]
+CHOICE_COLUMNS = ["name", *SETUP_COLUMNS, "method", "draft_model", "draft_length"]
+_JOB = ["job_id", "attempt", "baseline_id", *CHOICE_COLUMNS, "repeat", "acceptance_length", "tokens_per_step", "parity"]
 _ENDS = ("", "_low", "_high")
 _BASIS = ["prompts", "repeats", "covers_launches", "launch_variation", "steady"]
 _SPEEDUP_COLUMNS = [f"{metric}_speedup{end}" for metric in SPEEDUPS for end in _ENDS]
@@ -63,26 +63,26 @@ def by_job(study: Study, labels: Labels) -> pd.DataFrame:
 def by_choice(study: Study, labels: Labels) -> pd.DataFrame:
     """Each speculative choice that has a result is a row, with repeats pooled."""
     rows = (
-        _identity(labels, experiment, choice)
+        identity_of(labels, experiment, choice)
         | speedup_columns(study.speedups(choice))
         | {column: choice.mean(column) for column in ("acceptance_length", "tokens_per_step")}
         | {"parity": choice.parity, "note": next((advice.why_unpaired(choice, job) for job in choice.unpaired), None)}
         for experiment, choice in study.choices()
-        if choice.draft_length and choice.done
+        if choice.draft_length and choice.done and not experiment.is_search
     )
     figures = [*_SPEEDUP_COLUMNS, *_BASIS, "acceptance_length", "tokens_per_step", "parity", "note", "what_if"]
-    return frame(rows, ["experiment", "choice", *_CHOICE, *figures])
+    return frame(rows, ["experiment", "choice", *CHOICE_COLUMNS, *figures])
 
 
 def by_category(study: Study, labels: Labels) -> pd.DataFrame:
     """Each choice and category is a row. Throughput and energy belong to a whole job, and cannot be split."""
     rows = (
-        _identity(labels, experiment, choice) | {"category": category or None} | speedup_columns(found)
+        identity_of(labels, experiment, choice) | {"category": category or None} | speedup_columns(found)
         for experiment, choice in study.choices()
         for category, found in study.speedups_by_category(choice, _BY_CATEGORY).items()
     )
     figures = [f"{metric}_speedup{end}" for metric in _BY_CATEGORY for end in _ENDS]
-    return frame(rows, ["experiment", "choice", *_CHOICE, "category", *figures, *_BASIS, "what_if"])
+    return frame(rows, ["experiment", "choice", *CHOICE_COLUMNS, "category", *figures, *_BASIS, "what_if"])
 
 
 def estimate_columns(name: str, estimate: Estimate | None) -> dict[str, Any]:
@@ -96,10 +96,20 @@ def speedup_columns(found: Speedups) -> dict[str, Any]:
     return row
 
 
-def frame(rows: Iterable[dict[str, Any]], columns: Sequence[str]) -> pd.DataFrame:
-    """Columns of figures are numbers even when all of them are unknown."""
-    table = pd.DataFrame(list(rows), columns=list(columns))
-    real = ("request_rate", "temperature", "acceptance_length", "tokens_per_step", "baseline_drift", "most_lost")
+def frame(rows: Iterable[dict[str, Any]], columns: Sequence[str], figures: Sequence[str] = ()) -> pd.DataFrame:
+    """Columns of figures are numbers even if all are unknown. A row's `matrix` gives a column for each axis."""
+    rows = list(rows)
+    table, axes = pd.DataFrame(rows, columns=list(columns)), pd.DataFrame([row.get("matrix") or {} for row in rows])
+    table = table.join(axes.drop(columns=list(columns), errors="ignore"))
+    real = (
+        *figures,
+        "request_rate",
+        "temperature",
+        "acceptance_length",
+        "tokens_per_step",
+        "baseline_drift",
+        "most_lost",
+    )
     figures = [
         name for name in columns if name in real or any(word in name for word in ("speedup", "_ratio", "_to_settle"))
     ]
@@ -107,11 +117,16 @@ def frame(rows: Iterable[dict[str, Any]], columns: Sequence[str]) -> pd.DataFram
 
 
 def _names(labels: Labels, experiment: Experiment, choice: Choice) -> dict[str, Any]:
-    return {"experiment": labels[experiment], "choice": labels[choice], "what_if": choice.what_if}
+    return {
+        "experiment": labels[experiment],
+        "choice": labels[choice],
+        "what_if": choice.what_if,
+        "matrix": choice.first.matrix,
+    }
 
 
-def _identity(labels: Labels, experiment: Experiment, choice: Choice) -> dict[str, Any]:
-    return _names(labels, experiment, choice) | {column: getattr(choice.first, column) for column in _CHOICE}
+def identity_of(labels: Labels, experiment: Experiment, choice: Choice) -> dict[str, Any]:
+    return _names(labels, experiment, choice) | {column: getattr(choice.first, column) for column in CHOICE_COLUMNS}
 
 
 def recommendations(study: Study, labels: Labels, answers: Sequence[Answers]) -> pd.DataFrame:
@@ -125,6 +140,7 @@ def _recommendation(study: Study, labels: Labels, answers: Answers, answer: Reco
         "experiment": labels[experiment],
         "baseline_id": experiment.anchor.job_id,
         "objective": answer.goal.objective,
+        "matrix": (winner.first if winner else experiment.anchor).matrix,
         "ties": [labels[choice] for choice in answer.ties],
         "at_edge": bool(answer.edge),
         "slower_end_to_end": bool(advice.slower_end_to_end(study, answer)),
@@ -143,7 +159,8 @@ def _recommendation(study: Study, labels: Labels, answers: Answers, answer: Reco
     row |= {column: getattr(winner.first, column) for column in ("name", "method", "draft_model", "draft_length")}
     row |= {"choice": labels[winner], "parity": winner.parity}
     if answer.speculates:
-        return row | speedup_columns(study.speedups(winner)) | estimate_columns("speedup", answer.rivals[winner])
+        gain = None if answer.off_carries_nothing else answer.rivals[winner]
+        return row | speedup_columns(study.speedups(winner)) | estimate_columns("speedup", gain)
     compared = [study.speedups(choice) for choice in answer.rivals]
     ends = _ENDS if answer.outcome == "off" else ("",)
     row |= {f"{name}speedup{end}": 1.0 for name in ("", *(f"{metric}_" for metric in SPEEDUPS)) for end in ends}
@@ -169,6 +186,7 @@ def verifications(labels: Labels, answers: Sequence[Answers]) -> pd.DataFrame:
         {column: getattr(judgement.choice.first, column) for column in (*SETUP_COLUMNS, "method", "draft_length")}
         | {
             "sweep": labels[each.sweep],
+            "matrix": judgement.choice.first.matrix,
             "concurrency": check.run.load.concurrency,
             "request_rate": check.run.load.request_rate,
             "objective": check.run.claims[0].goal.objective,

@@ -1,16 +1,22 @@
 """Words and layout that every terminal view shares. Users' and models' text stays text."""
 
+import math
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+if TYPE_CHECKING:
+    from specdec_bench.analysis.intervals import Estimate
+    from specdec_bench.cells.schema import Limits
+
 WIDTH = 100
+_LATENCIES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT", "e2e_ms": "a whole reply in"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -38,6 +44,30 @@ def paragraph(console: Console, text: str, bullet: str = "- ", style: str | None
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
+
+
+def amount(value: float | None) -> str:
+    """Write three significant digits, or all those before the point."""
+    if value is None or math.isinf(value):
+        return "∞" if value else "–"
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
+
+
+def between(estimate: "Estimate") -> str:
+    ends = "no interval" if math.isnan(estimate.error) else f"{amount(estimate.low)}, {amount(estimate.high)}"
+    return f"{amount(estimate.value)} [{ends}]"
+
+
+def money(cost: float | None) -> str:
+    return "–" if cost is None else f"{cost:,.2f}" if cost >= 0.1 else f"{cost:.2g}"
+
+
+def limits_in_words(limits: "Limits | None", more: Mapping[str, float]) -> str:
+    found = [f"{column} {most:,g}" for column, most in more.items()]
+    if limits:
+        each = " and ".join(f"{_LATENCIES[name]} {most:,g} ms" for name, most in limits.latencies.items())
+        found.insert(0, f"{each} for {limits.attainment * 100:g}% of requests")
+    return " and ".join(found)
 
 
 def changes(differences: Mapping[str, tuple[object, object]]) -> str:

@@ -77,7 +77,9 @@ def _speed(check: LoadCheck) -> float:
 
 def _loads(checks: Sequence[LoadCheck]) -> str:
     loads = [check.run.load for check in checks]
-    sizes = ", ".join(f"{load.concurrency or load.request_rate:g}" for load in loads)
+    if loads[0].searched:
+        return f"the {loads[0]}"
+    sizes = ", ".join(f"{load.size:g}" for load in loads)
     return f"concurrency {sizes}" if loads[0].concurrency else f"{sizes} requests/s"
 
 
@@ -164,7 +166,8 @@ def intention(proposal: Proposal, labels: Labels) -> str:
     schedules = " and ".join(f"the schedule {written(each.schedule or {})}" for each in proposal.schedules)
     what = f"{schedules} beside {lengths} and off" if schedules else f"{lengths} beside off"
     sizes = ", ".join(f"{size:g}" for size, *_ in proposal.loads())
-    loads = f"concurrency {sizes}" if next(iter(answers.by_load)).anchor.concurrency else f"{sizes} requests/s"
+    load = next(iter(answers.by_load)).anchor.settings.load
+    loads = f"the {load}" if load.searched else f"concurrency {sizes}" if load.concurrency else f"{sizes} requests/s"
     why = f" The schedule cannot be launched: {proposal.refusal}" if proposal.refusal else ""
     if beyond := proposal.out_of_reach():
         why += f" No load reaches a batch of {beyond[0]}, so the schedule can be rejected here, but cannot pass."

@@ -12,6 +12,8 @@ from typing import Any, Literal
 
 import msgspec
 
+from specdec_bench.cells.schema import Limits
+from specdec_bench.results.capacity import Capacity, LoadResult
 from specdec_bench.results.kinds import FailureKind, JobWarning, WarningKind, with_kinds
 from specdec_bench.results.parity import ParityDetail, ParityPass, Verdict
 from specdec_bench.results.settings import Fingerprint, JobSettings, Provenance
@@ -19,6 +21,8 @@ from specdec_bench.results.settings import Fingerprint, JobSettings, Provenance
 Row = dict[str, Any]
 """A row is a record as a file holds it. A column that it lacks is null."""
 JobStatus = Literal["pending", "done", "failed", "waived", "unavailable"]
+LARGEST_RATIO = 1000.0
+"""A failed request counts as this many times over its limits."""
 _LEAST_STEADY_SHARE = 0.2
 
 
@@ -106,6 +110,19 @@ class JobRecord:
     steady_s: float | None = None
     steady_tokens_per_s: float | None = None
     steady_energy_j: float | None = None
+    attainment: float | None = None
+    limit_ratio: float | None = None
+    goodput_requests_per_s: float | None = None
+    goodput_tokens_per_s: float | None = None
+    request_rate_reached: float | None = None
+    send_lag_ms_p99: float | None = None
+    keeps_up: bool | None = None
+    service_rate: float | None = None
+    search_id: str | None = None
+    """The probes of one search share this: its planned job's id, a hyphen, and how often that had finished before."""
+    probe: int | None = None
+    """Probes count from 1. The last has the planned job's id."""
+    left_early: bool | None = None
 
     # The rest are no columns of the table.
     parity_pass: ParityPass | None = None
@@ -116,12 +133,32 @@ class JobRecord:
     """A job is not current if it was replaced, or is no longer planned."""
     unexplored: bool = False
     """Rounds have neither launched this job's setting nor ruled it out."""
+    capacity: Capacity | None = None
+    probes: Sequence["JobRecord"] = ()
+    """Only the record that an analysis makes to stand for a whole search has these two."""
     stored_json: dict[str, str | None] = field(default_factory=dict)
     """The settings and provenance stay as they were read, so that later releases leave their text as it is."""
 
     @property
     def key(self) -> tuple[str | None, str, int | None]:
         return self.folder, self.job_id, self.attempt
+
+    @property
+    def planned_id(self) -> str:
+        return self.search_id.partition("-")[0] if self.search_id else self.job_id.partition(".")[0]
+
+    @property
+    def is_earlier_probe(self) -> bool:
+        return bool(self.search_id) and self.planned_id != self.job_id.partition(".")[0]
+
+    @property
+    def load_result(self) -> LoadResult:
+        ratio = 0.0 if self.done and not self.settings.limits else self.limit_ratio or LARGEST_RATIO
+        kept = ratio <= 1 and self.done and self.keeps_up is not False and not self.left_early
+        ramp = (self.e2e_ms_mean or 0) / 1000 / (self.settings.load.duration_s or self.duration_s or 1)
+        requests, limits = self.requests or 0, self.settings.limits or Limits()
+        size = self.settings.load.size
+        return LoadResult(size, kept, ratio, requests, self.service_rate, ramp, limits.misses_allowed(requests))
 
     @property
     def done(self) -> bool:
@@ -146,6 +183,10 @@ class JobRecord:
     @property
     def has_steady_stretch(self) -> bool:
         return bool(self.steady_s and self.duration_s and self.steady_s >= _LEAST_STEADY_SHARE * self.duration_s)
+
+    @property
+    def tokens_per_s(self) -> float | None:
+        return self.steady_tokens_per_s if self.has_steady_stretch else self.output_tokens_per_s
 
     @property
     def fingerprint(self) -> Fingerprint:
@@ -180,7 +221,7 @@ class JobRecord:
         return cls(**values, stored_json={column: row.get(column) for column in ("settings", "provenance")})
 
 
-COLUMNS = [each.name for each in fields(JobRecord)][:-5]
+COLUMNS = [each.name for each in fields(JobRecord)][:-7]
 _JSON_COLUMNS: dict[str, Any] = {"matrix": dict, "provenance": Provenance, "parity_detail": ParityDetail}
 _JSON_COLUMNS |= {"settings": None, "origin_figures": dict}
 _SPECULATION = ("method", "draft_model", "draft_length")
@@ -230,3 +271,6 @@ class RequestRecord(msgspec.Struct, kw_only=True, gc=False):
     reference_tokens: int | None
     steady_tokens: float | None = None
     steady_ms: float | None = None
+    lap: int = 0
+    """The prompt had been sent this often before in the job."""
+    late_ms: float | None = None

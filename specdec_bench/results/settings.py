@@ -6,23 +6,34 @@ from typing import Any
 import msgspec
 
 from specdec_bench.cells.fields import Section
-from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation, Workload
+from specdec_bench.cells.schema import EngineSettings, Limits, LoadKey, Sampling, Speculation, Workload
 
 Fingerprint = dict[str, str | None]
 """A fingerprint is what a job's names stood for, such as a model's revision. None means unknown."""
 LOAD_SHAPE = "staggered"
-_OPTIONAL = ("rules", "first_prompts_hash")
+_OPTIONAL = ("rules", "first_prompts_hash", "limits")
 
 
 class Load(Section):
     concurrency: int | None = None
     request_rate: float | None = None
     warmup: int
+    duration_s: float | None = None
+    searched: LoadKey | None = None
+    """A search has this and no size. Each of its probes has both."""
+    search_warmup: int | None = None
+    """This is the `warmup` of a search's workload, as it was written."""
+
+    @property
+    def size(self) -> float:
+        return self.concurrency or self.request_rate or 0
 
     def __str__(self) -> str:
         if self.concurrency:
             return f"concurrency {self.concurrency}"
-        return f"{self.request_rate:g} requests/s" if self.request_rate else "unknown load"
+        if self.request_rate:
+            return f"{self.request_rate:g} requests/s"
+        return f"highest {self.searched.replace('_', ' ')}" if self.searched else "unknown load"
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +54,7 @@ class JobSettings:
     """An imported job keeps the settings of the tool that it comes from."""
     first_prompts_hash: str | None = None
     """A later round with further prompts is pooled with the first round, which had these."""
+    limits: Limits | None = None
 
     def as_dict(self) -> dict[str, Any]:
         plain = {key: vars(value) if isinstance(value, Section) else value for key, value in vars(self).items()}
@@ -68,6 +80,7 @@ class JobSettings:
             stored["prompts_hash"],
             {key: value for key, value in stored.items() if key not in cls.__dataclass_fields__},
             stored.get("first_prompts_hash"),
+            Limits.model_construct(**stored["limits"]) if "limits" in stored else None,
         )
 
 

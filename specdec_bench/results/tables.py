@@ -1,8 +1,9 @@
 """The combined tables. They are derived from parts and rosters, and can always be rebuilt."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 from specdec_bench.errors import BadInput
 from specdec_bench.results.attempts import Attempts
 from specdec_bench.results.files import opening, replacing, writer_for
+from specdec_bench.results.limits import TIMING_COLUMNS, RequestTimes, add_attainment
 from specdec_bench.results.lock import taking_turns
 from specdec_bench.results.parity import judge_parity
 from specdec_bench.results.parts import Part, list_parts
@@ -79,9 +81,8 @@ def _read_parts(folder: Path, everything: bool, retiring: bool) -> Snapshot:
         plan = planned.get(job_id)
         standing = own.standing(attempts.get(plan.baseline_id or "") if plan else None)
         for job in own.parts:
-            if plan:  # Labels follow the cell as it is now, since a renamed job does not run again.
-                job.name, job.workload = plan.name, plan.workload
-                job.matrix, job.baseline_id = plan.matrix, plan.baseline_id
+            if labelled := planned.get(job.planned_id):
+                _follow_cell(job, labelled, own.parts[job])
             if plan and plan.status == "waived" and not job.done:
                 job.status, job.error = "waived", f"{plan.error}. Last result: {job.error}"
             moot = plan.status == "unavailable" and not job.done if plan else retiring and job_id in retired_ids
@@ -91,9 +92,32 @@ def _read_parts(folder: Path, everything: bool, retiring: bool) -> Snapshot:
         jobs += [*own.parts, *([plan] if plan and plan.status and not (standing and standing.current) else [])]
     for job in [job for job in jobs if job.current and job.done and job.baseline_id in attempts]:
         _join_baseline(job, attempts[str(job.baseline_id)])
+    _follow_searches(jobs)
     shown = [job for job in jobs if everything or job.current]
     part_of = {job: part for own in attempts.values() for job, part in own.parts.items()}
     return Snapshot(folder, shown, {job: part_of[job] for job in shown if job in part_of}, left_out)
+
+
+def _follow_cell(job: JobRecord, plan: JobRecord, part: Part) -> None:
+    """Names and limits are those of the cell as it is now, since a change of them runs nothing again."""
+    job.name, job.workload, job.matrix = plan.name, plan.workload, plan.matrix
+    job.baseline_id = None if job.is_earlier_probe else plan.baseline_id
+    if job.settings.limits != plan.settings.limits:
+        job.settings = replace(job.settings, limits=plan.settings.limits)
+        job.stored_json["settings"] = json.dumps(msgspec.to_builtins(job.settings.as_dict()))
+        schema = pa.schema([REQUESTS.field(name) for name in TIMING_COLUMNS])
+        add_attainment(job, RequestTimes.of(pa.concat_tables(part.requests(schema)).to_pydict()))
+
+
+def _follow_searches(jobs: Sequence[JobRecord]) -> None:
+    """A probe counts while its search does. An unfinished search has those of its latest start."""
+    whole = [job for job in jobs if job.current and not job.is_earlier_probe]
+    lasts = {job.search_id: job.probe or 0 for job in whole if job.search_id}
+    unfinished = {job.planned_id for job in whole if not job.done}
+    finished = {job.search_id for job in jobs if job.done and not job.is_earlier_probe}
+    for job in (job for job in jobs if job.is_earlier_probe):
+        is_open = job.planned_id in unfinished and job.search_id not in finished
+        job.current &= is_open or (job.probe or 0) < lasts.get(job.search_id or "", 0)
 
 
 def _read_plans(folder: Path) -> tuple[dict[str, JobRecord], set[str]]:

@@ -23,9 +23,11 @@ class QueuedJob(msgspec.Struct, frozen=True):
     attempt: int
     """The job's part will get this number. Any lower one is from an earlier run."""
     turns: int
+    """It is 0 if a duration decides."""
     weight: int
     """The time left is estimated from this, the most decode steps. It is 0 if a request rate sets the time."""
     paced_s: float
+    probes: int = 1
 
 
 class Task(msgspec.Struct, frozen=True):
@@ -130,7 +132,11 @@ def tasks_for(launches: Sequence[Launch], folder: Path) -> list[Task]:
 
 def _queued(launch: Launch, job: Job, attempt: int) -> QueuedJob:
     prompts, load = launch.prompts[job.prompts_hash], job.load
+    title = f"{job.name}, {job.workload.name}, {load}"
+    if load.duration_s:
+        probes = job.workload.search_probes if load.searched else 1
+        return QueuedJob(job.job_id, title, attempt, 0, 0, probes * load.duration_s, probes)
     turns = sum(len(conversation.turns) for conversation in prompts)
     steps = math.ceil(turns / load.concurrency) * job.sampling.max_tokens if load.concurrency else 0
     paced_s = len(prompts) / load.request_rate if load.request_rate else 0
-    return QueuedJob(job.job_id, f"{job.name}, {job.workload.name}, {load}", attempt, turns, steps, paced_s)
+    return QueuedJob(job.job_id, title, attempt, turns, steps, paced_s)

@@ -19,11 +19,12 @@ class LaunchState:
     file: Path | None = None
     place: str = ""
     stage: Stage = "waiting"
-    """The stage is the launch's, so it is never `done` or `failed`."""
+    """The stage is the launch's, so it is never `probed`, `done` or `failed`."""
     reason: str = ""
     """The reason says why the launch waits, or how it ended."""
     current: QueuedJob | None = None
     replies: int = 0
+    probes: int = 0
     since_s: float = 0
     """The engine, or then the current job, began at this time."""
     startup_s: float | None = None
@@ -40,14 +41,19 @@ class LaunchState:
 
     def apply(self, event: Progress) -> None:
         job = self.jobs.get(event.job_id or "")
+        if event.stage == "probed":
+            self.probes += 1
+            return
         if job and event.stage in ("done", "failed"):
             self.outcomes[job.job_id] = event.stage
             if event.stage == "done":
                 self.durations_s[job] = event.at_s - self.since_s
-            self.current, self.replies = None, 0
+            self.current, self.replies, self.probes = None, 0, 0
             return
         if event.stage == "warming up" and self.stage == "starting":
             self.startup_s = event.at_s - self.since_s
+        if event.stage == "starting":
+            self.probes = 0
         if event.stage in ("starting", "warming up"):
             self.since_s = event.at_s
         self.stage, self.reason, self.current, self.replies = event.stage, event.detail, job, event.replies
@@ -92,7 +98,7 @@ class Board:
         pace = [(float(job.weight), seconds) for job, seconds in timed if job.weight]
         running = [state for state in self.states if state.running]
         for state in running:
-            if (job := state.current) and job.weight and state.replies:
+            if (job := state.current) and job.weight and job.turns and state.replies:
                 pace.append((job.weight * state.replies / job.turns, time.time() - state.since_s))
         startups = [state.startup_s for state in self.states if state.startup_s is not None]
         if not (running and startups and (pace or timed)):
@@ -108,6 +114,10 @@ def _seconds_left(state: LaunchState, startup_s: float, per_step_s: float) -> fl
     seconds = max(0, startup_s - spent_s) if state.stage in ("waiting", "starting") else 0
     for job in state.task.jobs:
         if job.job_id not in state.outcomes:
-            share = 1 - state.replies / job.turns if job is state.current else 1
+            share = 1.0
+            if job is state.current and job.turns:
+                share -= state.replies / job.turns
+            elif job is state.current:
+                share -= min(state.probes / job.probes + (time.time() - state.since_s) / job.paced_s, 1)
             seconds += share * (job.weight * per_step_s + job.paced_s)
     return seconds

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from specdec_bench.analysis.goals import Budget, default_budget, search_budget
+from specdec_bench.analysis.goals import Budget, Goal, default_budget, search_budget
 from specdec_bench.errors import BadInput
 from specdec_bench.grouping import grouped
 from specdec_bench.planning.identity import series_key
@@ -53,6 +53,12 @@ def to_search(plan: Plan, budget: Budget | None) -> Candidates:
     if found.budget.launches < (fewest := _one_pass(plan, [same[0] for same in families])):
         raise BadInput.at("--budget", f"the baselines and one draft length take {fewest} launches. Raise it.")
     return found
+
+
+def refuse_capacity_without_search(goal: Goal, plan: Plan) -> None:
+    if goal.objective == "capacity" and not all(job.load.searched for job in plan.jobs):
+        cause = "further launches cannot narrow the bracket that a list of loads gives"
+        raise BadInput.at("--objective capacity", f"{cause}. Write 'request_rate: search' or 'concurrency: search'.")
 
 
 def _candidates(plan: Plan, jobs: list[Job], budget: Budget | None, searches: bool) -> Candidates:

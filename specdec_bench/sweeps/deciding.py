@@ -101,7 +101,7 @@ class UntilDecided:
     def _decide(self, sweep: Sweep) -> tuple[list[RoundJob], int]:
         """Return the next round, and the launches so far. If there is none, store what was spent."""
         snapshot, first_of, entries = read_folder(sweep.folder), self._first_of(sweep), self._entries(sweep)
-        study = Study(snapshot.jobs, snapshot.request_table(REQUEST_COLUMNS).to_pandas())
+        study = Study(snapshot.jobs, snapshot.request_table(REQUEST_COLUMNS).to_pandas(), (), self._goal.limits)
         # A job that was asked for and has no result cannot run here.
         lost = {first_of[job_id] for job_id in _ids(sweep, entries) - sweep.stock.stored}
         planned = [job.record() for job in self._firsts.values() if not {job.job_id, job.baseline_id} & lost]

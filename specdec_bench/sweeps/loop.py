@@ -34,7 +34,6 @@ class RunOptions:
 @dataclass(frozen=True)
 class Round:
     launches: Sequence[Launch]
-    """A launch with a `picker` chooses among its jobs as it runs."""
     last: bool = False
     spent: int | None = None
     """A policy with a budget says how many launches came before."""
@@ -120,7 +119,7 @@ class Sweep:
                 missing = (launch.only(list(filter(self._is_due, launch.jobs))) for launch in chosen.launches)
                 due = [launch for launch in missing if launch.jobs and self._has_fetched(launch)]
                 self.launches = self.baselines.added_to(due, self.stock, self._can_run)
-            self.asked |= {job.job_id for launch in chosen.launches if not launch.picker for job in launch.jobs}
+            self.asked |= {job.job_id for launch in chosen.launches for job in launch.jobs}
             self.write_rosters()
             collect(self.folder)
             self._observer.announce(self)

@@ -23,7 +23,7 @@ class Spending:
     def __init__(self, study: Study, first_of: Mapping[str, str], loads: Collection[str], budget: Budget) -> None:
         """`first_of` maps the id of each job to that in the first round, where the `loads` are the baselines' ids."""
         ran = (job for job in study.jobs if job.attempt is not None)
-        by_first = grouped(ran, lambda job: first_of.get(job.job_id.partition(".")[0]))
+        by_first = grouped(ran, lambda job: first_of.get(job.planned_id))
         self._ran = [job for first, same in by_first.items() if first for job in same]
         since = max(
             (min((job.repeat for job in by_first.get(load, [])), default=math.inf) for load in loads), default=0
@@ -71,4 +71,4 @@ class Spending:
 
 
 def _launches(jobs: Sequence[JobRecord]) -> int:
-    return len({(job.launch_id, job.earlier_baseline and job.attempt) for job in jobs})
+    return len({(job.launch_id, job.earlier_baseline and job.attempt) for job in jobs if not job.is_earlier_probe})

@@ -114,7 +114,9 @@ class Verifier:
         lengths = {"schedule": schedule, "draft_length": max(schedule.values()) if schedule else choice.draft_length}
         changes: dict[str, Any] = {"speculation": point.cell.speculation.model_copy(update=lengths), "baseline": True}
         changes |= {"workloads": (workload,), "repeats": point.cell.planned_repeats}
-        changes |= {key: getattr(origin.point.cell, key) for key in ("sampling", "seed", "reference_tokenizer")}
+        changes |= {
+            key: getattr(origin.point.cell, key) for key in ("sampling", "seed", "reference_tokenizer", "limits")
+        }
         name = point.name
         if schedule != point.cell.speculation.schedule:
             name += "_schedule" if schedule else "_fixed"
@@ -130,8 +132,8 @@ class Verifier:
         for size, experiment, between in proposal.loads():
             drafting = [choice for choice in experiment.choices if choice.draft_length]
             if origin := self.origin_of(drafting) or self.origin_of(everything):
-                key = "concurrency" if experiment.anchor.concurrency else "request_rate"
-                workload = origin.point.cell.workloads[origin.index].model_copy(update={key: (size,)})
+                workload = origin.point.cell.workloads[origin.index]
+                workload = workload.model_copy(update={workload.load_key: (size,)} if workload.sizes else {})
                 fresh = workload.model_copy(update={"skip": _skip(origin, workload, used)})
                 yield origin, _standing_alone(origin, fresh), None if between else experiment
 

@@ -31,9 +31,10 @@ class Dialogue:
     def request(self, conversation: Conversation, replies: Sequence[str]) -> Request:
         job = self.job
         # No setting of the engine enters the seed, so a job and its baseline share it.
-        seed = seed_from(job.seed, job.repeat, conversation.prompt_id, len(replies))
+        seed = seed_from(job.seed, job.repeat, *conversation.identity, len(replies))
         prompt = self._prompt(conversation, replies)
-        return Request(prompt, self.sampling, job.workload.chat_template_args, seed, self.cache_salt)
+        salt = f"{self.cache_salt}-{conversation.lap}" if conversation.lap else self.cache_salt
+        return Request(prompt, self.sampling, job.workload.chat_template_args, seed, salt)
 
     def _prompt(self, conversation: Conversation, replies: Sequence[str]) -> list[Message] | str | list[int]:
         if conversation.random_tokens:

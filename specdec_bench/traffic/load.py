@@ -5,15 +5,15 @@ import contextlib
 import gc
 import itertools
 import math
-import random
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 
-from specdec_bench.digests import seed_from
 from specdec_bench.engines.control import CallFailed
 from specdec_bench.traffic.client import Client
 from specdec_bench.traffic.dialogue import Dialogue
+from specdec_bench.traffic.leaving import MissWatch, hopeless
+from specdec_bench.traffic.queue import Queue
 from specdec_bench.traffic.reply import Reply
 from specdec_bench.traffic.server import Server
 from specdec_bench.traffic.stagger import Stagger, spread_for
@@ -24,11 +24,16 @@ _PROBE_TOKENS = 8
 _PROBE_SILENCE_S = 60
 _TICK_S = 0.01
 _SCRAPE_S = 1.0
+_LOOK_S = 0.1
 
 
-def arrival_times_s(rate: float, count: int, seed: int) -> list[float]:
-    generator = random.Random(seed)
-    return [0.0, *itertools.accumulate(generator.expovariate(rate) for _ in range(count - 1))]
+@dataclass
+class _Tally:
+    total: int = 0
+
+    def __call__(self, more: int) -> int:
+        self.total += more
+        return self.total
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class Share:
     of: int = 1
     tickets: Iterator[int] = field(default_factory=itertools.count)
     """All processes draw these places in the queue of conversations."""
+    misses: Callable[[int], int] = field(default_factory=_Tally)
+    """All processes add their requests that missed a limit, and get the total."""
 
 
 async def _now() -> float:
@@ -54,51 +61,79 @@ class Traffic:
     replies: list[Reply] = field(default_factory=list)
     lags_ms: list[float] = field(default_factory=list)
     gave_up: str | None = None
+    left_early: bool = False
 
     def __post_init__(self) -> None:
         self._client = Client(self.server.address, self.server.engine.decode, self.dialogue.job.workload.timeout_s)
         self._failures_in_a_row = self._in_flight = self._peak = self._ended = 0
         self._probing = asyncio.Lock()
-        self._probed_s = 0.0
+        self._probed_s = self._start_s = 0.0
+        self._end_s = math.inf
 
-    async def at_concurrency(self, conversations: Iterable[Conversation], slots: int, spread: float = 0) -> None:
+    @property
+    def _has_ended(self) -> bool:
+        return bool(self.gave_up or self.left_early) or perf_counter() > self._end_s
+
+    async def at_concurrency(
+        self, conversations: Iterable[Conversation], slots: int, spread: float = 0, duration_s: float = math.inf
+    ) -> None:
+        """A probe's time counts from when all its slots are open: it must not pass at a load that it never reached."""
         queue, stagger = iter(conversations), Stagger(self.replies, self.dialogue.sampling.max_tokens)
         upcoming: Conversation | None = None
 
         async def fill_slot(conversation: Conversation | None) -> None:
             nonlocal upcoming
-            while conversation:
+            while conversation and not self._has_ended:
                 await self._converse(conversation)
                 conversation, upcoming = upcoming, next(queue, None)
                 stagger.hurry = not upcoming  # Slots will now fall empty, so it is the last chance of a full load.
 
         firsts = list(itertools.islice(queue, slots))
-        async with self._connected(slots), asyncio.TaskGroup() as group:
+        async with self._connected(slots) as start_s, asyncio.TaskGroup() as group:
+            if not self.dialogue.job.load.searched:
+                self._end_s, stagger.latest_s = start_s + duration_s, start_s + duration_s / 2
             upcoming = next(queue, None)  # Only now do all processes have their first conversations.
             for slot, first in enumerate(firsts):
-                await stagger.wait_for(spread * slot / slots)
+                await stagger.wait_for(0 if self._has_ended else spread * slot / slots)
                 group.create_task(fill_slot(first))
+            self._end_s = min(self._end_s, perf_counter() + duration_s)
 
     async def at_times(self, arrivals: Iterable[tuple[Conversation, float]], connections: int) -> None:
         async with self._connected(connections) as start_s, asyncio.TaskGroup() as group:
             for conversation, time_s in arrivals:
                 # Against the start, not the last arrival, so that delays do not add up.
                 await asyncio.sleep(start_s + time_s - perf_counter())
-                if self.gave_up:
+                if self._has_ended:
                     break
-                group.create_task(self._converse(conversation))
+                group.create_task(self._converse(conversation, start_s + time_s))
 
-    async def send_share(self, conversations: Sequence[Conversation], share: Share) -> None:
-        job, mine = self.dialogue.job, slice(share.number, None, share.of)
-        if rate := job.load.request_rate:
-            times_s = arrival_times_s(rate, len(conversations), seed_from(job.seed, job.repeat))
-            arrivals = list(zip(conversations, times_s, strict=True))[mine]
-            await self.at_times(arrivals, min(math.ceil(rate / share.of), len(arrivals)))
-        else:
-            slots = range(min(job.load.concurrency or 1, len(conversations)))
-            places = itertools.takewhile(lambda place: place < len(conversations), share.tickets)
-            spread = spread_for(len(conversations), len(slots))
-            await self.at_concurrency((conversations[place] for place in places), len(slots[mine]), spread)
+    async def send_share(self, queue: Queue, share: Share) -> None:
+        load, mine = self.dialogue.job.load, slice(share.number, None, share.of)
+        async with _meanwhile(self._leave_if_hopeless(queue, share)):
+            if rate := load.request_rate:
+                times_s = queue.arrival_times_s()
+                places = range(len(times_s))[mine]
+                arrivals = ((queue[place], times_s[place]) for place in places)
+                await self.at_times(arrivals, min(math.ceil(rate / share.of), len(places)))
+            else:
+                slots = range(int(min(load.concurrency or 1, queue.size)))
+                drawn = map(queue.__getitem__, itertools.takewhile(lambda place: place < queue.size, share.tickets))
+                spread = spread_for(queue.size, len(slots))
+                await self.at_concurrency(drawn, len(slots[mine]), spread, load.duration_s or math.inf)
+
+    async def _leave_if_hopeless(self, queue: Queue, share: Share) -> None:
+        """Requests that are running then go on to their end, which drains the engine."""
+        job = self.dialogue.job
+        if not (job.load.searched and job.limits and job.load.duration_s):
+            return
+        watch, planned = MissWatch(job.limits, self.replies, share.misses), queue.turns if job.load.request_rate else 0
+        while not self.left_early:
+            await asyncio.sleep(_LOOK_S)
+            (misses, waiting), now_s = watch.look(), perf_counter()
+            end_s = self._start_s + job.load.duration_s if planned else min(self._end_s, now_s + job.load.duration_s)
+            passed = (now_s - self._start_s) / (end_s - self._start_s)
+            expected = planned or len(self.replies) * share.of / passed
+            self.left_early = passed < 1 and hopeless(job.limits, misses, waiting * share.of * bool(planned), expected)
 
     @contextlib.asynccontextmanager
     async def _connected(self, connections: int) -> AsyncIterator[float]:
@@ -106,20 +141,21 @@ class Traffic:
         try:
             await self._client.prepare(connections)
             gc.freeze()
-            start_s = await self.wait_for_start()
+            self._start_s = start_s = await self.wait_for_start()
             async with timing_the_loop(self.lags_ms):
                 yield start_s
         finally:
             gc.unfreeze()
             self._client.close()
 
-    async def _converse(self, conversation: Conversation) -> None:
+    async def _converse(self, conversation: Conversation, due_s: float | None = None) -> None:
         replies: list[str] = []
         for turn in range(len(conversation.turns)):
-            if self.gave_up:
+            if self._has_ended:
                 return
             request = self.dialogue.request(conversation, replies)
-            reply = Reply(conversation.prompt_id, turn, conversation.category, request.seed)
+            reply = Reply(conversation.prompt_id, turn, conversation.category, request.seed, conversation.lap)
+            reply.due_s = None if turn else due_s
             self.replies.append(reply)
             self._in_flight += 1
             self._peak = max(self._peak, self._in_flight)

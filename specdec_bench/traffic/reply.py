@@ -16,6 +16,9 @@ class Reply:
     turn: int
     category: str
     seed: int
+    lap: int = 0
+    due_s: float | None = None
+    """At a request rate, a conversation's first turn was due at this time."""
     sent_s: float = 0.0
     ended_s: float = 0.0
     chunk_ms: "array[float]" = field(default_factory=lambda: array("d"))
@@ -106,6 +109,10 @@ class Reply:
     @property
     def tokens(self) -> int:
         return self.output_tokens or 0
+
+    @property
+    def late_ms(self) -> float | None:
+        return None if self.due_s is None else max(0.0, self.sent_s - self.due_s) * 1000
 
     @property
     def ttft_ms(self) -> float | None:

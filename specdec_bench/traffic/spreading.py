@@ -11,6 +11,7 @@ import pickle
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -20,8 +21,8 @@ from specdec_bench.engines.control import Control
 from specdec_bench.engines.registry import get_engine
 from specdec_bench.planning.model import Job
 from specdec_bench.traffic.load import Share, Traffic
+from specdec_bench.traffic.queue import Queue
 from specdec_bench.traffic.server import Server
-from specdec_bench.workloads.conversation import Conversation
 
 _STREAMS_PER_PROCESS = 256
 _STREAMS_PER_REQUEST_RATE = 10
@@ -33,27 +34,27 @@ class HelperFailed(Exception):
     pass
 
 
-def process_count(job: Job, conversations: int) -> int:
+def process_count(job: Job, conversations: float) -> int:
     """The load alone decides, so a job and its baseline get the same. Most cores are left to the engine."""
     offered = job.load.concurrency or math.ceil((job.load.request_rate or 0) * _STREAMS_PER_REQUEST_RATE)
-    streams = min(conversations, offered)
+    streams = int(min(conversations, offered))
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     automatic = min(math.ceil(streams / _STREAMS_PER_PROCESS), cores // _CORES_PER_PROCESS, _MOST_PROCESSES)
     return max(1, min(job.workload.client_processes or automatic, streams))
 
 
-async def send(traffic: Traffic, conversations: Sequence[Conversation]) -> None:
-    if (count := process_count(traffic.dialogue.job, len(conversations))) == 1:
-        await traffic.send_share(conversations, Share())
+async def send(traffic: Traffic, queue: Queue) -> None:
+    if (count := process_count(traffic.dialogue.job, queue.size)) == 1:
+        await traffic.send_share(queue, Share())
         return
     server, pipe, helpers = traffic.server, asyncio.subprocess.PIPE, []
-    with tempfile.TemporaryFile() as counter:
+    with tempfile.TemporaryFile() as places, tempfile.TemporaryFile() as misses:
         try:
-            command, shared = (sys.executable, "-P", "-m", __name__), counter.fileno()
+            command, shared = (sys.executable, "-P", "-m", __name__), (places.fileno(), misses.fileno())
             for number in range(count):
-                helper = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, pass_fds=[shared])
+                helper = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, pass_fds=shared)
                 helpers.append(helper)
-                _send(helper, (server.address, server.served, traffic.dialogue, conversations, number, count, shared))
+                _send(helper, (server.address, server.served, traffic.dialogue, queue, number, count, shared))
             await _gather(traffic, helpers)
         finally:
             for helper in helpers:
@@ -80,7 +81,8 @@ async def _gather(traffic: Traffic, helpers: Sequence[asyncio.subprocess.Process
     for helper in helpers:
         _send(helper, start_s)
     await asyncio.gather(*map(follow, helpers))
-    for replies, lags_ms, *_ in results:
+    for replies, lags_ms, left_early, *_ in results:
+        traffic.left_early |= left_early
         traffic.replies += replies
         traffic.lags_ms += lags_ms
     # A helper knows only its own streams. The engine has stalled only if the others' fell silent too.
@@ -121,13 +123,17 @@ def _write(message: object) -> None:
 
 
 def _tickets(counter: int) -> Iterator[int]:
-    """The offset of a file that all processes have open is an atomic counter."""
     while True:
-        yield os.lseek(counter, 1, os.SEEK_CUR) - 1
+        yield _add(counter, 1) - 1
+
+
+def _add(counter: int, more: int) -> int:
+    """The offset of a file that all processes have open is an atomic counter."""
+    return os.lseek(counter, more, os.SEEK_CUR)
 
 
 async def _run_helper() -> None:
-    address, served, dialogue, conversations, number, count, counter = _read()
+    address, served, dialogue, queue, number, count, (places, misses) = _read()
 
     async def wait_for_start() -> float:
         _write("ready")
@@ -137,9 +143,9 @@ async def _run_helper() -> None:
 
     server = Server(get_engine(dialogue.job.setup.engine.name), Control(address), served)
     traffic = Traffic(server, dialogue, lambda ended: None if ended % 16 else _write(ended), wait_for_start)
-    await traffic.send_share(conversations, Share(number, count, _tickets(counter)))
+    await traffic.send_share(queue, Share(number, count, _tickets(places), partial(_add, misses)))
     await server.control.close()
-    _write((traffic.replies, traffic.lags_ms, traffic.gave_up, server.dead))
+    _write((traffic.replies, traffic.lags_ms, traffic.left_early, traffic.gave_up, server.dead))
 
 
 if __name__ == "__main__":

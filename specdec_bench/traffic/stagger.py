@@ -15,7 +15,7 @@ from specdec_bench.traffic.reply import Reply
 _POLL_S = 0.002
 
 
-def spread_for(conversations: int, slots: int) -> float:
+def spread_for(conversations: float, slots: int) -> float:
     """Return the share of a reply that the starts are spread over. With few conversations, the load must still fill."""
     return min(1.0, max(0.0, conversations / slots - 1))
 
@@ -26,9 +26,10 @@ class Stagger:
     max_tokens: int
     hurry: bool = False
     """Once it is set, no slot waits."""
+    latest_s: float = math.inf
 
     async def wait_for(self, phase: float) -> None:
-        while not self.hurry and self._phase() < phase:
+        while not self.hurry and self._phase() < phase and perf_counter() < self.latest_s:
             await asyncio.sleep(_POLL_S)
 
     def _phase(self) -> float:

@@ -23,9 +23,15 @@ class Conversation:
     system: str | None = None
     random_tokens: int | None = None
     """A random prompt has only a length. Its ids are made when needed, so that launch files stay small."""
+    lap: int = 0
+    """A job of a given duration has sent it this often before."""
+
+    @property
+    def identity(self) -> tuple[str | int, ...]:
+        return (self.prompt_id, "lap", self.lap) if self.lap else (self.prompt_id,)
 
     def random_ids(self, seed: int) -> list[int]:
-        return random.Random(seed_from(seed, self.prompt_id)).choices(_RANDOM_IDS, k=self.random_tokens or 0)
+        return random.Random(seed_from(seed, *self.identity)).choices(_RANDOM_IDS, k=self.random_tokens or 0)
 
 
 def random_conversations(count: int, tokens: int, prefix: str = "random") -> list[Conversation]:

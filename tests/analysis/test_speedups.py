@@ -11,7 +11,7 @@ from tests.simulation import study_of
 
 def speedups(*tables):
     study = study_of(tables)
-    return by_job(study, Labels(study.sweeps))
+    return by_job(study, Labels(study))
 
 
 def tables(baseline=(), job=()):

@@ -139,7 +139,9 @@ def test_fresh_prompts_change_the_verdict_on_a_fixed_length(tmp_path, gain, nois
 @pytest.mark.parametrize(("ttft_ms", "outcome"), [(200.0, "use"), (90.0, "no answer")])
 def test_a_slower_winner_holds_only_while_off_still_breaks_the_limit(tmp_path, ttft_ms, outcome):
     def tables(off_ms):
-        return changed(changed(sweep({1: {3: 0.8}}), 0, ttft_ms_mean=off_ms), 3, ttft_ms_mean=95.0)
+        jobs, requests = sweep({1: {3: 0.8}})
+        ttft_ms = requests["job_id"].str.contains("mtp").map({True: 95.0, False: off_ms})
+        return jobs, requests.assign(ttft_ms=ttft_ms, e2e_ms=requests["e2e_ms"] - requests["ttft_ms"] + ttft_ms)
 
     results = verified(tmp_path, tables(ttft_ms), tables(200.0))
     assert list(results.recommend(limits={"ttft_ms_mean": 100})["outcome"]) == [outcome]

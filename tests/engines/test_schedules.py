@@ -171,7 +171,7 @@ def test_a_schedule_is_stored_as_itself_beside_its_longest_length(bench):
     planned = {job.job_id: identity.setup_hash(job.settings) for job in plan.jobs}
     assert planned == {job.job_id: identity.setup_hash(job.settings) for job in results.study.jobs}
     [experiment] = results.study.sweeps[0].experiments
-    labels = Labels(results.study.sweeps)
+    labels = Labels(results.study)
     assert {labels[choice] for choice in experiment.choices} == {"off", "mtp 3", "mtp schedule 3/1/0"}
     assert len({choice.family for choice in experiment.choices}) == 3
     specdec_bench.run(cell)

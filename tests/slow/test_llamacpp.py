@@ -165,3 +165,15 @@ def test_the_shipped_cell_runs_on_hub_names(bench, run, folder, monkeypatch, nod
     _, job = done(specdec_bench.load(bench.out))
     assert job["parity"] == "pass" and json.loads(job["provenance"])["model_revision"] == hub.COMMIT
     assert {file.name for file in bench.folder.glob("hub/*/snapshots/*/*")} == {"tiny-F32.gguf", "tiny-Q8_0.gguf"}
+
+
+def test_a_search_finds_how_many_requests_the_engine_carries(run):
+    """With two slots, a third request waits for a whole reply, which is far longer than a prefill."""
+    shared = {"engine": {"args": {"threads": 1, "parallel": 2}}, "sampling": {"max_tokens": 400, "ignore_eos": True}}
+    [alone] = done(run(**shared, speculation=None, workload={"concurrency": 2}))
+    search = {"concurrency": "search", "search_max": 8, "search_start": 3, "duration_s": 6 * alone["e2e_ms_p50"] / 1000}
+    limits = {"ttft_ms": 2 * alone["ttft_ms_p50"] + alone["e2e_ms_p50"] / 4, "attainment": 0.7}
+    results = run(**shared, speculation=drafter(), workload=search, limits=limits)
+    capacities = results.capacity()
+    assert list(capacities["draft_length"]) == [0, 3] and set(capacities["state"]) == {"found"}
+    assert capacities["capacity"].between(2, 3).all() and results.jobs["left_early"].any()

@@ -40,6 +40,13 @@ class Behaviour:
     """What each draft token adds to a step."""
     batch_token_ms: float = 0
     """What each draft token adds to a step for each further request in flight."""
+    batch_ms: float = 0
+    """What each further request in flight adds to a step."""
+    slots: int = 1_000_000
+    """Further requests wait for their turn."""
+    sheds_above: int = 1_000_000
+    dies_above: int = 1_000_000
+    """With more requests in flight, it refuses them, or crashes."""
     schedule: tuple = ()
     """Each entry is (first batch size, last batch size, draft length). The batch is the requests in flight."""
     schedule_step_ms: float = 0
@@ -81,6 +88,7 @@ class Server:
     def __post_init__(self):
         self.born_s = time.monotonic()
         self.steps = self.drafted = self.accepted = self.generated = self.preemptions = 0
+        self.slots = asyncio.Semaphore(self.behaviour.slots)
         self.by_position = [0] * self.behaviour.draft_length
 
     def draft_length_now(self):
@@ -122,7 +130,13 @@ class Server:
             self.in_flight += 1
             self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
             try:
-                await self.complete(body, reader, writer)
+                if self.in_flight > how.dies_above:
+                    await self.break_stream("crash", reader, writer)
+                if self.in_flight > how.sheds_above:
+                    answer(writer, 429, {"error": {"message": "too many requests"}})
+                    return
+                async with self.slots:
+                    await self.complete(body, reader, writer)
             finally:
                 self.in_flight -= 1
         else:
@@ -177,7 +191,7 @@ class Server:
         for step, accepted in enumerate(itertools.chain([None], itertools.cycle(accepts))):
             length = self.draft_length_now()
             token_ms = how.draft_token_ms + how.batch_token_ms * (self.in_flight - 1)
-            due_ms += step_ms + length * token_ms if step else 0
+            due_ms += step_ms + length * token_ms + how.batch_ms * (self.in_flight - 1) if step else 0
             await asyncio.sleep(began_s + due_ms / 1000 - time.monotonic())
             if step == 2 and fault not in (None, "loop"):
                 return await self.break_stream(fault, reader, writer)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from specdec_bench.traffic.dialogue import without_reasoning
-from specdec_bench.traffic.load import arrival_times_s
+from specdec_bench.traffic.queue import poisson_times_s
 
 NO_WARMUP = {"warmup": 0}
 
@@ -48,9 +48,9 @@ def test_warm_up_has_a_prompt_as_long_as_the_longest(bench, serve):
 
 
 def test_arrivals_are_poisson_and_follow_the_seed():
-    gaps = np.diff(arrival_times_s(50, 20_000, seed=1))
+    gaps = np.diff(poisson_times_s(50, 20_000, seed=1))
     assert (gaps.mean(), gaps.std()) == pytest.approx((1 / 50, 1 / 50), rel=0.03)
-    assert arrival_times_s(50, 5, seed=1) == arrival_times_s(50, 5, seed=1) != arrival_times_s(50, 5, seed=2)
+    assert poisson_times_s(50, 5, seed=1) == poisson_times_s(50, 5, seed=1) != poisson_times_s(50, 5, seed=2)
 
 
 def test_arrivals_do_not_wait_for_replies(bench, serve):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from specdec_bench.digests import seed_from
-from specdec_bench.traffic.load import arrival_times_s
+from specdec_bench.traffic.queue import poisson_times_s
 
 
 def test_processes_share_one_queue_and_one_clock(bench, serve):
@@ -23,7 +23,7 @@ def test_processes_share_one_queue_and_one_clock(bench, serve):
 def test_arrivals_keep_their_schedule_across_processes(bench, serve):
     bench.prompts(*(f"prompt {number}" for number in range(9)))
     requests = bench.measure(serve(), workload={"request_rate": 4, "client_processes": 3}).requests
-    assert list(requests["start_s"]) == pytest.approx(arrival_times_s(4, 9, seed_from(0, 0)), abs=0.3)
+    assert list(requests["start_s"]) == pytest.approx(poisson_times_s(4, 9, seed_from(0, 0)), abs=0.3)
 
 
 @pytest.mark.long

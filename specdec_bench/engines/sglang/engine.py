@@ -151,6 +151,9 @@ class SgLang(Engine):
     async def counters(self, control: Control) -> Counters:
         return wire.read_counters(await control.text("/metrics"))
 
+    def learns_from_replies(self, setup: Setup) -> bool:
+        return setup.speculation.enabled and setup.speculation.method == "ngram"
+
     async def forget(self, control: Control) -> None:
         """The n-gram corpus learns from every reply."""
         await control.fetch("/flush_cache?timeout=30", {})

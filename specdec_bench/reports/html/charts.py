@@ -8,19 +8,25 @@ from matplotlib.colors import LinearSegmentedColormap, TwoSlopeNorm
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from specdec_bench.analysis.experiments import Choice, Experiment, LoadSweep
+from specdec_bench.analysis.ranking import Contender, Ranking
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.contents import Report
 from specdec_bench.reports.html.drawing import FAINT, Chart, colour, drawing, label
 from specdec_bench.reports.labels import load_of
 
-_NAMES = {"decode": "Per-user speed-up", "throughput": "Throughput speed-up", "energy": "Tokens per joule against off"}
+_NAMES = {
+    "decode": "Per-user speed-up",
+    "throughput": "Throughput speed-up",
+    "energy": "Tokens per joule against off",
+    "capacity": "Capacity against off",
+}
 _LOSS_TO_GAIN = LinearSegmentedColormap.from_list("gain", ["#f08c4a", "#f1f1ee", "#5aa2f5"])
 _MOST_CATEGORIES = 24
 
 
 def speedup_by_length(report: Report, sweep: LoadSweep) -> Chart:
-    metric, study = report.goal.metric, report.study
+    metric, study = report.goal.of(sweep.experiments[0].is_search).metric, report.study
     predicted = dict(pair for tuning in report.tunings for pair in tuning.predictions(report.goal.objective))
     chart = Chart(f"{_NAMES[metric]} by draft length, with 95% intervals")
     lines = [
@@ -80,13 +86,64 @@ def heat_map(report: Report, sweep: LoadSweep) -> Chart:
 
 
 def frontier(report: Report, sweep: LoadSweep) -> Chart:
-    chart = Chart("Per-user speed against throughput: each line is one setting over the loads")
-    done = (choice for each in sweep.experiments for choice in each.choices if choice.mean("tpot_ms_mean"))
-    with drawing(chart, "output tokens/s in all", "tokens/s for each user") as axes:
+    chart = Chart("Tokens per GPU against speed per user: each line is one choice over the loads")
+    done = (choice for each in sweep.experiments for choice in each.choices if choice.done)
+    with drawing(chart, "tokens/s for each user", "output tokens/s a GPU") as axes:
         for number, (name, choices) in enumerate(grouped(done, lambda choice: report.labels[choice]).items()):
-            totals = [choice.mean("output_tokens_per_s") or np.nan for choice in choices]
-            each = [1000 / (choice.mean("tpot_ms_mean") or np.nan) for choice in choices]
-            axes.plot(totals, each, "o-", color=_colour_of(choices[0], number), label=label(name))
+            axes.plot(*_over_loads(choices), "o-", color=_colour_of(choices[0], number), label=label(name))
+    return chart
+
+
+def ranked_frontier(report: Report, rankings: Sequence[Ranking]) -> Chart:
+    """The rankings are those of one workload."""
+    chart = Chart(f"{rankings[0].entries[0].choice.first.workload}: every setting at its best choice, over the loads")
+    entries = [
+        (entry, report.labels.apart([e.experiment for e in each.entries]))
+        for each in rankings
+        for entry in each.entries
+    ]
+    several = (
+        len({entry.choice.first.method for entry, _ in entries if entry.choice.draft_length}) > 1
+        or len(entries[0][1]) == 1
+    )
+
+    def name(entry: Contender, names: Mapping[Experiment, str]) -> str:
+        drafter = f"{entry.choice.first.method}{report.labels.suffix(entry.choice)}" if several else ""
+        return ", ".join(filter(None, [names[entry.experiment] if len(names) > 1 else "", drafter]))
+
+    with drawing(chart, "tokens/s for each user", "output tokens/s a GPU", 4.2) as axes:
+        for number, (text, same) in enumerate(grouped(entries, lambda each: name(*each)).items()):
+            axes.plot(*_over_loads([entry.choice for entry, _ in same]), "o-", color=colour(number), label=label(text))
+    return chart
+
+
+def _over_loads(choices: Sequence[Choice]) -> tuple[list[float], list[float]]:
+    """Return the speeds per user and per GPU. A search has a point for each probe that ran to its end."""
+    jobs = (probe for choice in choices for job in choice.done for probe in job.probes or [job])
+    timed = (job for job in jobs if job.tpot_ms_mean and job.tokens_per_s and not job.left_early)
+    points = sorted(grouped(timed, lambda job: job.settings.load.size).items())
+    per_user = [float(np.mean([1000 / (job.tpot_ms_mean or 1) for job in same])) for _, same in points]
+    return per_user, [float(np.mean([job.tokens_per_s or 0 for job in same])) / choices[0].gpus for _, same in points]
+
+
+def probes(report: Report, experiment: Experiment) -> Chart:
+    chart = Chart("The probes of each search: at or below 1, the limits are kept")
+    with drawing(
+        chart, str(experiment.anchor.settings.load.searched).replace("_", " "), "latency over its limit"
+    ) as axes:
+        for number, choice in enumerate(experiment.choices):
+            found = sorted(
+                (p.settings.load.size, min(p.limit_ratio or 3, 3)) for job in choice.jobs for p in job.probes
+            )
+            if found:
+                axes.plot(
+                    *zip(*found, strict=True),
+                    "o-",
+                    color=_colour_of(choice, number),
+                    label=label(report.labels[choice]),
+                )
+        axes.axhline(1, color=FAINT, linewidth=1)
+        axes.set_ylim(0, 3.1)
     return chart
 
 

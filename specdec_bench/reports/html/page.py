@@ -41,10 +41,18 @@ def _text(value: object) -> object:
 def _body(report: Report) -> Iterator[Block | list[Chart]]:
     study, measured = report.study, report.measured
     drawn = set(measured[:_MOST_WITH_CHARTS])
+    contested = (each for each in report.rankings if len(each.entries) > 1)
+    if by_workload := grouped(contested, lambda each: each.entries[0].choice.first.workload):
+        yield from (Heading("All settings"), [charts.ranked_frontier(report, same) for same in by_workload.values()])
     for sweep in study.sweeps:
         if drawn.intersection(sweep.experiments):
+            first, judged = (
+                sweep.experiments[0],
+                study.brackets.get(sweep, sweep) if report.goal.metric == "capacity" else sweep,
+            )
+            second = charts.probes(report, first) if first.is_search else charts.heat_map(report, sweep)
             yield Heading(report.labels[sweep])
-            yield [chart(report, sweep) for chart in (charts.speedup_by_length, charts.heat_map, charts.frontier)]
+            yield [charts.speedup_by_length(report, judged), second, charts.frontier(report, sweep)]
     if measured:
         yield Heading("Each load in detail")
     if len(drawn) < len(measured):
@@ -53,7 +61,7 @@ def _body(report: Report) -> Iterator[Block | list[Chart]]:
     requests = {tuple(None if pd.isna(part) else part for part in key): table for key, table in groups}
     for experiment in measured:
         yield from contents.figures(report, experiment)
-        if experiment in drawn:
+        if experiment in drawn and not experiment.is_search:
             yield [
                 charts.acceptance_by_position(report, experiment),
                 charts.acceptance_by_category(report, experiment),

@@ -83,6 +83,8 @@ class _TaskAttempt:
             busy = state.stage in ("warming up", "measuring", "checking parity")
             current = state.current.job_id if state.current and state.current.job_id in rest else rest[0]
             cut = current if busy else _START
+            if busy and state.probes:  # A search keeps its probes, so only a try without any was in vain.
+                memory.timeouts.pop(cut, None)
             memory.timeouts[cut] = memory.timeouts.get(cut, 0) + 1
             if cut != _START:
                 memory.timeouts.pop(_START, None)

@@ -2,14 +2,12 @@
 
 import json
 import signal
-import sys
 
 import pytest
 
 import specdec_bench
 from tests.bench import STANDIN, wait_for
 from tests.standins import container_runtime
-from tests.sweeps import test_picking
 
 pytestmark = [pytest.mark.slow, pytest.mark.slurm, pytest.mark.timeout(600)]
 
@@ -126,8 +124,9 @@ def test_with_pyxis_only_the_engine_runs_in_the_image(on_slurm, bench, monkeypat
     assert variables.startswith("--container-env=") and "VLLM_CACHE_ROOT" in variables and [python, server] == STANDIN
 
 
-def test_a_policy_picks_jobs_within_a_launch(on_slurm, bench, cluster):
-    on_slurm()
-    test_picking.prepare(bench)
-    cluster(sys.executable, "-m", "tests.standins.picking_policy")
-    assert test_picking.outcomes() == dict.fromkeys([2, 3, 4], "done") and len(bench.starts()) == 1
+def test_a_search_picks_its_probes_on_the_node(on_slurm, bench):
+    sweep = on_slurm(step_ms=20, ttft_ms=20, slots=3)
+    search = {"dataset": "prompts.jsonl", "concurrency": "search", "duration_s": 0.5, "search_start": 3}
+    sweep.write_cell(workloads=[search], limits={"ttft_ms": 110, "attainment": 0.8}, sampling={"max_tokens": 40})
+    assert "probe 2" in sweep.run()
+    assert list(specdec_bench.load(sweep.out).capacity()["capacity"]) == [3] and len(bench.starts()) == 1

@@ -1,0 +1,94 @@
+"""The ranking of engine settings and drafters, as a table for programs and as one for readers."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from specdec_bench.analysis.capacities import cost_per_million_tokens
+from specdec_bench.analysis.ranking import Contender, Ranking
+from specdec_bench.reports.advice import times
+from specdec_bench.reports.document import Block, Heading, Items, Table
+from specdec_bench.reports.labels import Labels, load_of
+from specdec_bench.reports.tables import CHOICE_COLUMNS, estimate_columns, frame, identity_of
+from specdec_bench.reports.text import amount, between, money
+
+_ESTIMATES = ("score", "ratio_to_leader", "tokens_per_s_per_user", "output_tokens_per_s", "output_tokens_per_s_per_gpu")
+_FIGURES = [*(f"{name}{end}" for name in _ESTIMATES for end in ("", "_low", "_high")), "cost_per_million_tokens"]
+_COLUMNS = [
+    "rank",
+    "experiment",
+    "choice",
+    *CHOICE_COLUMNS,
+    "objective",
+    *_FIGURES,
+    "gpus",
+    "keeps_limits",
+    "proven",
+    "what_if",
+]
+_BY = {
+    "per_user": "speed per user",
+    "throughput": "tokens/s a GPU",
+    "energy": "tokens per joule",
+    "capacity": "capacity a GPU",
+}
+
+
+def ranking_table(rankings: Sequence[Ranking], labels: Labels, gpu_price: float | None) -> pd.DataFrame:
+    rows = (
+        identity_of(labels, entry.experiment, entry.choice) | {"rank": rank} | _figures(each, entry, gpu_price)
+        for each in rankings
+        for rank, entry in enumerate(each.entries, 1)
+    )
+    return frame(rows, _COLUMNS, _FIGURES)
+
+
+def _figures(ranking: Ranking, entry: Contender, gpu_price: float | None) -> dict[str, Any]:
+    row = {"objective": ranking.objective, "gpus": entry.choice.first.settings.gpus, "proven": entry.proven}
+    row |= {
+        "keeps_limits": entry.keeps_limits,
+        "cost_per_million_tokens": cost_per_million_tokens(entry.per_gpu, gpu_price),
+    }
+    score = entry.per_user if ranking.objective == "per_user" else entry.score
+    per_gpu = entry.throughput and entry.throughput * (1 / entry.choice.gpus)
+    for name, estimate in zip(
+        _ESTIMATES, (score, entry.against_leader, entry.per_user, entry.throughput, per_gpu), strict=True
+    ):
+        row |= estimate_columns(name, estimate)
+    return row
+
+
+def ranking_blocks(ranking: Ranking, labels: Labels, gpu_price: float | None) -> Iterator[Block]:
+    entries, anchor = ranking.entries, ranking.entries[0].experiment.anchor
+    if len(entries) < 2:
+        return
+    yield Heading(f"Ranking by {_BY[ranking.objective]}: {anchor.workload}, {load_of(anchor)}", 3)
+    own = ranking.objective in ("capacity", "energy")
+    titles = [_BY[ranking.objective].replace(" ", "\n", 1)] if own else []
+    titles += [
+        "tokens/s\nper user",
+        "tokens/s\na GPU",
+        *(["cost of a\nmillion"] if gpu_price else []),
+        "against\nthe leader",
+    ]
+    names = labels.apart([entry.experiment for entry in entries])
+    rows = [
+        [
+            names[entry.experiment],
+            labels[entry.choice] + ("" if entry.proven else " *") + ("" if entry.keeps_limits else " †"),
+            *([between(entry.score)] if own else []),
+            amount(entry.per_user.value if entry.per_user else None),
+            amount(entry.per_gpu),
+            *([money(cost_per_million_tokens(entry.per_gpu, gpu_price))] if gpu_price else []),
+            "" if entry is entries[0] else times(entry.against_leader),
+        ]
+        for entry in entries
+    ]
+    yield Table(["setting", "at its best"], titles, rows)
+    notes = [] if all(each.proven for each in entries) else ["* Its gain over its own baseline is not proven."]
+    notes += [] if all(each.keeps_limits for each in entries) else ["† It breaks a limit, or cannot keep up."]
+    if len({each.choice.first.model for each in entries}) > 1:
+        notes.append("The models differ. If their tokenizers do too, their tokens are not of one size.")
+    if notes:
+        yield Items(notes)

@@ -1,0 +1,125 @@
+"""Capacities, limits and rankings from simulated servers."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import specdec_bench
+from specdec_bench.results.capacity import LoadResult, read_capacity
+from tests.bench import cli
+from tests.queues import CASES, SATURATING, Site, alarms, speculating, trial, true_capacity
+from tests.round_trials import TUNE
+from tests.simulation import QUIET, changed, experiment, joined, stored
+
+
+def one_at_a_time(rate, service_s, tpot_ms, seed, count=40):
+    """Request columns of a server that takes `service_s` for each request of 11 tokens, mostly before the first."""
+    starts_s, free_s, ends_s = np.cumsum(np.random.default_rng(seed).exponential(1 / rate, count)), 0, []
+    for start_s in starts_s:
+        ends_s.append(free_s := max(free_s, start_s) + service_s)
+    e2e_ms = (ends_s - starts_s) * 1000
+    return {"start_s": starts_s, "ttft_ms": e2e_ms - 10 * tpot_ms, "e2e_ms": e2e_ms, "output_tokens": 11}
+
+
+def at_rate(rate, servers, seed=0, count=40, **settings):
+    """`servers` maps a draft length to its service time and TPOT."""
+    jobs, requests = experiment(dict.fromkeys(set(servers) - {0}, 1), repeats=1, prompts=count, concurrency=1)
+    for job in jobs.itertuples():
+        for column, values in one_at_a_time(rate, *servers[job.draft_length], seed, count).items():
+            requests.loc[requests["job_id"] == job.job_id, column] = values
+    texts = [json.loads(text) | {"workload": {"name": "chat"}} | settings for text in jobs["settings"]]
+    ids = {column: jobs[column] + f"-{rate}" for column in ("job_id", "baseline_id")}
+    jobs = jobs.assign(concurrency=None, request_rate=float(rate), settings=list(map(json.dumps, texts)), **ids)
+    return jobs, requests.assign(job_id=requests["job_id"] + f"-{rate}")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_choice_that_cannot_keep_up_cannot_win(tmp_path, seed):
+    tables = at_rate(3.5, {0: (1 / 4.2, 15), 3: (1 / 2.9, 5)}, seed)
+    [row] = specdec_bench.load(stored(tmp_path, tables)).recommend().to_dict("records")
+    assert row["outcome"] == "off" and "mtp 3, because it cannot keep up" in " ".join(row["cautions"])
+
+
+@pytest.mark.parametrize("name", SATURATING)
+def test_overload_shows_before_the_backlog_is_long_and_lighter_loads_raise_no_alarm(name):
+    server, most = SATURATING[name]
+    assert alarms(server, 1.3 * most, 600, 20) >= 0.9
+    assert [alarms(server, share * most, 150, 20) for share in (0.03, 0.3, 0.6)] == [0, 0, 0]
+
+
+def test_a_limit_is_on_the_requests_of_all_launches(tmp_path):
+    jobs, requests = experiment({3: 2.0}, prompts=100, ttft_ms=200)
+    slow = requests["job_id"].str.endswith("mtp3-2")
+    requests.loc[slow, ["ttft_ms", "e2e_ms"]] += 800
+    jobs.loc[jobs["job_id"].str.endswith("mtp3-2"), "ttft_ms_p99"] += 800
+    results = specdec_bench.load(stored(tmp_path, (jobs, requests)))
+    assert [results.recommend(limits={name: 500})["outcome"][0] for name in ("ttft_ms_p99", "ttft_ms_p50")] == [
+        "off",
+        "use",
+    ]
+
+
+@pytest.mark.parametrize("in_cell", [True, False])
+def test_a_list_of_loads_gives_a_bracket(tmp_path, in_cell):
+    own, given = ({"limits": {"ttft_ms": 1000, "attainment": 0.9}}, None) if in_cell else ({}, {"ttft_ms_p90": 1000})
+    tables = joined(
+        *(at_rate(rate, {0: (1 / 14, 3), 3: (1 / 36, 1)}, count=600, **own) for rate in (5, 10, 20, 30, 50))
+    )
+    results = specdec_bench.load(stored(tmp_path, tables))
+    off, drafting = results.capacity(given).to_dict("records")
+    assert (off["capacity"], drafting["capacity"], drafting["capacity_gain"]) == pytest.approx((10, 30, 3))
+    assert off["capacity_low"] < 10 and off["capacity_high"] > 20 and drafting["capacity_gain_low"] < 30 / 20
+    assert len(results.recommend(limits=given)) == 5 and len(results.recommend("capacity", given)) == 1
+    report = cli("report", tmp_path, *([] if in_cell else ["--limit", "ttft_ms_p90=1000"])).stdout
+    assert "draft length 3 carries at least 30 requests/s: 3.00×" in " ".join(report.split())
+
+
+def test_one_unlucky_probe_does_not_decide():
+    results = [LoadResult(load, kept, 0.8 if kept else 1.5, 1000) for load, kept in
+               [(10, False), (9.5, True), (10.6, True), (13, True), (14, False), (15, False)]]  # fmt: skip
+    assert 13 <= read_capacity(results, False).value <= 14
+
+
+def test_the_ranking_tells_settings_apart_whose_speed_ups_are_the_same(tmp_path):
+    def engine(name, slowness, gpus):
+        jobs, requests = experiment({1: 1.3, 3: 1.5}, replace(QUIET, launch=0.01), engine=name, concurrency=4)
+        settings = [json.dumps(json.loads(text) | {"gpus": gpus}) for text in jobs["settings"]]
+        ids = {column: name + jobs[column] for column in ("job_id", "baseline_id")}
+        jobs = jobs.assign(settings=settings, output_tokens_per_s=jobs["output_tokens_per_s"] / slowness, **ids)
+        times = {column: requests[column] * slowness for column in ("ttft_ms", "e2e_ms")}
+        return changed((jobs, requests.assign(job_id=name + requests["job_id"], **times)), 3, matrix='{"k": 3}')
+
+    results = specdec_bench.load(stored(tmp_path, joined(engine("vllm", 2.2, 1), engine("sglang", 1, 4))))
+    by_user, by_gpu = results.ranking(), results.ranking("throughput", gpu_price=2)
+    assert list(by_user["engine"]) == ["sglang", "vllm"] and list(by_user["k"]) == list(by_user["draft_length"]) == [
+        3,
+        3,
+    ]
+    leader, second = by_user.to_dict("records")
+    assert second["ratio_to_leader_low"] < 1 / 2.2 < second["ratio_to_leader_high"] < 0.5
+    assert leader["tokens_per_s_per_user_low"] < 1.5 * 50 < leader["tokens_per_s_per_user_high"] < 80
+    assert list(by_gpu["engine"]) == ["vllm", "sglang"] and by_gpu["ratio_to_leader"][1] == pytest.approx(
+        2.2 / 4, rel=0.03
+    )
+    assert by_gpu["cost_per_million_tokens"][0] == pytest.approx(2e6 / 3600 / by_gpu["output_tokens_per_s"][0])
+    assert "Ranking by speed per user" in cli("report", tmp_path).stdout
+    assert "every setting at its best choice" in cli("report", tmp_path, "--format", "html").stdout
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("key", ["request_rate", "concurrency"])
+def test_searches_find_the_true_capacity_and_their_intervals_hold(key):
+    found = [trial(CASES["bound by TPOT", key], seed) for seed in range(15)]
+    errors, probes, held = map(np.array, zip(*found, strict=True))
+    assert np.mean(np.abs(errors) <= 0.1) >= 0.93 and probes.max() <= 8 and held.mean() >= 0.93
+
+
+@pytest.mark.long
+def test_tune_finds_the_length_that_carries_most():
+    cases = {length: speculating(CASES["slow", "request_rate"], length) for length in (0, 1, 2, 4, 7)}
+    truths = pd.Series({length: true_capacity(case) for length, case in cases.items()})
+    answer = Site(cases, duration_s=300, deviations=(0.01, 0.01)).until_decided(TUNE, 10).answer()
+    assert answer.goal.objective == "capacity" and truths[answer.winner.draft_length] > 0.95 * truths.max()
