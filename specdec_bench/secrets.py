@@ -110,7 +110,9 @@ class Vault:
         """Return `value`, with a marker for whatever its own or a nested name shows to be a secret."""
         if isinstance(value, Mapping):
             hidden = {key: self.hide(item, key) for key, item in value.items()}
-            passed_on = [key for key in hidden if name == "env" and not _PLAIN_VARIABLE.fullmatch(str(key))]
+            passed_on = [
+                key for key in hidden if name in ("env", "headers") and not _PLAIN_VARIABLE.fullmatch(str(key))
+            ]
             return hidden | {key: self._hide_passed_on(hidden[key]) for key in passed_on}
         if isinstance(value, list):
             # In an argument list, a flag names the item after it.

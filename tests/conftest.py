@@ -62,3 +62,15 @@ def serve():
             return server
 
         yield start
+
+
+@pytest.fixture
+def host():
+    """Serves anything that has a `connection`, in this process."""
+    with contextlib.ExitStack() as stack:
+
+        def start(server, tls=None):
+            server.url = stack.enter_context(on_a_thread(server.connection, tls))
+            return server
+
+        yield start

@@ -2,7 +2,8 @@
 
     .venv/bin/python scripts/benchmarks/clients.py AIPERF VLLM
 
-AIPERF and VLLM are those programs, each in an environment of its own. It takes about eight minutes.
+AIPERF and VLLM are those programs, each in an environment of its own. It takes about ten minutes.
+A third argument is another release's `specdec-bench`, to set beside this one.
 """
 
 import json
@@ -23,7 +24,7 @@ import specdec_bench
 from specdec_bench.machine.claims import reserved_port
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"  # The peers want a tokenizer. No model is loaded.
-STREAMS, WAVES, TOKENS, STEP_MS = 256, 3, 512, 40
+STREAMS, WAVES, SHORT, TOKENS, STEP_MS = 256, 3, 64, 512, 40
 QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 Outcome = tuple[Usage, float, float]
@@ -47,19 +48,19 @@ def own_pace(url: str) -> dict[str, Any]:
 
 
 def ours(
-    url: str, folder: Path, streams: int = STREAMS, requests: int = STREAMS * WAVES, tokens: int = TOKENS
+    url: str, folder: Path, tokens: int, streams: int = STREAMS, requests: int = STREAMS * WAVES, command: Any = COMMAND
 ) -> Outcome:
     workload = {"dataset": "prompts.json", "concurrency": streams, "requests": requests, "warmup": 0}
     cell = {"model": MODEL, "engine": {"name": "vllm", "url": url}, "sampling": {"max_tokens": tokens}}
     (folder / "cell.yaml").write_text(json.dumps(cell | {"workloads": [workload]}))
     out = tempfile.mkdtemp(dir=folder)
-    usage = measured(COMMAND, "run", folder / "cell.yaml", "--out", out)
+    usage = measured(command, "run", folder / "cell.yaml", "--out", out)
     job = specdec_bench.load(out).jobs.iloc[0]
     return usage, job["ttft_ms_mean"], job["tpot_ms_mean"]
 
 
-def aiperf(program: str, url: str, folder: Path) -> Outcome:
-    options = {"model": MODEL, "url": url, "endpoint-type": "chat", "concurrency": STREAMS, "isl": 9, "osl": TOKENS}
+def aiperf(program: str, url: str, folder: Path, tokens: int) -> Outcome:
+    options = {"model": MODEL, "url": url, "endpoint-type": "chat", "concurrency": STREAMS, "isl": 9, "osl": tokens}
     options |= {"request-count": STREAMS * WAVES, "artifact-dir": folder / "aiperf", "ui": "none"}
     switches = ["--streaming", "--no-gpu-telemetry", "--no-server-metrics", "--use-server-token-count"]
     usage = measured(program, "profile", *switches, *(f"--{name}={value}" for name, value in options.items()))
@@ -67,31 +68,30 @@ def aiperf(program: str, url: str, folder: Path) -> Outcome:
     return usage, result["time_to_first_token"]["avg"], result["inter_token_latency"]["avg"]
 
 
-def vllm(program: str, url: str, folder: Path) -> Outcome:
+def vllm(program: str, url: str, folder: Path, tokens: int) -> Outcome:
     options = {"backend": "openai-chat", "base-url": url, "endpoint": "/v1/chat/completions", "model": MODEL}
     options |= {
         "dataset-name": "sharegpt",
         "dataset-path": f"{folder}/prompts.json",
         "result-filename": f"{folder}/v.json",
     }
-    sizes = {"sharegpt-output-len": TOKENS, "num-prompts": STREAMS * WAVES, "max-concurrency": STREAMS}
+    sizes = {"sharegpt-output-len": tokens, "num-prompts": STREAMS * WAVES, "max-concurrency": STREAMS}
     flags = (f"--{name}={value}" for name, value in {**options, **sizes}.items())
     usage = measured(program, "bench", "serve", "--save-result", "--disable-tqdm", *flags)
     result = json.loads((folder / "v.json").read_text())
     return usage, result["mean_ttft_ms"], result["mean_tpot_ms"]
 
 
-def compare(clients: dict[str, Callable[[str, Path], Outcome]], folder: Path) -> None:
-    print("| Client | CPU per event, µs | Mean TTFT, ms | Mean TPOT, ms |\n|---|---:|---:|---:|")
-    figures = []
+def compare(clients: dict[str, Callable[[str, Path, int], Outcome]], folder: Path) -> None:
+    """Two runs differ only in the length of their replies, so a client's start is not in their difference."""
+    print("| Client | Each further event, µs | Whole command, µs an event | Mean TTFT, ms | Mean TPOT, ms |")
     with paced(STEP_MS) as url:
         for name, client in clients.items():
-            usage, ttft_ms, tpot_ms = client(url, folder)
-            figures.append((usage.cpu_s / own_pace(url)["events"] * 1e6, ttft_ms - STEP_MS))
-            print(f"| {name} | {figures[-1][0]:.1f} | {ttft_ms:.1f} | {tpot_ms:.2f} |", flush=True)
-    (cpu, error), *peers = figures
-    print(f"\nCPU per event: {cpu / peers[0][0]:.2f} of AIPerf's, {cpu / peers[1][0]:.2f} of vLLM's.")
-    print(f"TTFT error: {error / min(peer for _, peer in peers):.2f} of the better peer's.")
+            short_s, short_events = client(url, folder, SHORT)[0].cpu_s, own_pace(url)["events"]
+            usage, ttft_ms, tpot_ms = client(url, folder, TOKENS)
+            events = own_pace(url)["events"]
+            further_us, whole_us = (usage.cpu_s - short_s) / (events - short_events) * 1e6, usage.cpu_s / events * 1e6
+            print(f"| {name} | {further_us:.1f} | {whole_us:.1f} | {ttft_ms:.1f} | {tpot_ms:.2f} |", flush=True)
 
 
 def stress(folder: Path) -> None:
@@ -105,7 +105,7 @@ def stress(folder: Path) -> None:
 
 
 def main() -> None:
-    if len(sys.argv) != 3:
+    if len(sys.argv) not in (3, 4):
         sys.exit(__doc__)
     os.environ.update(QUIET)
     with tempfile.TemporaryDirectory() as name:
@@ -114,6 +114,7 @@ def main() -> None:
         )
         Path(name, "prompts.json").write_text(json.dumps([{"conversations": each} for each in turns]))
         peers = {"AIPerf": partial(aiperf, sys.argv[1]), "`vllm bench serve`": partial(vllm, sys.argv[2])}
+        peers |= {f"Other: {command}": partial(ours, command=command) for command in sys.argv[3:]}
         compare({"specdec-bench": ours, **peers}, Path(name))
         stress(Path(name))
 

@@ -3,6 +3,7 @@
     python scripts/benchmarks/paced_server.py PORT STEP_MS
 
 GET /pace gives the events sent since the last call, and the server's own mean TTFT and TPOT for them.
+GET /arrivals gives the time at which each request came, in the order of their `user` field.
 """
 
 import asyncio
@@ -20,6 +21,7 @@ import uvloop
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 finished: list[tuple[int, float, float]] = []
+arrivals_s: dict[int, float] = {}
 
 
 def framed(data: str) -> bytes:
@@ -71,6 +73,8 @@ class Stream(asyncio.Protocol):
             )
             return
         request = json.loads(self.body)
+        if "user" in request:
+            arrivals_s[int(request["user"])] = monotonic()
         totals = request.get("stream_options", {}).get("continuous_usage_stats", False)
         count = request.get("max_tokens") or request["max_completion_tokens"]
         self.events, self.began_s = events(count, request.get("return_token_ids", False), totals), monotonic()
@@ -90,6 +94,8 @@ class Stream(asyncio.Protocol):
             finished.append((number, self.first_s - self.began_s, (now_s - self.first_s) / max(number - 1, 1)))
 
     def answer(self) -> str:
+        if self.path == "/arrivals":
+            return json.dumps([time_s for _, time_s in sorted(arrivals_s.items())])
         if self.path == "/pace":
             counts, ttfts, tpots = zip(*finished, strict=True)
             finished.clear()

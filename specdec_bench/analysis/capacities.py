@@ -26,6 +26,9 @@ def capacity_of(searches: Sequence[JobRecord], spread: Spread) -> Estimate | Non
     ramp = statistics.fmean(each.ramp_error for each in found) ** 2, _WELL_KNOWN
     value = round(statistics.geometric_mean(each.value for each in found), 9)
     estimate = joined(value, [*((variance / count, freedom) for variance, freedom in parts), ramp])
+    # Half an interval is two errors. The part of it that would leave a bracket as it is does not count.
+    spared = min(each.headroom * each.sensitivity for each in found) / 2
+    estimate = replace(estimate, error=max(estimate.error - spared, estimate.error / 10)) if spared else estimate
     return replace(estimate, below=sum(e.below for e in found) / count, above=sum(e.above for e in found) / count)
 
 
@@ -35,10 +38,15 @@ def at_capacity(searches: Sequence[JobRecord]) -> list[JobRecord]:
     return [probe for job, load in kept for probe in job.probes if probe.done and probe.settings.load.size == load]
 
 
+def rate_at(probe: JobRecord, load: float) -> float:
+    """Return the request rate that a probe would have at another rate or speed."""
+    return (probe.request_rate or 0) * load / probe.settings.load.size
+
+
 def tokens_per_s_at(searches: Sequence[JobRecord], capacity: float) -> float | None:
     """An engine that keeps up with a rate delivers that many conversations' tokens."""
     found = [
-        job.tokens_per_s * (capacity / job.request_rate_reached if job.request_rate_reached else 1)
+        job.tokens_per_s * (rate_at(job, capacity) / job.request_rate_reached if job.request_rate_reached else 1)
         for job in at_capacity(searches)
         if job.tokens_per_s
     ]

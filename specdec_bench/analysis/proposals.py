@@ -53,7 +53,7 @@ class Proposal:
 
         One load lies halfway between two measured ones, on the log scale, and one in each tier that no other reaches.
         """
-        measured = [(each.anchor.concurrency or each.anchor.request_rate or 1, each) for each in self.answers.by_load]
+        measured = [(each.anchor.settings.load.size or 1, each) for each in self.answers.by_load]
         sizes, anchor = [size for size, _ in measured], measured[0][1].anchor
         middles = (math.sqrt(lighter * heavier) for lighter, heavier in pairwise(sizes))
         added = {round(size) if anchor.concurrency else float(f"{size:.2g}") for size in middles}

@@ -14,14 +14,15 @@ from specdec_bench.grouping import grouped
 from specdec_bench.planning.identity import experiment_key
 
 _PER_GPU = ("throughput", "capacity")
+_ONLY_TOO_SLOW = ("over limit", "overloaded", "unpaired")
 
 
 @dataclass(frozen=True)
 class Contender:
     experiment: Experiment
     choice: Choice
-    score: Estimate
-    """This is the objective's absolute figure, for each GPU if it is throughput or capacity."""
+    score: Estimate | None
+    """This is the objective's figure, for each GPU if it is throughput or capacity. None means no capacity."""
     per_user: Estimate | None
     throughput: Estimate | None
     """Both are in tokens per second."""
@@ -47,7 +48,7 @@ def find_rankings(study: Study, experiments: Sequence[Experiment], goal: Goal) -
     for same in grouped(experiments, lambda e: (e.anchor.workload, experiment_key(e.anchor.settings)[1])).values():
         own = goal.of(same[0].is_search)
         entries = [entry for experiment in same for entry in _entries(study, experiment, own)]
-        entries.sort(key=lambda entry: (not entry.keeps_limits, -entry.score.value))
+        entries.sort(key=lambda entry: (not entry.keeps_limits, -(entry.score.value if entry.score else 0)))
         if entries:
             ranked = [replace(each, against_leader=_against(study, each, entries[0], own.metric)) for each in entries]
             found.append(Ranking(own.objective, ranked))
@@ -56,7 +57,9 @@ def find_rankings(study: Study, experiments: Sequence[Experiment], goal: Goal) -
 
 def _entries(study: Study, experiment: Experiment, goal: Goal) -> Iterator[Contender]:
     for choice, proven in dict(_best_choices(study, experiment, goal)).items():
-        if (score := study.level(choice, goal.metric)) and not has_no_capacity(choice.done):
+        if has_no_capacity(choice.done):
+            yield Contender(experiment, choice, None, None, None, proven, keeps_limits=False)
+        elif score := study.level(choice, goal.metric):
             speeds = _at_capacity(choice, score) if experiment.is_search else _speeds(study, choice)
             score = score * (1 / choice.gpus if goal.metric in _PER_GPU else 1)
             keeps_limits = not (study.breach(experiment, choice, goal) or choice.is_overloaded)
@@ -64,23 +67,21 @@ def _entries(study: Study, experiment: Experiment, goal: Goal) -> Iterator[Conte
 
 
 def _best_choices(study: Study, experiment: Experiment, goal: Goal) -> Iterator[tuple[Choice, bool]]:
-    """Yield the best of each drafter. Where no gain is proven yet, its best estimate stands for it, if that is one."""
-    off = experiment.off
+    """Yield the best of each drafter. Where there is no decided answer, the best estimate stands for it."""
+    off = [experiment.off] if experiment.off else []
     drafting = [choice for choice in experiment.choices if choice.draft_length and choice.first.current]
     for family in list(grouped(drafting, lambda choice: choice.family).values()) or [[]]:
-        answer = recommend(study, replace(experiment, choices=[*filter(None, [off]), *family]), goal)
-        if answer and answer.winner and answer.speculates:
+        answer = recommend(study, replace(experiment, choices=[*off, *family]), goal)
+        if answer and answer.winner and answer.outcome != "undecided":
             yield answer.winner, True
-        elif (
-            answer
-            and answer.outcome != "off"
-            and (ahead := {c: e.value for c, e in answer.rivals.items() if e.value > 1})
-        ):
-            yield max(ahead, key=ahead.__getitem__), False
-        elif off and off.done:
-            yield off, True
-        elif levels := {c: e.value for c in family if c.parity != "fail" and (e := study.level(c, goal.metric))}:
-            yield max(levels, key=levels.__getitem__), False
+            continue
+        barred = answer.barred if answer else {}
+        sound = [c for c in (*off, *family) if c.parity != "fail" and barred.get(c) in (None, *_ONLY_TOO_SLOW)]
+        levels = {c: (c not in barred, found.value) for c in sound if (found := study.level(c, goal.metric))}
+        if levels:
+            best = max(levels, key=levels.__getitem__)
+            gain = study.speedups(best).estimates.get(goal.metric)
+            yield best, not best.draft_length or bool(gain and gain.low > 1 and best in barred)
 
 
 def _speeds(study: Study, choice: Choice) -> tuple[Estimate | None, Estimate | None]:
@@ -97,6 +98,8 @@ def _at_capacity(choice: Choice, capacity: Estimate) -> tuple[Estimate | None, E
 
 def _against(study: Study, entry: Contender, leader: Contender, metric: str) -> Estimate | None:
     """The value is that of the two scores. Pairing by prompt only narrows its interval."""
+    if not (entry.score and leader.score):
+        return None
     if entry is leader:
         return Estimate(1.0, 0.0, math.inf)
     paired = study.estimate(study.sums.pair(entry.choice.done, leader.choice.done), metric)

@@ -7,27 +7,29 @@ from typing import Literal
 
 import numpy as np
 
-from specdec_bench.analysis.capacities import is_at_ceiling
+from specdec_bench.analysis.capacities import at_capacity, is_at_ceiling
 from specdec_bench.analysis.evidence import believed_speedups
 from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.intervals import Estimate, gains
 from specdec_bench.analysis.service import Breach
 from specdec_bench.analysis.study import Study
+from specdec_bench.results.kinds import WarningKind
 from specdec_bench.results.records import JobRecord
 
 NEAR_BEST = 0.01
 WORTH_HAVING = 1.03
 """The answer is "off" only if no choice's interval reaches this speed-up."""
-_CHANCE = 0.05
+_CHANCE, _VALIDITY_CHANCE = 0.05, 0.01
+VALIDITIES = ("valid_json", "valid_tool_call")
 
 Outcome = Literal["use", "off", "undecided", "no answer"]
 Bar = Literal[
-    "parity", "over limit", "overloaded", "what-if", "waived",
-    "unchecked", "failed", "drops requests", "not run", "unpaired", "not measured"
+    "parity", "invalid output", "over limit", "overloaded", "what-if", "waived",
+    "unchecked", "buffered", "failed", "drops requests", "not run", "unpaired", "not measured"
 ]  # fmt: skip
 """A bar is why a choice cannot win. From `unchecked` on, evidence is lacking, and the choice might yet be the best."""
-_RULED_OUT = ("parity", "over limit", "overloaded", "what-if", "waived")
+_RULED_OUT = ("parity", "invalid output", "over limit", "overloaded", "what-if", "waived")
 Reason = Literal[
     "gain", "forced", "no gain", "all barred", "too wide", "luck", "cut short",
     "lacking", "no rival", "over limit", "no baseline", "not measured", "no interval", "offered load",
@@ -145,7 +147,7 @@ def _why_no_gain(study: Study, answer: Recommendation, off: Choice) -> Reason:
     if not rivals:
         if off in answer.barred:
             return "overloaded" if answer.barred[off] == "overloaded" else "over limit"
-        return "all barred" if bars & {"parity", "over limit", "overloaded"} else "no rival"
+        return "all barred" if bars & {"parity", "invalid output", "over limit", "overloaded"} else "no rival"
     if is_at_ceiling(off.done) and any(is_at_ceiling(choice.done) for choice in rivals):
         return "ceiling"
     if all(math.isnan(rivals[choice].error) and study.speedups(choice).prompts < 2 for choice in rivals):
@@ -158,7 +160,9 @@ def _may_be_luck(study: Study, proven: Sequence[Choice], rivals: Sequence[Choice
 
     While no other repeat shows how launches vary, the model must see a gain too: it also weighs how lengths scatter.
     """
-    if not proven or len(rivals) == 1 or sum(len(choice.baselines) - 1 for choice in rivals) != 1:
+    methods = {choice.first.method for choice in proven}
+    kin = [choice for choice in rivals if choice.first.method in methods]
+    if len(kin) < 2 or sum(len(choice.baselines) - 1 for choice in kin) != 1:
         return False
     draws = believed_speedups(study, rivals, metric)
     return all(np.mean(draws[choice] < 1) > _CHANCE / 2 for choice in proven)
@@ -168,8 +172,11 @@ def _best_of(study: Study, choices: Sequence[Choice], rivals: Sequence[Choice], 
     """Return the shortest draft within 1% of the best: a longer one costs memory, and loses more when the load rises.
 
     Rounds launch some choices more often than others. A lead on few launches may be luck, so all are then judged by
-    the model, which also weighs what the neighbouring lengths measured.
+    the model, which also weighs what the neighbouring lengths measured. Of capacities that reached the ceiling, the one
+    with the most room within the limits wins.
     """
+    if unbounded := [choice for choice in choices if is_at_ceiling(choice.done)]:
+        return min(unbounded, key=lambda choice: Choice(at_capacity(choice.done)).mean("limit_ratio") or 0)
     speeds = {choice: study.speedups(choice).estimates[metric].value for choice in choices}
     if len({len(choice.baselines) for choice in rivals}) > 1:
         draws = believed_speedups(study, rivals, metric)
@@ -195,6 +202,11 @@ def _bar(study: Study, choice: Choice, goal: Goal, unfit: Bar | None) -> Bar | N
         return "unpaired"
     if fails_more(list(choice.baselines), list(choice.baselines.values())):
         return "drops requests"
+    if less_valid(list(choice.baselines), list(choice.baselines.values())):
+        return "invalid output"
+    buffered = any(job.warns_of(WarningKind.BUFFERING) for pair in choice.baselines.items() for job in pair)
+    if buffered and goal.metric in ("decode", "capacity"):
+        return "buffered"
     return unfit or (None if goal.metric in study.speedups(choice).estimates else "not measured")
 
 
@@ -203,11 +215,31 @@ def fails_more(ours: Sequence[JobRecord], theirs: Sequence[JobRecord]) -> bool:
     counts = [
         (sum(j.failed_requests or 0 for j in side), sum(j.requests or 0 for j in side)) for side in (ours, theirs)
     ]
+    return _has_more(counts, _CHANCE)
+
+
+def less_valid(ours: Sequence[JobRecord], theirs: Sequence[JobRecord]) -> str | None:
+    """Name the kind of output that is significantly less often valid. Sampling moves it too, so the test is strict."""
+    for kind in VALIDITIES:
+        counts = [(sent - valid, sent) for valid, sent in (validity(side, kind) for side in (ours, theirs))]
+        if _has_more(counts, _VALIDITY_CHANCE):
+            return kind
+    return None
+
+
+def validity(jobs: Sequence[JobRecord], kind: str) -> tuple[int, int]:
+    """Return how many replies were valid, and how many were to be."""
+    found = [(getattr(job, f"{kind}_share") or 0, getattr(job, f"{kind}_requests") or 0) for job in jobs]
+    return round(sum(share * count for share, count in found)), sum(count for _, count in found)
+
+
+def _has_more(counts: Sequence[tuple[int, int]], chance: float) -> bool:
+    """Each side has its faults and its requests."""
     if not counts[0][0]:
         return False
     from scipy.stats import fisher_exact  # It takes half a second to import.
 
-    return bool(fisher_exact([[bad, sent - bad] for bad, sent in counts], alternative="greater").pvalue < _CHANCE)
+    return bool(fisher_exact([[bad, sent - bad] for bad, sent in counts], alternative="greater").pvalue < chance)
 
 
 def _differ(study: Study, first: Choice, second: Choice, goal: Goal) -> bool:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from specdec_bench.analysis.experiments import Choice
 from specdec_bench.analysis.intervals import Estimate, gains
-from specdec_bench.analysis.recommendation import fails_more
+from specdec_bench.analysis.recommendation import fails_more, less_valid
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
 from specdec_bench.planning.identity import setup_hash, traffic_hash
@@ -25,6 +25,7 @@ Change = Literal[
     "rerun failed",
     "drops requests",
     "drops some",
+    "less valid",
     "load shape",
     "parity fails",
     "parity weaker",
@@ -104,6 +105,8 @@ def _compare(match: Match, theirs: Choice, old: Study, new: Study) -> Iterator[C
         yield "drops requests"
     elif (ours.mean("failed_requests") or 0) > (theirs.mean("failed_requests") or 0):
         yield "drops some"
+    if less_valid(ours.done, theirs.done):
+        yield "less valid"
     if any(job.rerun_failed for job in ours.jobs):
         yield "rerun failed"
     if (

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from specdec_bench.analysis.experiments import Choice, Experiment, LoadSweep
 from specdec_bench.analysis.service import Service
-from specdec_bench.cells.schema import Limits, LoadKey
+from specdec_bench.cells.schema import Limits
 from specdec_bench.grouping import grouped
 from specdec_bench.results.capacity import read_capacity
 from specdec_bench.results.records import JobRecord
@@ -14,9 +14,11 @@ from specdec_bench.results.records import JobRecord
 def with_searches_joined(jobs: Sequence[JobRecord], service: Service, more: Mapping[str, float]) -> Iterator[JobRecord]:
     """`more` are the limits of `--limit`, which count beside those that steered the search."""
     earlier = grouped((job for job in jobs if job.is_earlier_probe), lambda job: (job.folder, job.search_id))
+    unfinished = {(same[0].folder, same[0].planned_id): same for same in earlier.values()}
     for job in jobs:
         if not job.search_id:
-            yield job
+            begun = unfinished.get((job.folder, job.job_id)) if job.settings.load.searched and not job.done else None
+            yield replace(job, probes=begun) if begun else job
         elif not job.is_earlier_probe:
             own = [
                 each for each in earlier.get((job.folder, job.search_id), []) if (each.probe or 0) < (job.probe or 0)
@@ -51,15 +53,17 @@ def _standing_for(
     limits: Limits | None,
     more: Mapping[str, float],
 ) -> JobRecord:
-    key: LoadKey = "concurrency" if job.concurrency else "request_rate"
-    load = job.settings.load.model_copy(update={key: None, "warmup": 0, "searched": key})
+    key = job.settings.load.key
+    load = job.settings.load.model_copy(update={key: None, "request_rate": None, "warmup": 0, "searched": key})
     probes = [probe for jobs in by_load for probe in jobs]
     joined = replace(job, settings=replace(job.settings, load=load, limits=limits), probes=probes)
     # A failed request has counted as a miss, and overload is what a probe is for.
-    joined.concurrency = joined.request_rate = joined.failed_requests = joined.keeps_up = None
+    joined.concurrency = joined.request_rate = joined.speed = joined.failed_requests = joined.keeps_up = None
     if job.done:
         results = [service.load_result(jobs, limits, more) for jobs in by_load]
         joined.capacity = found = read_capacity(results, key == "concurrency", listed=not job.search_id)
+        if more and job.search_id and found.state == "none" and found.value > job.settings.workload.search_range[0]:
+            joined.capacity = None  # The search was steered by other limits, and tried nothing light enough for these.
         deciding = (probe for probe in probes if probe.settings.load.size in (found.kept, found.missed))
         joined.warnings = list(dict.fromkeys(warning for probe in deciding for warning in probe.warnings))
     return joined

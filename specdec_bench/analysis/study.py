@@ -119,7 +119,7 @@ class Study:
         if choice not in self._speedups:
             pairing = self.against_baseline(choice)
             self._speedups[choice] = (
-                self.speedups_of(pairing, ("capacity",) if choice.done[0].capacity else SPEEDUPS)
+                self.speedups_of(pairing, ("capacity",) if choice.done[0].probes else SPEEDUPS)
                 if pairing
                 else Speedups({})
             )
@@ -128,7 +128,7 @@ class Study:
     def speedups_of(self, pairing: Pairing, metrics: tuple[str, ...]) -> Speedups:
         estimates = {metric: estimate for metric in metrics if (estimate := self.estimate(pairing, metric))}
         basis = (pairing.prompts, len(pairing.ours), pairing.covers_launches)
-        learned = self.spread(pairing.ours[0], "capacity" if pairing.ours[0].capacity else "decode").learned
+        learned = self.spread(pairing.ours[0], "capacity" if pairing.ours[0].probes else "decode").learned
         variation: Literal["learned", "default"] = "learned" if learned else "default"
         return Speedups(estimates, *basis, variation, pairing.steady, pairing.keeps_up, pairing.length_ratio)
 

@@ -20,7 +20,7 @@ CheckState = Literal["barred", "slower", "no gain", "lacking", "unclear", "holds
 """The worst comes first. A fixed length is not judged at a load where no gain was claimed for it."""
 _WORST_FIRST: tuple[CheckState, ...] = ("barred", "slower", "no gain", "lacking", "unclear", "holds", "not judged")
 _REJECTING = ("barred", "slower", "no gain")
-_FAULTS = ("parity", "over limit", "overloaded", "drops requests")
+_FAULTS = ("parity", "invalid output", "over limit", "overloaded", "drops requests")
 TrialOutcome = Literal["passed", "rejected", "undecided"]
 
 

@@ -18,7 +18,9 @@ from specdec_bench.runners.registry import every_runner
 def status(folder: Path) -> tuple[Counter[str], Board]:
     """Count the jobs of each status, and find the launches that have not ended. This writes nothing."""
     folders = with_verification(folder)
-    jobs = Counter(str(job.status) for each in folders for job in tables.read_folder(each).jobs)
+    jobs = Counter(
+        str(job.status) for each in folders for job in tables.read_folder(each).jobs if not job.is_earlier_probe
+    )
     boards = [runner.status(each) for each in folders for runner in every_runner()]
     board = Board(state for each in boards for state in each.states)
     board.outage = next(filter(None, (each.outage for each in boards)), None)

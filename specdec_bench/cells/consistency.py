@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from specdec_bench.cells.schema import (
     MAX_CONCURRENCY,
     MAX_TIMED_REQUESTS,
+    RECORDED,
     SEARCH_DURATION_S,
     Cell,
     Speculation,
@@ -13,11 +14,19 @@ from specdec_bench.cells.schema import (
 from specdec_bench.cells.validation import MistakeLog
 from specdec_bench.secrets import MARKER
 
-_MAY_HOLD_SECRETS = {"engine": {"args", "env", "command", "url"}, "speculation": {"args"}}
+_MAY_HOLD_SECRETS = {
+    "engine": {"args", "env", "command", "url", "baseline_url", "api_key", "headers"},
+    "speculation": {"args"},
+}
+_NO_EXTRAS = {"model", "messages", "prompt", "stream", "stream_options", "n", "cache_salt"}
 
 
 def check_consistency(cell: Cell, mistake_log: MistakeLog) -> None:
     _check_speculation(cell.speculation, mistake_log)
+    _check_running_server(cell, mistake_log)
+    for key in sorted(cell.sampling.extra_body.keys() & _NO_EXTRAS):
+        cause = f"'{key}' cannot be passed through: the harness sets it, and times one streamed reply"
+        mistake_log.add(("sampling", "extra_body", key), f"{cause}. Remove it.")
     for index, workload in enumerate(cell.workloads):
         _check_workload(workload, index, mistake_log)
         for key, message in _timing_mistakes(workload, bool(cell.limits) or mistake_log.covers(("limits",))):
@@ -45,6 +54,21 @@ def _check_speculation(speculation: Speculation, mistake_log: MistakeLog) -> Non
         mistake_log.add(("speculation", "draft_length"), message)
 
 
+def _check_running_server(cell: Cell, mistake_log: MistakeLog) -> None:
+    engine = cell.engine
+    if not engine.url and not mistake_log.covers(("engine", "url")):
+        for key in (key for key in ("baseline_url", "api_key", "headers", "ca_file") if getattr(engine, key)):
+            mistake_log.add(("engine", key), f"'engine.{key}' is for a running server. Add 'engine.url', or remove it.")
+    elif engine.baseline_url and engine.baseline_url == engine.url:
+        remedy = "Give 'url' the server that speculates, and 'baseline_url' one that does not."
+        mistake_log.add(("engine", "baseline_url"), f"both addresses are the same. {remedy}")
+    elif engine.baseline_url and cell.speculation.method is None:
+        remedy = "Say what the server at 'url' does, such as 'speculation: {method: eagle3, draft_length: 3}'."
+        mistake_log.add(
+            ("engine", "baseline_url"), f"the cell has no speculation to set beside this baseline. {remedy}"
+        )
+
+
 def _check_workload(workload: Workload, index: int, mistake_log: MistakeLog) -> None:
     def refuse(key: str, message: str) -> None:
         mistake_log.add(("workloads", index, key), message)
@@ -52,7 +76,19 @@ def _check_workload(workload: Workload, index: int, mistake_log: MistakeLog) -> 
     if workload.concurrency and workload.request_rate:
         refuse("request_rate", "a workload has 'concurrency' or 'request_rate'. Use two workloads for both.")
     random = workload.dataset.lower() == "random"
-    if random and not workload.prompt_tokens:
+    for key in (key for key in ("concurrency", "request_rate", "requests_per_slot") if getattr(workload, key)):
+        if workload.arrivals:
+            refuse(key, f"'arrivals' gives the times, so '{key}' has no effect. Remove it; 'speed' scales the load.")
+    if workload.speed and not workload.arrivals:
+        refuse("speed", "'speed' scales recorded times. Add 'arrivals: recorded' or a trace, or use 'request_rate'.")
+    for key in ("system_prompt", "chat_template") if workload.replay else ():
+        if key in workload.model_fields_set:
+            refuse(key, f"'replay' sends requests as they were recorded, so '{key}' has no effect. Remove it.")
+    if random and (workload.replay or workload.arrivals == RECORDED):
+        refuse("replay" if workload.replay else "arrivals", "random prompts have no record. Name a log as 'dataset'.")
+    elif random and workload.arrivals and workload.prompt_tokens:
+        refuse("prompt_tokens", "the trace gives the lengths. Remove 'prompt_tokens'.")
+    elif random and not (workload.prompt_tokens or workload.arrivals):
         refuse("prompt_tokens", "random prompts need a length. Add it, such as 'prompt_tokens: 1024'.")
     if workload.prompt_tokens and not random and not mistake_log.covers(("workloads", index, "dataset")):
         refuse("prompt_tokens", "'prompt_tokens' is only for 'dataset: random'. Remove it.")
@@ -93,4 +129,7 @@ def _check_secrets(cell: Cell, mistake_log: MistakeLog) -> None:
     for key, value in cell.model_dump(exclude=_MAY_HOLD_SECRETS).items():
         if found := MARKER.search(str(value)):
             cause = f"'{key}' uses {found[1]}, whose name marks it as a secret, and secrets are never stored"
-            mistake_log.add((key,), f"{cause}. Rename it, or use it only in the engine's args, env, command or url.")
+            mistake_log.add(
+                (key,),
+                f"{cause}. Rename it, or use it only in the engine's args, env, command, url, api_key or headers.",
+            )

@@ -42,6 +42,14 @@ def _variable_name(name: str) -> str:
     return name
 
 
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+        raise ValueError("should be a header's name, without spaces or ':'")
+    if name.lower() in ("content-length", "content-type", "transfer-encoding", "accept-encoding", "connection"):
+        raise ValueError("should leave out this header, which the client sets itself")
+    return name
+
+
 def _argument_list(value: Any) -> Any:
     if isinstance(value, str) and " " in value.strip():
         raise ValueError("should be a list of arguments, such as [uv, run, vllm]")
@@ -73,4 +81,8 @@ Keyword = Annotated[Label, AfterValidator(lambda text: text.lower().replace("-",
 Text = Annotated[str, BeforeValidator(_as_text)]
 Command = Annotated[tuple[Text, ...], BeforeValidator(_argument_list), Field(min_length=1)]
 Variables = Annotated[dict[Annotated[str, AfterValidator(_variable_name)], Text], BeforeValidator(without_nulls)]
+Headers = Annotated[
+    dict[Annotated[str, AfterValidator(_header_name)], Annotated[Text, AfterValidator(_one_line)]],
+    BeforeValidator(without_nulls),
+]
 PassThrough = dict[str, JsonValue]

@@ -5,16 +5,19 @@ from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     ConfigDict,
     Field,
     PlainSerializer,
+    SerializerFunctionWrapHandler,
     TypeAdapter,
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     WrapValidator,
     field_validator,
+    model_serializer,
 )
 
 from specdec_bench.cells import fields
@@ -27,8 +30,9 @@ MAX_DRAFT_LENGTH = 1024
 MAX_TIMED_REQUESTS = 1_000_000
 SEARCH = "search"
 SEARCH_DURATION_S = 60.0
-LoadKey = Literal["concurrency", "request_rate"]
-_SEARCH_RANGES = {"concurrency": (1, 256), "request_rate": (0.1, 1000)}
+RECORDED = "recorded"
+LoadKey = Literal["concurrency", "request_rate", "speed"]
+_SEARCH_RANGES = {"concurrency": (1, 256), "request_rate": (0.1, 1000), "speed": (0.1, 100)}
 SHORT_FORMS = {"engine": "name", "speculation": "method"}
 """These sections may be one word, which stands for the given key."""
 
@@ -46,9 +50,14 @@ class EngineSettings(Section):
     command: fields.Command | None = None
     startup_timeout_s: Positive = 1800
     version: VersionText | None = None
+    prefix_cache: bool = False
     url: Label | None = None
+    baseline_url: Label | None = None
+    api_key: Label | None = None
+    headers: fields.Headers = Field(default_factory=dict)
+    ca_file: Label | None = None
 
-    @field_validator("url")
+    @field_validator("url", "baseline_url")
     @classmethod
     def _is_a_server(cls, url: str | None) -> str | None:
         if url is None:
@@ -149,6 +158,15 @@ class Sampling(Section):
     frequency_penalty: Annotated[Number, Field(ge=-2, le=2)] = 0.0
     max_tokens: Count = 1024
     ignore_eos: bool = False
+    extra_body: PassThrough = Field(default_factory=dict)
+
+    def __hash__(self) -> int:
+        return hash((self.temperature, self.max_tokens, *self.extra_body))
+
+    @model_serializer(mode="wrap")
+    def _without_empty_extras(self, dump: SerializerFunctionWrapHandler) -> Any:
+        """Engines send a dump of this as fields of the request."""
+        return {key: value for key, value in dump(self).items() if key != "extra_body" or value}
 
 
 class Limits(Section):
@@ -189,6 +207,11 @@ class Workload(Section):
     dataset: Label
     concurrency: Annotated[_Concurrencies | Literal["search"] | None, _or_search(_Concurrencies)] = None
     request_rate: Annotated[_Rates | Literal["search"] | None, _or_search(_Rates)] = None
+    replay: bool = False
+    arrivals: Annotated[Label, AfterValidator(lambda text: RECORDED if text.lower() == RECORDED else text)] | None = (
+        None
+    )
+    speed: Annotated[_Rates | Literal["search"] | None, _or_search(_Rates)] = None
     duration_s: Annotated[Positive, Field(le=86_400)] | None = None
     search_min: Positive | None = None
     search_max: Positive | None = None
@@ -207,15 +230,17 @@ class Workload(Section):
     client_processes: Annotated[Count, Field(le=64)] | None = None
     max_failed_share: Annotated[Number, Field(ge=0, lt=1)] = 0.0
     skip: Whole = 0
+    skip_unusable: bool = False
+    store_text: bool = True
 
     @property
     def load_key(self) -> LoadKey:
-        return "request_rate" if self.request_rate else "concurrency"
+        return "speed" if self.arrivals else "request_rate" if self.request_rate else "concurrency"
 
     @property
     def sizes(self) -> tuple[float, ...]:
         """A search has no loads of its own."""
-        written = self.request_rate or self.concurrency or (1,)
+        written = getattr(self, self.load_key) or (1,)
         return () if isinstance(written, str) else tuple(dict.fromkeys(written))
 
     @property

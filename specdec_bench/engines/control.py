@@ -2,6 +2,7 @@
 
 import base64
 import json
+import ssl
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -20,6 +21,19 @@ class Address:
     tls: bool = False
     prefix: str = ""
     authorization: str | None = None
+    more_headers: tuple[tuple[str, str], ...] = ()
+    ca_file: str | None = None
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """A header that the cell gives wins, however it is spelt."""
+        usual = {"Host": self.authority, "Authorization": self.authorization}
+        given = {name.lower() for name, _ in self.more_headers}
+        own = {name: value for name, value in usual.items() if value and name.lower() not in given}
+        return {name: " ".join(value.split()) for name, value in (*own.items(), *self.more_headers)}
+
+    def tls_context(self) -> ssl.SSLContext | None:
+        return ssl.create_default_context(cafile=self.ca_file) if self.tls else None
 
     @classmethod
     def parse(cls, url: str, api_key: str | None) -> "Address":
@@ -62,10 +76,9 @@ class Control:
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        headers = {"Authorization": address.authorization} if address.authorization else {}
         # A kept connection may be closed by the server just as it is used again.
-        connector = aiohttp.TCPConnector(force_close=True)
-        self._session = aiohttp.ClientSession(headers=headers, connector=connector)
+        connector = aiohttp.TCPConnector(force_close=True, ssl=address.tls_context() or True)
+        self._session = aiohttp.ClientSession(headers=address.headers, connector=connector)
 
     async def close(self) -> None:
         await self._session.close()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from specdec_bench.cells.nodes import KeyPath
+from specdec_bench.cells.schema import EngineSettings
 from specdec_bench.engines.protocol import Remark
 
 SET_BY_HARNESS = "The harness sets it; remove it."
@@ -56,6 +57,13 @@ def review_args(section: str, args: Mapping[str, Any], reserved: Mapping[str, st
             yield Remark("refuse", path, f"'{key}' and '{seen[name]}' are the same setting. Keep one.")
         elif not name or " " in name or "=" in name:
             yield Remark("refuse", path, f"'{key}' is no flag's name. Write 'name: value'.")
+
+
+def review_cache_flag(settings: EngineSettings, flag: str) -> Iterator[Remark]:
+    if settings.prefix_cache and flag in normal_flags(settings.args):
+        yield Remark(
+            "refuse", ("engine", "prefix_cache"), f"'engine.prefix_cache' sets '{flag}'. Remove it from 'args'."
+        )
 
 
 def _text(value: Any) -> str:

@@ -4,10 +4,12 @@ from typing import Any
 
 import msgspec
 
+from specdec_bench.digests import digest
 from specdec_bench.engines.control import CallFailed, Control, error_text
 from specdec_bench.engines.protocol import Candidate, Chunk, Message, Probe, Request, Served
 
 STREAMING = {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
+_TEMPLATED = ("messages", "prompt", "tools", "chat_template_kwargs", "add_generation_prompt", "continue_final_message")
 
 
 def prompt_fields(served: Served, request: Request) -> dict[str, Any]:
@@ -19,17 +21,47 @@ def prompt_fields(served: Served, request: Request) -> dict[str, Any]:
 
 
 def request_fields(served: Served, request: Request) -> dict[str, Any]:
-    return prompt_fields(served, request) | request.sampling.model_dump() | {"seed": request.seed}
+    return with_own_fields(
+        served, request, request.sampling.model_dump(exclude={"extra_body"}) | {"seed": request.seed}
+    )
+
+
+def with_own_fields(served: Served, request: Request, sampling: dict[str, Any]) -> dict[str, Any]:
+    """`sampling` is in the engine's words. A replayed request gets none of it. A null in `extra_body` omits one."""
+    if request.recorded is not None:
+        return {"model": served.name, **request.recorded}
+    body = prompt_fields(served, request) | sampling
+    if extra := request.sampling.extra_body:
+        return {key: value for key, value in (body | extra).items() if value is not None}
+    return body
+
+
+def salt_field(request: Request) -> dict[str, str]:
+    """A log's own salts keep its tenants apart, as they did."""
+    own = request.recorded.get("cache_salt") if request.recorded else None
+    return {"cache_salt": f"{request.cache_salt}-{digest(own)}" if own else request.cache_salt}
 
 
 def path_for(body: dict[str, Any]) -> str:
     return "/v1/chat/completions" if "messages" in body else "/v1/completions"
 
 
+class _Function(msgspec.Struct, gc=False):
+    name: str | None = None
+    arguments: str | None = None
+
+
+class _ToolCall(msgspec.Struct, gc=False):
+    index: int | None = None
+    function: _Function | None = None
+
+
 class Delta(msgspec.Struct, gc=False):
     content: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
+    tool_calls: list[_ToolCall] | None = None
+    function_call: _Function | None = None
 
 
 class StreamChoice(msgspec.Struct, gc=False):
@@ -43,9 +75,14 @@ Choice = StreamChoice
 """Plugins import `StreamChoice` under this name too."""
 
 
+class _PromptDetails(msgspec.Struct, gc=False):
+    cached_tokens: int | None = None
+
+
 class Usage(msgspec.Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    prompt_tokens_details: _PromptDetails | None = None
 
 
 class Event(msgspec.Struct, gc=False):
@@ -68,9 +105,19 @@ def chunk_of(event: Event, data: bytes) -> Chunk:
         else:
             chunk.text = delta.content or ""
             chunk.reasoning = delta.reasoning or delta.reasoning_content or ""
+            if delta.tool_calls or delta.function_call:
+                chunk.tool_calls = _calls_in(delta)
     if event.usage is not None:
         chunk.prompt_tokens, chunk.output_tokens = event.usage.prompt_tokens, event.usage.completion_tokens
+        if event.usage.prompt_tokens_details is not None:
+            chunk.cached_tokens = event.usage.prompt_tokens_details.cached_tokens
     return chunk
+
+
+def _calls_in(delta: Delta) -> list[tuple[int, str, str]]:
+    calls = enumerate(delta.tool_calls or [_ToolCall(0, delta.function_call)])
+    functions = ((place if call.index is None else call.index, call.function or _Function()) for place, call in calls)
+    return [(index, each.name or "", each.arguments or "") for index, each in functions]
 
 
 class ModelCard(msgspec.Struct):
@@ -91,8 +138,8 @@ class _Tokens(msgspec.Struct):
     count: int
 
 
-async def list_models(control: Control) -> list[ModelCard]:
-    models: _Models = await control.json("/v1/models", _Models)
+async def list_models(control: Control, root: str = "/v1") -> list[ModelCard]:
+    models: _Models = await control.json(f"{root}/models", _Models)
     return models.data
 
 
@@ -104,8 +151,11 @@ async def ask_version(control: Control) -> str | None:
 
 
 async def count_tokens(control: Control, served: Served, request: Request) -> int | None:
+    body = prompt_fields(served, request)
+    if request.recorded is not None:
+        body = {"model": served.name} | {key: value for key, value in request.recorded.items() if key in _TEMPLATED}
     try:
-        return int((await control.json("/tokenize", _Tokens, prompt_fields(served, request))).count)
+        return int((await control.json("/tokenize", _Tokens, body)).count)
     except CallFailed:
         return None
 

@@ -49,6 +49,15 @@ class Setup(Section):
     gpus: int
     rules: RuleChoices = RuleChoices()
 
+    @property
+    def url(self) -> str | None:
+        """A job and its baseline have the same engine settings, and speculation decides between their servers."""
+        return self.engine.url if self.speculation.enabled else self.engine.baseline_url or self.engine.url
+
+    @property
+    def can_have_baseline(self) -> bool:
+        return bool(self.engine.baseline_url or not self.engine.url)
+
     def with_env(self, env: Mapping[str, str]) -> "Setup":
         return self.model_copy(update={"engine": self.engine.model_copy(update={"env": {**self.engine.env, **env}})})
 
@@ -124,6 +133,9 @@ class Request:
     template_args: Mapping[str, Any]
     seed: int
     cache_salt: str
+    recorded: Mapping[str, Any] | None = None
+    """A replayed request is this body. `prompt` and `sampling` then only come as near to it as they can."""
+    prefix_cache: bool = False
 
 
 class Drafts(msgspec.Struct, frozen=True):
@@ -152,6 +164,7 @@ class Counters:
     output_tokens: int | None = None
     preemptions: int | None = None
     waiting: int | None = None
+    cached_tokens: int | None = None
 
 
 class Chunk(msgspec.Struct, gc=False, omit_defaults=True):
@@ -168,6 +181,9 @@ class Chunk(msgspec.Struct, gc=False, omit_defaults=True):
     all_token_ids: list[int] | None = None
     """Some servers send the ids only at the end."""
     error: str | None = None
+    tool_calls: list[tuple[int, str, str]] | None = None
+    """Each is a call's number, and further text of its name and of its arguments."""
+    cached_tokens: int | None = None
 
 
 Candidate = tuple[int | None, float]
@@ -207,6 +223,12 @@ class Engine(ABC):
     """The invocation honours `speculation.assume_acceptance`."""
     follows_schedule: bool = False
     """The invocation honours `speculation.schedule`."""
+    sends_any_field: bool = False
+    """`encode` sends `Request.recorded` and `sampling.extra_body`, as `openai_api.request_fields` does."""
+    caches_prefixes: bool = False
+    """The invocation honours `engine.prefix_cache`."""
+    is_generic: bool = False
+    """The server is known only to speak OpenAI's API: it may lack /health, and its cache cannot be emptied."""
     logs_compilation: str | None = None
     """A line of the log has this text when a kernel is compiled while requests are served."""
     max_concurrency: int | None = None
@@ -276,8 +298,12 @@ class Engine(ABC):
         """Empty whatever earlier requests left that could speed up later ones."""
         return
 
-    def learns_from_replies(self, setup: Setup) -> bool:
-        """Say whether, until `forget`, a prompt's second reply could be drafted from its first."""
+    async def empty_prefix_cache(self, control: "Control", served: Served) -> None:
+        """An engine that honours `cache_salt` needs nothing here."""
+        return
+
+    def gains_from_repeats(self, setup: Setup) -> bool:
+        """Say whether, until `forget`, a prompt could gain from having been sent before under another salt."""
         return any(kind == "remembers" for kind, _ in self.caveats(setup))
 
     async def count_tokens(self, control: "Control", served: Served, request: Request) -> int | None:

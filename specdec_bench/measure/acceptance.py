@@ -41,7 +41,27 @@ def counter_change(before: Counters, after: Counters) -> Counters:
             new.positions,
         )
     output_tokens = change(before.output_tokens, after.output_tokens, "output tokens")
-    return Counters(drafts, output_tokens, change(before.preemptions, after.preemptions, "preemptions"))
+    cached_tokens = change(before.cached_tokens, after.cached_tokens, "cached tokens")
+    return Counters(
+        drafts, output_tokens, change(before.preemptions, after.preemptions, "preemptions"), None, cached_tokens
+    )
+
+
+def change_at_url(before: Counters, after: Counters, good: Sequence[Reply]) -> Counters | None:
+    """Return None if the counters are not those of the one server that made these replies, as behind a balancer."""
+    if after.drafts:
+        _refuse_impossible(after.drafts)
+    try:
+        change = counter_change(before, after)
+        if change.drafts:
+            _refuse_impossible(change.drafts)
+    except ImpossibleCounts:
+        return None
+    received = sum(reply.tokens for reply in good)
+    is_partial = change.output_tokens is not None and change.output_tokens < 0.9 * received - len(good)
+    counted = [reply.drafts.accepted for reply in good if reply.drafts and reply.drafts.drafted is not None]
+    is_other = len(counted) == len(good) and change.drafts and 0 < change.drafts.accepted < sum(counted)
+    return None if is_partial or is_other else change
 
 
 def total(counts: Sequence[Drafts]) -> Drafts:

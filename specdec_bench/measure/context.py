@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from specdec_bench.traffic.dialogue import Dialogue
+from specdec_bench.traffic.dialogue import Dialogue, promised_tokens
 from specdec_bench.traffic.server import Server
 from specdec_bench.workloads.conversation import Conversation
 
@@ -35,7 +35,7 @@ class Overflow:
 
 
 async def find_overflow(server: Server, dialogue: Dialogue, conversations: Sequence[Conversation]) -> Overflow | None:
-    limit, max_tokens = server.served.max_seq_len, dialogue.sampling.max_tokens
+    limit = server.served.max_seq_len
     if limit is None:
         return None
     certain: dict[str, int] = {}
@@ -46,7 +46,7 @@ async def find_overflow(server: Server, dialogue: Dialogue, conversations: Seque
         for conversation in queue:
             turns = len(conversation.turns)
             last_turn = dialogue.request(conversation, [""] * (turns - 1))
-            tokens = conversation.random_tokens
+            tokens, max_tokens = conversation.random_tokens, promised_tokens(last_turn)
             tokens = tokens or await server.engine.count_tokens(server.control, server.served, last_turn)
             if tokens is None:
                 return  # The server cannot count. A shortened reply still fails when it comes.

@@ -1,5 +1,6 @@
 """From replies to the figures of a job and of its requests. Failed requests keep their rows but enter no figure."""
 
+import json
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -19,7 +20,7 @@ _REPEATS = 3
 _SHORTEST = 24
 
 
-def request_records(replies: Sequence[Reply]) -> Iterator[RequestRecord]:
+def request_records(replies: Sequence[Reply], has_text: bool = True) -> Iterator[RequestRecord]:
     """Yield one at a time, since only a reply's typed arrays keep a large job small."""
     start_s = min((reply.sent_s for reply in replies), default=0.0)
     for reply in replies:
@@ -41,7 +42,7 @@ def request_records(replies: Sequence[Reply]) -> Iterator[RequestRecord]:
             chunk_ms=reply.chunk_ms.tolist(),
             chunk_tokens=reply.chunk_tokens.tolist() if all(reply.chunk_tokens) else None,
             token_ids=reply.token_ids.tolist() or None,
-            text=reply.text.decode(),
+            text=reply.text.decode() if has_text else None,
             reasoning=reply.reasoning.decode() or None,
             verify_steps=drafts.verify_steps if drafts else None,
             drafted_tokens=drafts.drafted if drafts else None,
@@ -53,6 +54,10 @@ def request_records(replies: Sequence[Reply]) -> Iterator[RequestRecord]:
             steady_ms=reply.steady_ms,
             lap=reply.lap,
             late_ms=reply.late_ms,
+            cached_tokens=reply.cached_tokens,
+            tool_calls=json.dumps([{"name": n, "arguments": a} for n, a in reply.calls]) if reply.tool_calls else None,
+            valid_json=reply.valid_json,
+            valid_tool_call=reply.valid_tool_call,
         )
 
 
@@ -82,6 +87,17 @@ def add_service_figures(job: JobRecord, replies: Sequence[Reply]) -> None:
     add_keeping_up(job, timings, partial(_delivered, replies))
     if late_ms := [reply.late_ms for reply in replies if reply.late_ms is not None]:
         job.send_lag_ms_p99 = float(np.percentile(late_ms, 99))
+
+
+def add_cache_figures(job: JobRecord, good: Sequence[Reply], counted: int | None) -> None:
+    """`counted` is the change of the server's counter. Some servers say nothing of a request that had no hit."""
+    job.prompt_tokens = sum(reply.prompt_tokens or 0 for reply in good) or None
+    if any(reply.cached_tokens is not None for reply in good):
+        job.cached_tokens = sum(reply.cached_tokens or 0 for reply in good)
+    elif counted or job.settings.engine.prefix_cache:
+        job.cached_tokens = counted
+    if job.prompt_tokens and job.cached_tokens is not None:
+        job.cache_hit_rate = job.cached_tokens / job.prompt_tokens
 
 
 def _delivered(replies: Sequence[Reply], times_s: Times) -> Times:

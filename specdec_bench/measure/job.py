@@ -1,9 +1,11 @@
 """Measure one job on a server that is ready."""
 
 import asyncio
+import json
+import math
 import secrets
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 import numpy as np
@@ -15,8 +17,11 @@ from specdec_bench.machine.telemetry import GpuWatch
 from specdec_bench.measure import acceptance as counting
 from specdec_bench.measure import figures, reference, steady
 from specdec_bench.measure.context import Overflow, find_overflow
-from specdec_bench.measure.warnings import Evidence, find_warnings, prompt_warnings
+from specdec_bench.measure.traffic_warnings import prompt_warnings, server_warnings
+from specdec_bench.measure.validity import add_validity
+from specdec_bench.measure.warnings import Evidence, find_warnings
 from specdec_bench.planning.model import Job
+from specdec_bench.results.kinds import WarningKind
 from specdec_bench.results.records import JobRecord
 from specdec_bench.traffic import spreading
 from specdec_bench.traffic.dialogue import Dialogue
@@ -30,6 +35,17 @@ _DRAIN_POLL_S, _DRAIN_POLLS = 0.5, 60
 _WARMUP_TOKENS = 16
 _WARMUP_SPREAD = 0.5
 """The batch then grows to its full size and shrinks again, and prefills meet running decodes."""
+_LAZY_FIELDS = ("tools", "tool_choice", "response_format")
+_LOOKED_AT = 200
+
+
+def _with_recorded_fields(conversations: Sequence[Conversation], length: int) -> list[Conversation]:
+    """An engine sets up its tool parser and its grammars when they are first asked for."""
+    bodies = (json.loads(each.request) for each in conversations[:_LOOKED_AT] if each.request)
+    kinds = {tuple(own): own for body in bodies if (own := {key: body[key] for key in _LAZY_FIELDS if key in body})}
+    [prompt] = warmup_conversations(1)
+    usual = {"messages": [{"role": "user", "content": prompt.turns[0]}], "max_tokens": length}
+    return [replace(prompt, request=json.dumps(usual | own)) for own in kinds.values()]
 
 
 @dataclass
@@ -56,11 +72,13 @@ class Measurement:
             cause = f"with max_tokens, {len(overflow.needs)} prompt(s) need more than the context of {overflow.limit}"
             self.record.fail("context", f"{cause} tokens: {overflow.named}. {overflow.remedy}")
             return
-        count, tokens = self.job.load.warmup, self.job.workload.prompt_tokens
+        count, tokens = self.job.load.warmup, self.conversations[0].random_tokens
         if count:
             await self._warm_up(count, tokens)
         try:
             await self.server.engine.forget(self.server.control)
+            if self.job.setup.engine.prefix_cache:
+                await self.server.engine.empty_prefix_cache(self.server.control, self.server.served)
         except CallFailed as failure:
             self.record.fail("engine", f"the engine's caches cannot be emptied: {failure}")
 
@@ -73,7 +91,9 @@ class Measurement:
         prompts = (
             random_conversations(count, tokens, "warmup") if tokens else warmup_conversations(count, self.conversations)
         )
-        await traffic.at_concurrency(prompts, slots, _WARMUP_SPREAD)
+        await traffic.at_concurrency(
+            [*prompts, *_with_recorded_fields(self.conversations, length)], slots, _WARMUP_SPREAD
+        )
         good = [reply for reply in traffic.replies if not reply.error]
         if self.server.dead:
             raise EngineFailure(self.server.dead)
@@ -81,20 +101,27 @@ class Measurement:
             self.record.fail("requests", f"every warm-up request failed: {traffic.replies[0].error}")
             return
         try:
-            change = counting.counter_change(before, await self._counters())
-            found = counting.find_acceptance(good, change, self._caveats)
+            self._checked_acceptance(good, before, await self._counters())
         except counting.ImpossibleCounts:
             return  # If they stay so, the job says it, and keeps its rows.
-        counting.check_experiment(self.job.setup.speculation, found, good, self._caveats)
+
+    def _checked_acceptance(
+        self, good: list[Reply], before: Counters, after: Counters
+    ) -> tuple[Counters | None, counting.Acceptance | None]:
+        """A running server may keep its counts to itself. That is no sign that it does not speculate."""
+        url = self.job.setup.url
+        change = counting.change_at_url(before, after, good) if url else counting.counter_change(before, after)
+        found = counting.find_acceptance(good, change or Counters(), self._caveats)
+        if found or not url or (change and change.output_tokens is not None):
+            counting.check_experiment(self.job.setup.speculation, found, good, self._caveats)
+        return change, found
 
     async def run(
         self, gpus: GpuWatch, caveats: Iterable[Caveat], unfingerprinted: list[str], on_reply: Callable[[int], None]
     ) -> None:
         record, traffic = self.record, Traffic(self.server, self._dialogue(), on_reply)
         before = await self._counters()
-        queue = Queue(
-            self.job, self.conversations, may_reuse=not self.server.engine.learns_from_replies(self.job.setup)
-        )
+        queue = Queue(self.job, self.conversations, may_reuse=not self.server.engine.gains_from_repeats(self.job.setup))
         waiting: list[int] = []
         cpu_before = cpu_times() if self._engine_is_descendant() else None
         with gpus.watching() as gpu:
@@ -120,7 +147,10 @@ class Measurement:
         figures.add_service_figures(record, self.replies)
         if not good:
             return
-        change, acceptance = self._count_drafts(good, before, after)
+        own_change, acceptance = self._count_drafts(good, before, after)
+        change = own_change or Counters()
+        figures.add_cache_figures(record, good, change.cached_tokens)
+        add_validity(record, good)
         record.preemptions, record.waiting_requests_peak = change.preemptions, max(waiting, default=None)
         record.client_lag_ms_p99 = float(np.percentile(traffic.lags_ms, 99)) if traffic.lags_ms else None
         record.energy_j, record.peak_gpu_memory_gib = gpu.energy_j, gpu.peak_memory_gib
@@ -132,6 +162,19 @@ class Measurement:
             record, acceptance, change, gpu, self.overflow, caveats, unfingerprinted, self.job.text_matters, cpu
         )
         record.warnings += find_warnings(evidence) + prompt_warnings(queue, self.replies)
+        if record.warns_of(WarningKind.OUT_OF_PROMPTS) and self.job.load.searched:
+            self._fail_if_too_brief(queue)
+        if self.job.setup.url:
+            record.warnings += server_warnings(record, good, own_change is None, not self.server.engine.is_generic)
+
+    def _fail_if_too_brief(self, queue: Queue) -> None:
+        """A probe that broke its limits is evidence however soon it ended. One that kept them for a moment is none."""
+        load, sent_s = self.job.load, [reply.sent_s for reply in self.replies]
+        kept = (self.record.limit_ratio or 0) <= 1 and self.record.keeps_up is not False
+        if kept and max(sent_s) - min(sent_s) < (load.duration_s or math.inf) / 2:
+            cause = f"the {queue.fresh:,} conversations ran out within {max(sent_s) - min(sent_s):.2g} s at {load}"
+            why = "this engine would gain from a prompt that is sent twice"
+            self.record.fail("prompts", f"{cause}, and {why}. Use more prompts, or lower 'duration_s' or 'search_max'.")
 
     async def _drain(self, replies: Sequence[Reply]) -> None:
         """An engine may go on with requests whose streams were cut, and they must not weigh on the next probe."""
@@ -150,12 +193,10 @@ class Measurement:
 
     def _count_drafts(
         self, good: list[Reply], before: Counters, after: Counters
-    ) -> tuple[Counters, counting.Acceptance | None]:
+    ) -> tuple[Counters | None, counting.Acceptance | None]:
         speculation = self.job.setup.speculation
         try:
-            change = counting.counter_change(before, after)
-            acceptance = counting.find_acceptance(good, change, self._caveats)
-            counting.check_experiment(speculation, acceptance, good, self._caveats)
+            change, acceptance = self._checked_acceptance(good, before, after)
         except (counting.ImpossibleCounts, EngineFailure) as error:
             kind = error.kind if isinstance(error, EngineFailure) else "counts"
             self.record.fail(kind, f"no acceptance figure: {error}")

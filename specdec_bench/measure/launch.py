@@ -3,7 +3,6 @@
 import os
 import socket
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from time import perf_counter
 from typing import Literal
@@ -12,6 +11,7 @@ import msgspec
 
 from specdec_bench.engines.control import CallFailed
 from specdec_bench.engines.protocol import Caveat, EngineFailure
+from specdec_bench.engines.registry import get_engine
 from specdec_bench.engines.versions import is_placeholder
 from specdec_bench.machine.containers import Container
 from specdec_bench.machine.gpus import architecture_of
@@ -21,9 +21,11 @@ from specdec_bench.measure import reference
 from specdec_bench.measure.figures import request_records
 from specdec_bench.measure.job import Measurement
 from specdec_bench.measure.parity_pass import ParityPasses
+from specdec_bench.measure.privacy import withhold_text
 from specdec_bench.measure.probes import Probes, probe_outcome
 from specdec_bench.measure.progress import OnProgress, Progress
 from specdec_bench.measure.provenance import Fingerprinter, device_name, provenance
+from specdec_bench.measure.remedies import with_remedy
 from specdec_bench.measure.starting import attach, start
 from specdec_bench.measure.stopwatch import Stopwatch
 from specdec_bench.measure.warnings import compilation_warnings
@@ -61,6 +63,7 @@ class LaunchWork:
         self._stopwatch = Stopwatch()
         self._fingerprint: Fingerprint = {}
         self._fruitless_starts = 0
+        self._searches: dict[str, Probes] = {}
 
     async def serve(self) -> None:
         """Every job ends up stored as done or failed, unless this is cancelled."""
@@ -124,9 +127,10 @@ class LaunchWork:
             unknown = [key.replace("_", " ") for key, value in fingerprint.items() if value is None]
             passes, caveats = ParityPasses(server), list(server.engine.caveats(rules.setup))
             is_fresh = True
-            searches = cache(lambda job_id: Probes(self._waiting[job_id], self._folder, fingerprint))
             while job := next(iter(self._waiting.values()), None):
-                probes = searches(job.job_id) if job.load.searched else None
+                if job.load.searched and job.job_id not in self._searches:
+                    self._searches[job.job_id] = Probes(job, self._launch, self._folder, fingerprint)
+                probes = self._searches.get(job.job_id)
                 job, record = probes.next() if probes else (job, job.record())
                 measurement = Measurement(job, record, self._launch.prompts[job.prompts_hash], server)
                 fatal = await self._measure(measurement, watch, caveats, unknown)
@@ -204,12 +208,16 @@ class LaunchWork:
         self._store(record)
 
     def _store(self, job: JobRecord, replies: Sequence[Reply] = ()) -> None:
-        secrets = known_secrets(os.environ)
+        secrets, setup = known_secrets(os.environ), self._launch.setup
+        if not (has_text := job.settings.workload.store_text):
+            withhold_text(job, replies, self._launch.prompts[str(job.settings.prompts_hash)])
+        if job.error and setup.url:
+            job.error = with_remedy(job.error, is_standard=get_engine(setup.engine.name).is_generic)
         for each in filter(None, (job, job.parity_pass, *replies)):
             each.error = each.error and scrub(each.error, secrets)  # A server's message may quote the key it refused.
         job.status, job.host = job.status or "done", socket.gethostname()
         job.provenance = msgspec.structs.replace(job.provenance or Provenance(), phases_s=self._stopwatch.take())
-        self._parts.write(job, request_records(replies))
+        self._parts.write(job, request_records(replies, has_text))
         detail = job.error or f"{job.output_tokens_per_s:,.1f} tokens/s"
         if job.search_id:
             detail = f"probe {job.probe}, {job.settings.load}: {job.error or probe_outcome(job)}"

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -28,8 +29,10 @@ class ParityPasses:
 
     async def of(self, job: Job, conversations: Sequence[Conversation], reply_s: float) -> ParityPass | None:
         """Return None if the engine has no way to make a pass. A slow reply of the job took `reply_s`."""
-        sampling = job.sampling.model_copy(update={"max_tokens": min(job.sampling.max_tokens, _TOKENS)})
-        chosen = conversations[: job.parity_prompts]
+        # A grammar would make a token's logprob say nothing of a tie, so the pass sends plain, greedy text.
+        plain = {"max_tokens": min(job.sampling.max_tokens, _TOKENS), "temperature": 0.0, "extra_body": {}}
+        sampling = job.sampling.model_copy(update=plain)
+        chosen = [replace(each, request=None, traced_tokens=None) for each in conversations[: job.parity_prompts]]
 
         def requests() -> dict[str, Request]:
             dialogue = Dialogue(job, sampling, secrets.token_hex(16))

@@ -8,38 +8,40 @@ from pathlib import Path
 from specdec_bench.cells.schema import Workload
 from specdec_bench.grouping import grouped
 from specdec_bench.measure.searching import Likeness, LoadSearch
-from specdec_bench.planning.identity import experiment_key, series_key, traffic_hash
-from specdec_bench.planning.model import Job
-from specdec_bench.planning.prompts import load_at
+from specdec_bench.planning.identity import experiment_key, series_key
+from specdec_bench.planning.loads import load_at, with_mean_rate
+from specdec_bench.planning.model import Job, Launch
 from specdec_bench.results.attempts import Attempts
 from specdec_bench.results.capacity import read_capacity
 from specdec_bench.results.parts import latest_part, list_parts
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.settings import Fingerprint, JobSettings, differences
 
-_USUAL_STARTS = {"concurrency": 16, "request_rate": 4}
+_USUAL_STARTS = {"concurrency": 16, "request_rate": 4, "speed": 1}
 _SHIFT = 0.05
 _GOLDEN = (math.sqrt(5) - 1) / 2
-_MOST_BROKEN = 2
+_MOST_BROKEN = 3
 _MAY_BE_OVERLOAD = ("engine", "requests")
 
 
 class Probes:
-    def __init__(self, search: Job, folder: Path, fingerprint: Fingerprint) -> None:
+    def __init__(self, search: Job, launch: Launch, folder: Path, fingerprint: Fingerprint) -> None:
         """Stored probes of the same search are taken up, as far as they ran on the same engine."""
         self._search, self._folder, parts = search, folder, list_parts(folder)
+        self._conversations = launch.prompts[search.prompts_hash]
         self._search_id = f"{search.job_id}-{len(Attempts.read(parts.get(search.job_id, [])).done)}"
         stored = (latest_part(folder, self._probe_id(number)) for number in itertools.count(1))
         records = (part.record() for part in itertools.takewhile(bool, stored) if part)
         self._made = list(itertools.takewhile(lambda job: not differences(job.fingerprint, fingerprint), records))
-        if not any(job.done for job in self._made):
+        if not any(job.done for job in self._made):  # A search that never worked begins anew.
             self._made = []
         others = [job for found in parts.values() if (job := found[-1].record()).search_id != self._search_id]
         self._steps = search_for(search.workload, search.settings, search.repeat, others)
 
     def next(self) -> tuple[Job, JobRecord]:
         load = self._next_load() or self._made[-1].settings.load.size
-        job = self._search.model_copy(update={"load": load_at(self._search.workload, load, self._search.load)})
+        sized = with_mean_rate(load_at(self._search.workload, load, self._search.load), self._conversations)
+        job = self._search.model_copy(update={"load": sized})
         record = job.record()
         record.search_id, record.probe = self._search_id, len(self._made) + 1
         return job, record
@@ -73,9 +75,14 @@ def search_for(workload: Workload, own: JobSettings, repeat: int, stored: Sequen
     is_concurrency, found = workload.load_key == "concurrency", []
     for same in grouped((job for job in stored if job.search_id), lambda job: job.search_id).values():
         other, kept = same[0].settings, read_capacity([job.load_result for job in same], is_concurrency).kept
-        if kept and traffic_hash(other) == traffic_hash(own):
+        if kept and (other.load.searched, other.prompts_hash) == (own.load.searched, own.prompts_hash):
             apart = abs(same[0].draft_length - (own.speculation.draft_length or 0))
             like: Likeness = "other" if series_key(other) != series_key(own) else "alike" if apart else "same"
+            like = (
+                like
+                if [vars(other.limits), vars(other.sampling)] == [vars(own.limits), vars(own.sampling)]
+                else "other"
+            )
             found.append(((like == "other", experiment_key(other) != experiment_key(own), apart), kept, like))
     likeness: Likeness | None = "other" if workload.search_start else None
     start = workload.search_start or _USUAL_STARTS[workload.load_key]

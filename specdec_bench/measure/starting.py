@@ -31,22 +31,27 @@ _PORT_TAKEN = re.compile(r"(?i)address already in use|failed to bind socket")
 
 
 def _address(setup: Setup, url: str, own_key: str | None = None) -> Address:
-    key = own_key or get_engine(setup.engine.name).api_key(setup.engine)
-    return Address.parse(reveal(url), key and reveal(key))
+    settings = setup.engine
+    key = own_key or settings.api_key or get_engine(settings.name).api_key(settings)
+    headers = tuple((name, reveal(value)) for name, value in settings.headers.items())
+    return replace(Address.parse(reveal(url), key and reveal(key)), more_headers=headers, ca_file=settings.ca_file)
 
 
 @asynccontextmanager
 async def attach(setup: Setup, patience_s: float) -> AsyncIterator[Server]:
     """Attach to the server at `engine.url`. It gets `patience_s` to finish loading."""
-    assert setup.engine.url
-    control = Control(_address(setup, setup.engine.url))
+    assert setup.url
+    engine, key = get_engine(setup.engine.name), "url" if setup.url == setup.engine.url else "baseline_url"
+    try:
+        control = Control(_address(setup, setup.url))
+    except OSError as error:
+        raise EngineFailure(f"'engine.ca_file' cannot be read as a PEM certificate ({error}). Correct it.") from None
     try:
         deadline_s = perf_counter() + patience_s
-        while problem := await health_problem(control):
+        while problem := await health_problem(control, engine):
             if problem.status is None or perf_counter() > deadline_s:
-                raise EngineFailure(f"no server is ready at {control.address}: {problem}. Check 'engine.url'.")
+                raise EngineFailure(f"no server is ready at {control.address}: {problem}. Check 'engine.{key}'.")
             await asyncio.sleep(_POLL_S)
-        engine = get_engine(setup.engine.name)
         yield Server(engine, control, await _describe(engine, control, setup, None))
     finally:
         await control.close()

@@ -1,6 +1,6 @@
-"""Every warning about a measurement. Each says what was seen, and then the remedy."""
+"""The warnings that come from a job's figures. Each says what was seen, and then the remedy."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from specdec_bench.engines.protocol import LOOKUP_METHODS, Counters
@@ -11,8 +11,6 @@ from specdec_bench.measure.context import Overflow
 from specdec_bench.results.kinds import JobWarning
 from specdec_bench.results.kinds import WarningKind as Kind
 from specdec_bench.results.records import JobRecord
-from specdec_bench.traffic.queue import Queue
-from specdec_bench.traffic.reply import Reply
 
 _CUT_OFF_SHARE = 0.1
 _LOAD_REACHED = 0.8
@@ -64,7 +62,7 @@ def _replies(evidence: Evidence) -> Iterator[JobWarning]:
     if (
         (share := job.cut_off_share or 0) > _CUT_OFF_SHARE
         and evidence.text_matters
-        and not job.settings.sampling.ignore_eos
+        and not (job.settings.sampling.ignore_eos or job.settings.workload.replay or job.speed)
     ):
         detail = f"{_percent(share)} stop at max_tokens, so their later parts go unmeasured. Raise it."
         yield Kind.CUT_OFF.warning(detail)
@@ -108,19 +106,6 @@ def _rate(evidence: Evidence) -> Iterator[JobWarning]:
     if (late_ms := job.send_lag_ms_p99 or 0) > _LATE_MS:
         seen = f"the client sent them up to {late_ms:,.0f} ms after their time (p99), so the load was not as asked"
         yield Kind.LATE_REQUESTS.warning(f"{seen}. Give it cores of its own, and raise 'client_processes'.")
-
-
-def prompt_warnings(queue: Queue, replies: Sequence[Reply]) -> list[JobWarning]:
-    count, duration_s = len(queue.conversations), queue.job.load.duration_s
-    if (laps := max(reply.lap for reply in replies)) and not queue.conversations[0].random_tokens:
-        seen = f"the {count:,} conversations were sent up to {laps + 1:,} times, each time with a cold cache"
-        return [Kind.REUSED_PROMPTS.warning(f"{seen}. More prompts would stand better for your traffic.")]
-    sent_s = [reply.sent_s for reply in replies if not reply.turn]
-    if duration_s and queue.may_run_out and len(sent_s) == count:
-        seen = f"the last of {count:,} was sent after {max(sent_s) - min(sent_s):.3g} s of {duration_s:g}"
-        cause = "None is sent twice, as this method would draft from its earlier reply"
-        return [Kind.OUT_OF_PROMPTS.warning(f"{seen}. {cause}. Use more prompts.")]
-    return []
 
 
 def _acceptance(evidence: Evidence) -> Iterator[JobWarning]:

@@ -37,7 +37,8 @@ def job_group(jobs: Sequence[Job], sizes: Mapping[str, tuple[int, int]]) -> JobG
             job.workload.search_range[1] if job.load.searched == "concurrency" else job.load.concurrency or 0
         )
         batch = max(_SMALLEST_BATCH, concurrency or _BATCH_FOR_A_RATE)
-        return Demands(samplings=(job.sampling,), batch=batch, concurrency=concurrency, longest_prompt=longest)
+        own = {"samplings": (job.sampling,), "batch": batch, "concurrency": concurrency, "longest_prompt": longest}
+        return job.asks.model_copy(update=own)
 
     return JobGroup({job.job_id: job for job in jobs}, _combined([demands(job) for job in jobs if not job.repeat]))
 
@@ -62,8 +63,7 @@ def largest_prompt(conversations: Sequence[Conversation]) -> tuple[int, int]:
     """Return the most tokens of the user's in one conversation, and the most turns."""
 
     def tokens(conversation: Conversation) -> int:
-        texts = (*conversation.turns, conversation.system or "")
-        return conversation.random_tokens or math.ceil(sum(len(text.encode()) for text in texts) / _BYTES_PER_TOKEN)
+        return conversation.random_tokens or math.ceil(conversation.size_bytes / _BYTES_PER_TOKEN)
 
     return max(map(tokens, conversations), default=0), max((len(each.turns) for each in conversations), default=1)
 
@@ -85,4 +85,7 @@ def _combined(demands: Sequence[Demands]) -> Demands:
         batch=max(each.batch for each in demands),
         concurrency=max(each.concurrency for each in demands),
         longest_prompt=max(each.longest_prompt for each in demands),
+        tools=any(each.tools for each in demands),
+        schemas=any(each.schemas for each in demands),
+        images=any(each.images for each in demands),
     )

@@ -12,13 +12,16 @@ from specdec_bench.digests import digest
 from specdec_bench.results.settings import Fingerprint, JobSettings, Load
 
 # The rest of a workload is its name, its patience, and how it chose the prompts that are hashed.
-_SHAPES_PROMPTS = {"system_prompt", "chat_template", "chat_template_args"}
+_SHAPES_PROMPTS = {"system_prompt", "chat_template", "chat_template_args", "store_text"}
+_ONLY_ACCESS = {"startup_timeout_s", "api_key", "ca_file"}
 _STEERS_A_SEARCH = {"search_min", "search_max", "search_probes"}
 _ONLY_WITH_SPECULATION = ("draft_model", "speculation_adjustments")
 
 
 def setup_hash(job: JobSettings) -> str:
-    engine = job.engine.model_dump(exclude_defaults=True, exclude={"startup_timeout_s"}, warnings=False)
+    # A baseline at a server of its own is the same, whichever server it is set beside.
+    access = _ONLY_ACCESS | ({"url"} if job.engine.baseline_url and not job.speculation.enabled else set())
+    engine = job.engine.model_dump(exclude_defaults=True, exclude=access, warnings=False)
     setup = {"model": job.model, "engine": engine, "gpus": job.gpus}
     setup["speculation"] = job.speculation.model_dump(exclude_defaults=True)
     return digest(setup | {key: value for key, value in (("rules", job.rules), ("foreign", job.foreign)) if value})
@@ -62,7 +65,8 @@ def series_key(job: JobSettings) -> str:
     """The key is equal for setups that differ only in draft length."""
     rates = job.speculation.assume_acceptance
     shortest = job.speculation.model_copy(update={"draft_length": 1, "assume_acceptance": rates and rates[:1]})
-    return setup_hash(replace(job, speculation=shortest))
+    engine = job.engine.model_copy(update={"url": None}) if job.engine.baseline_url else job.engine
+    return setup_hash(replace(job, speculation=shortest, engine=engine))
 
 
 def shared_with_baseline(fingerprint: Fingerprint) -> Fingerprint:

@@ -6,14 +6,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from specdec_bench.cells.points import Point
-from specdec_bench.cells.schema import NO_SPECULATION
-from specdec_bench.engines.protocol import Remark
+from specdec_bench.cells.schema import NO_SPECULATION, Sampling
+from specdec_bench.engines.protocol import Remark, Setup
 from specdec_bench.engines.registry import engine_names, get_engine
 from specdec_bench.planning import identity, setups
+from specdec_bench.planning.loads import loads, with_mean_rate
 from specdec_bench.planning.model import Finding, Job
-from specdec_bench.planning.prompts import PromptLibrary, Prompts, loads, workload_name
+from specdec_bench.planning.prompts import PromptLibrary, Prompts, workload_name
+from specdec_bench.planning.recordings import Fields
 from specdec_bench.results.kinds import WarningKind
 from specdec_bench.results.settings import Load
+from specdec_bench.rules.conditions import Demands
+from specdec_bench.workloads.arrivals import span_s
+
+_EVERY_ENGINE_TAKES = {"messages", "prompt", "max_completion_tokens", "seed", "user", "chat_template_kwargs", "n"}
+_EVERY_ENGINE_TAKES |= {"max_tokens", "temperature", "top_p", "top_k", "min_p", "repetition_penalty", "ignore_eos"}
 
 
 @dataclass(frozen=True)
@@ -32,9 +39,9 @@ def plan_point(point: Point, library: PromptLibrary, findings: list[Finding]) ->
     if tokenizer := cell.reference_tokenizer:
         tokenizer = setups.checkpoint(point, ("reference_tokenizer",), tokenizer, remarks)
         cell = cell.model_copy(update={"reference_tokenizer": tokenizer})
-    if cell.repeats == "auto" and setup.speculation.enabled and (cell.engine.url or not cell.baseline):
+    if cell.repeats == "auto" and setup.speculation.enabled and not (setup.can_have_baseline and cell.baseline):
         cause = "'repeats: auto' starts a baseline in every round, which " + (
-            "'engine.url'" if cell.engine.url else "'baseline: false'"
+            "'engine.url'" if cell.baseline else "'baseline: false'"
         )
         point.mistake_log.add(("repeats",), f"{cause} prevents. Remove one of the two.")
     plain = setup.model_copy(update={"speculation": NO_SPECULATION})
@@ -42,12 +49,14 @@ def plan_point(point: Point, library: PromptLibrary, findings: list[Finding]) ->
     checks_parity = text_matters and cell.parity is not False and not cell.sampling.temperature
     for index, written in enumerate(cell.workloads):
         workload = written.model_copy(update={"name": workload_name(written)})
-        for load in loads(workload):
-            prompts = library.choose(point, index, load)
+        for planned_load in loads(workload):
+            prompts = library.choose(point, index, planned_load)
+            load = with_mean_rate(planned_load, prompts.conversations)
             key = ("workloads", index, "dataset")
             notes = remarks + [Remark("warn", key, text, kind) for kind, text in prompts.warnings]
             notes = [note for note in notes if text_matters or note.kind != WarningKind.RANDOM_PROMPTS]
-            notes += _queueing(point, index, load)
+            notes += [*_queueing(point, index, load), *_replaying(point, index, load, prompts)]
+            notes += _running_out(setup, load, prompts)
             shared = [note for note in notes if note.key[0] != "speculation"]
             for note in notes:
                 place = str(point.mistake_log.locate(note.key))
@@ -60,7 +69,8 @@ def plan_point(point: Point, library: PromptLibrary, findings: list[Finding]) ->
                 repeat=0,
                 seed=cell.seed,
                 setup=setup,
-                sampling=cell.sampling,
+                sampling=_at_most(cell.sampling, prompts.fields) if workload.replay else cell.sampling,
+                asks=_asks(prompts.fields),
                 workload=workload,
                 load=load,
                 limits=cell.limits,
@@ -83,7 +93,9 @@ def _repeats(job: Job, count: int) -> Iterator[Job]:
     settings = job.settings
     setup, traffic = identity.setup_hash(settings), identity.traffic_hash(settings)
     for repeat in range(count):
-        ids = {"job_id": identity.job_id(setup, traffic, repeat), "launch_id": identity.launch_id(setup, repeat)}
+        # Two running servers take turns job by job, since neither has to start.
+        launch = setup + traffic if job.setup.engine.baseline_url else setup
+        ids = {"job_id": identity.job_id(setup, traffic, repeat), "launch_id": identity.launch_id(launch, repeat)}
         yield job.model_copy(update={**ids, "repeat": repeat})
 
 
@@ -95,6 +107,45 @@ def _remark_fields(remarks: list[Remark]) -> dict[str, Any]:
     }
 
 
+def _at_most(sampling: Sampling, fields: Fields) -> Sampling:
+    """Rules and estimates see a log as its hottest and longest request."""
+    most = {"temperature": fields.temperature, "max_tokens": fields.max_tokens or sampling.max_tokens}
+    return sampling.model_copy(update=most)
+
+
+def _asks(fields: Fields) -> Demands:
+    return Demands(tools=bool(fields.tool_choices), schemas=fields.schemas, images=bool(fields.names["images"]))
+
+
+def _replaying(point: Point, index: int, load: Load, prompts: Prompts) -> Iterator[Remark]:
+    workload, name = point.cell.workloads[index], point.cell.engine.name
+    is_plain = workload.replay and name in engine_names() and not get_engine(name).sends_any_field
+    if is_plain and (lost := sorted(prompts.fields.names.keys() - _EVERY_ENGINE_TAKES)):
+        cause = f"{name} cannot be sent {', '.join(lost)}, which these requests have"
+        point.mistake_log.add(("workloads", index, "replay"), f"{cause}. Use another engine, or remove 'replay'.")
+    if workload.replay and workload.store_text:
+        stored = "the results folder and any upload will hold these requests and their replies"
+        yield Remark("adjust", ("workloads", index, "replay"), f"{stored}. 'store_text: false' keeps them out.")
+    if (
+        workload.arrivals
+        and not load.duration_s
+        and (hours := span_s(prompts.conversations) / (load.speed or 1) / 3600) > 1
+    ):
+        cause = f"at speed {load.speed or 1:g}, each job takes {hours:,.1f} hours"
+        yield Remark("warn", ("workloads", index, "arrivals"), f"{cause}. Set 'requests' or 'duration_s' for a part.")
+
+
+def _running_out(setup: Setup, load: Load, prompts: Prompts) -> Iterator[Remark]:
+    name, count = setup.engine.name, len(prompts.conversations)
+    if not (load.duration_s and count and name in engine_names()) or prompts.conversations[0].random_tokens:
+        return
+    if (load.request_rate or math.inf) * load.duration_s > count and get_engine(name).gains_from_repeats(setup):
+        cause = (
+            f"this engine would gain from a prompt that is sent twice, so {count:,} must last for {load.duration_s:g} s"
+        )
+        yield Remark("warn", ("speculation", "method"), f"{cause}. A job ends when they run out, and a search fails.")
+
+
 def _queueing(point: Point, index: int, load: Load) -> list[Remark]:
     name = point.cell.engine.name
     most = get_engine(name).max_concurrency if name in engine_names() else None
@@ -102,7 +153,7 @@ def _queueing(point: Point, index: int, load: Load) -> list[Remark]:
         return []
     key = point.cell.workloads[index].load_key
     cause = f"{name} serves {'one request' if most == 1 else f'{most} requests'} at a time"
-    where = "in a search" if load.searched else f"at {key} {load.concurrency or load.request_rate}"
+    where = "in a search" if load.searched else f"at {key} {load.concurrency or load.speed or load.request_rate}"
     effect = f"{where} the others wait in line, which only adds to TTFT"
     kind, text = WarningKind.QUEUED.warning(f"{cause}; {effect}. Use vllm to measure load.")
     return [Remark("warn", ("workloads", index, key), text, kind)]

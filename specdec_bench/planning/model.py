@@ -43,6 +43,8 @@ class Job(Section):
     adjustments: tuple[str, ...] = ()
     unavailable: str | None = None
     """This says why the job's prompts cannot be had. Its id is then provisional."""
+    asks: Demands = Demands()
+    """Only what it says of the requests' fields is set here."""
     text_matters: bool = True
     """It does not in a what-if, nor in its baseline."""
     baseline_attempt: int | None = None
@@ -75,10 +77,11 @@ class Job(Section):
             method=self.setup.speculation.method,
             draft_model=self.setup.speculation.draft_model,
             draft_length=self.setup.speculation.draft_length or 0,
-            temperature=self.sampling.temperature,
+            temperature=None if self.workload.replay else self.sampling.temperature,
             workload=self.workload.name,
             concurrency=self.load.concurrency,
             request_rate=self.load.request_rate,
+            speed=self.load.speed,
             repeat=self.repeat,
             matrix=self.matrix,
             baseline_attempt=self.baseline_attempt,
@@ -109,6 +112,8 @@ class Launch(Section):
     """If set, one raw stream is saved beside the engine's log."""
     jobs: tuple[Job, ...]
     prompts: dict[str, tuple[Conversation, ...]]
+    private_prompts: str | None = None
+    """In a launch's file, this is where those of `store_text: false` lie while it runs, within the results folder."""
 
     @property
     def label(self) -> str:
@@ -149,7 +154,7 @@ class Launch(Section):
             "nodes": self.site.nodes,
             "repeat": self.repeat,
             "job_ids": [job.job_id for job in self.jobs],
-            "url": self.setup.engine.url,
+            "url": self.setup.url,
             "command": first.command,
             "env": first.env,
             "files": first.files,

@@ -20,6 +20,8 @@ from specdec_bench.rules.conditions import Demands
 from specdec_bench.secrets import Vault
 from specdec_bench.workloads.conversation import Conversation
 
+_OTHER_LIMITS = "Only the first one's limits judge it; 'report --limit' tries others."
+
 
 class Planner:
     """Jobs of several cells that measure the same thing become one."""
@@ -58,7 +60,7 @@ class Planner:
                     self._until_decided.add(job.job_id)
                 if baseline:
                     self._baseline_ids[job.job_id] = baseline.job_id
-                if baseline and point.cell.baseline and not job.setup.engine.url:
+                if baseline and point.cell.baseline and job.setup.can_have_baseline:
                     ids[baseline.job_id] = None
                     if self._jobs.setdefault(baseline.job_id, baseline) is baseline:
                         self._automatic.add(baseline.job_id)
@@ -135,7 +137,8 @@ class Planner:
         if first is not job and job.setup.speculation.enabled and not job.repeat:
             mine, other = (f"'{each.name}' on '{each.workload.name}'" for each in (job, first))
             same = f"{mine} is planned more than once" if mine == other else f"{mine} measures the same as {other}"
-            self._findings.append(Finding("warn", str(path), f"{same}, so it runs once. Use 'repeats' for more."))
+            remedy = "Use 'repeats' for more." if first.limits == job.limits else _OTHER_LIMITS
+            self._findings.append(Finding("warn", str(path), f"{same}, so it runs once. {remedy}"))
 
     def _note_unused(self, cell_file: CellFile) -> None:
         for name, place in cell_file.unused.items():

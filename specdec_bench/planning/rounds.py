@@ -7,8 +7,9 @@ from specdec_bench.digests import digest
 from specdec_bench.grouping import grouped
 from specdec_bench.planning import identity
 from specdec_bench.planning.demands import largest_prompt
+from specdec_bench.planning.loads import prompts_asked
 from specdec_bench.planning.model import Job, Launch, Plan
-from specdec_bench.planning.prompts import prompts_asked, prompts_hash
+from specdec_bench.planning.prompts import prompts_hash
 from specdec_bench.results.rounds import RoundJob
 from specdec_bench.workloads.conversation import Conversation
 
@@ -40,7 +41,7 @@ class RoundPlanner:
         """Return how many prompts the first round skips and draws, or None if it takes all."""
         job = self._jobs[baseline_id]
         count = prompts_asked(job.workload, job.load)
-        return (job.workload.skip, count) if count and not job.load.searched else None
+        return (job.workload.skip, count) if count and not (job.load.searched or job.load.speed) else None
 
     def further(self, baseline_id: str, skip: int, requests: int) -> tuple[str, Conversations]:
         """Return the hash and the prompts. None is larger than the first round's, for which the engine was sized."""

@@ -45,6 +45,12 @@ def resolve(point: Point) -> tuple[Setup, list[Remark]]:
         settings = settings.model_copy(update={"command": (str(program), *settings.command[1:])})
     if (image := settings.container) and image.startswith(("-", ".", "~")):
         settings = settings.model_copy(update={"container": checkpoint(point, ("engine", "container"), image, remarks)})
+    if settings.ca_file:
+        settings = settings.model_copy(
+            update={"ca_file": str(path := point.find(("engine", "ca_file"), settings.ca_file))}
+        )
+        if not os.path.exists(path):
+            point.mistake_log.add(("engine", "ca_file"), f"{path} does not exist. Check the path.")
     model = checkpoint(point, ("model",), cell.model, remarks)
     setup = Setup(model=model, engine=settings, speculation=speculation, gpus=gpus, rules=_rules(point))
     return setup, [remark for remark in remarks if remark.level != "refuse"]
@@ -84,6 +90,10 @@ def _review(cell: Cell, engine: Engine) -> Iterator[Remark]:
     settings = cell.engine
     if cell.parity and cell.sampling.temperature:
         yield Remark("warn", ("parity",), "no parity: only greedy output can be compared. Use temperature 0 for it.")
+    if settings.prefix_cache and not engine.caches_prefixes:
+        yield Remark("refuse", ("engine", "prefix_cache"), f"{engine.name} has no prefix cache. Remove 'prefix_cache'.")
+    if cell.sampling.extra_body and not engine.sends_any_field:
+        yield Remark("refuse", ("sampling", "extra_body"), f"{engine.name} takes no further fields. Remove them.")
     if settings.url:
         own = ("args", "command", "container")
         unreachable: list[KeyPath] = [("engine", key) for key in own if getattr(settings, key)]
@@ -96,7 +106,7 @@ def _review(cell: Cell, engine: Engine) -> Iterator[Remark]:
             cause = "a running server's parallel sizes and drafter cannot be checked"
             yield Remark("warn", ("engine", "url"), f"{cause}; they are stored as the cell gives them.")
     elif type(engine).invocation is Engine.invocation:
-        cause = f"{engine.name} has no 'invocation' to start a server with"
+        cause = f"{engine.name} has no 'invocation' to start a server with, and only measures a running one"
         yield Remark("refuse", ("engine",), f"{cause}. Set 'engine.url'.")
     elif cell.gpus and cell.gpus < engine.default_gpus(settings):
         cause = f"the parallel sizes need {engine.default_gpus(settings)} GPUs, but 'gpus' is {cell.gpus}"

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 from specdec_bench.analysis.answers import Answers
+from specdec_bench.analysis.capacities import is_at_ceiling
 from specdec_bench.analysis.experiments import Choice
 from specdec_bench.analysis.intervals import Estimate
-from specdec_bench.analysis.recommendation import Recommendation
+from specdec_bench.analysis.recommendation import Recommendation, less_valid, validity
 from specdec_bench.analysis.service import Breach
 from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.verification import LoadCheck
@@ -26,6 +27,7 @@ _GAINS = {
 }
 _FLATTERING = (Kind.LOOPING, Kind.LOSSY, Kind.REMEMBERS, Kind.RANDOM_PROMPTS, Kind.FAILED_REQUESTS)
 _NOT_AS_ASKED = (Kind.LATE_REQUESTS, Kind.OUT_OF_PROMPTS)
+_FEWER_HITS = 0.2
 _FAR_APART = timedelta(hours=2)
 
 
@@ -111,6 +113,8 @@ def _decision(answer: Recommendation, labels: Labels) -> str:
         "offered load": "no answer: both sides keep up with this rate, so the throughput is the offered load.",
     }[answer.reason]
     if answer.reason == "not measured" and answer.goal.metric == "capacity":
+        if answer.experiment.is_search:
+            return "no answer: no probe was light enough for --limit. Only the cell's 'limits' steer a search."
         return "no answer: a capacity needs limits, and a search or a list of loads."
     if not answer.rivals or answer.reason in ("offered load", "ceiling"):
         return text
@@ -130,6 +134,10 @@ def _doubts(study: Study, answer: Recommendation, labels: Labels) -> Iterator[st
         kinds = {warning.kind for job in winner.done for warning in job.warnings}
         if flattering := [kind for kind in _FLATTERING if kind in kinds and not winner.what_if]:
             yield f"it was measured with {' and '.join(flattering)}: see the warnings"
+        if (hits := cache_hits(winner)) and hits[0] < hits[1] - max(_FEWER_HITS * hits[1], 0.02):
+            yield f"the prefix cache's hit rate falls from {hits[1]:.0%} to {hits[0]:.0%}"
+        if others := [c for c in answer.rivals if c is not winner and is_at_ceiling(c.done)]:
+            yield f"{labels.listed(others)} reached the highest load too, so the best length is open"
         if answer.lacking:
             yield f"{labels.listed(answer.lacking)} cannot be judged, and may be better"
     kinds = {
@@ -156,6 +164,12 @@ def _doubts(study: Study, answer: Recommendation, labels: Labels) -> Iterator[st
         yield f"{never} never ran"
 
 
+def cache_hits(choice: Choice) -> tuple[float, float] | None:
+    """Return its hit rate and its baseline's."""
+    own, plain = (Choice(list(side)).mean("cache_hit_rate") for side in (choice.baselines, choice.baselines.values()))
+    return None if own is None or plain is None else (own, plain)
+
+
 def _settings_of(jobs: Sequence[JobRecord]) -> str:
     by_method = grouped(jobs, lambda job: job.method)
     lengths = {method: sorted({job.draft_length for job in same}) for method, same in by_method.items()}
@@ -175,16 +189,26 @@ def why_barred(answer: Recommendation, choice: Choice) -> str:
         return _breach(answer.breaches[choice])
     if bar == "overloaded":
         return f"it cannot keep up: it finishes about {choice.mean('service_rate'):.3g} requests/s"
+    if bar == "invalid output":
+        sides = list(choice.baselines), list(choice.baselines.values())
+        kind = str(less_valid(*sides))
+        ours, theirs = ("{} of {}".format(*validity(side, kind)) for side in sides)
+        return (
+            f"{ours} replies {'are valid JSON' if kind == 'valid_json' else 'make a valid tool call'}, against {theirs}"
+        )
     if bar == "drops requests":
         return f"{choice.mean('failed_requests'):g} of its {choice.mean('requests'):g} requests failed, more than off's"
     return {
         "parity": "it failed parity",
+        "buffered": "buffering hid the pace of its tokens or of the baseline's",
         "unchecked": "its parity was not checked",
         "what-if": "its acceptance was imposed",
         "waived": "it is waived",
         "failed": "it failed" if failed == len(choice.jobs) else f"it failed in {failed} of {len(choice.jobs)} repeats",
         "not run": f"it is {choice.first.status}",
-        "not measured": "the objective was not measured",
+        "not measured": "no probe was light enough for --limit"
+        if answer.experiment.is_search
+        else "the objective was not measured",
     }[bar]
 
 

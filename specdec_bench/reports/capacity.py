@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -15,6 +15,7 @@ from specdec_bench.analysis.recommendation import Recommendation, recommend
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.advice import times, why_barred
+from specdec_bench.reports.cautions import cannot_win
 from specdec_bench.reports.document import Block, Items, Line, Table
 from specdec_bench.reports.labels import Labels
 from specdec_bench.reports.tables import CHOICE_COLUMNS, estimate_columns, frame, identity_of
@@ -27,8 +28,8 @@ _FIGURES = [
     "output_tokens_per_s", "output_tokens_per_s_per_gpu", "cost_per_million_tokens", "highest_kept", "lowest_missed",
 ]  # fmt: skip
 _COLUMNS = [
-    "experiment", "choice", *(column for column in CHOICE_COLUMNS if column not in ("concurrency", "request_rate")),
-    "load", *_FIGURES, "state", "searched", "recommended", "gpus", "repeats", "probes", "what_if",
+    "experiment", "choice", *(column for column in CHOICE_COLUMNS if column not in ("concurrency", "request_rate",
+    "speed")), "load", *_FIGURES, "state", "searched", "recommended", "gpus", "repeats", "probes", "what_if",
 ]  # fmt: skip
 
 
@@ -43,7 +44,9 @@ class Carried:
 
     @property
     def state(self) -> str:
-        return "none" if not self.capacity else "ceiling" if math.isinf(self.capacity.above) else "found"
+        if not self.capacity:
+            return "none" if capacities.has_no_capacity(self.choice.done) else "unknown"
+        return "ceiling" if math.isinf(self.capacity.above) else "found"
 
     @property
     def per_gpu(self) -> float | None:
@@ -83,6 +86,8 @@ def find_capacities(study: Study, goal: Goal) -> list[CapacityAnswer]:
 def _carried(study: Study, experiment: Experiment, choice: Choice, goal: Goal) -> Carried:
     if capacities.has_no_capacity(choice.done) or not (capacity := study.level(choice, "capacity")):
         return Carried(choice, None, None, None, None)
+    if experiment.anchor.settings.load.searched == "concurrency" and capacity.low < 1:
+        capacity = replace(capacity, below=capacity.below + math.log(capacity.low)) if capacity.low else capacity
     gain = study.speedups(choice).estimates.get("capacity") if choice.draft_length else Estimate(1.0, 0.0, math.inf)
     gain = None if experiment.off and capacities.has_no_capacity(experiment.off.done) else gain
     tokens_per_s = capacities.tokens_per_s_at(choice.done, capacity.value)
@@ -96,10 +101,11 @@ def capacity_table(found: Sequence[CapacityAnswer], labels: Labels) -> pd.DataFr
 
 def _row(found: CapacityAnswer, row: Carried, labels: Labels) -> dict[str, Any]:
     choice, readings = row.choice, [job.capacity for job in row.choice.done if job.capacity]
+    nothing = 0.0 if row.state == "none" else None
     own = {
         "load": found.experiment.anchor.settings.load.searched,
-        "capacity": 0.0,
-        "capacity_per_gpu": row.capacity.value / choice.gpus if row.capacity else 0.0,
+        "capacity": nothing,
+        "capacity_per_gpu": row.capacity.value / choice.gpus if row.capacity else nothing,
         "output_tokens_per_s": row.tokens_per_s,
         "output_tokens_per_s_per_gpu": row.per_gpu,
         "cost_per_million_tokens": row.cost,
@@ -124,13 +130,13 @@ def capacity_blocks(found: CapacityAnswer, labels: Labels) -> Iterator[Block]:
 
 
 def capacity_figures(found: CapacityAnswer, labels: Labels) -> Table:
-    unit = "concurrency" if found.is_concurrency else "requests/s"
+    unit = found.experiment.anchor.settings.load.key.replace("request_rate", "requests/s")
     titles = [f"capacity,\n{unit}", "against off", f"tokens/s{_a_gpu(found)}"]
     titles += ["cost of a\nmillion tokens"] if found.goal.gpu_price else []
     rows = [
         [
             labels[row.choice],
-            between(row.capacity) if row.capacity else "none",
+            between(row.capacity) if row.capacity else row.state,
             times(row.gain) if row.choice.draft_length else "",
             amount(row.per_gpu),
             money(row.cost),
@@ -148,16 +154,18 @@ def headline(found: CapacityAnswer, labels: Labels) -> str:
         others = " that can be recommended" if any(row.capacity for row in found.rows) else ""
         return f"{within}, no setting{others} carries any load that was tried."
     chosen = (row for row in able if answer and answer.speculates and row.choice is answer.winner)
-    best = next(chosen, None) or max(able, key=lambda row: row.capacity.value if row.capacity else 0)
+    best = next(chosen, None) or max(
+        able, key=lambda row: (row.capacity.value if row.capacity else 0, row.per_gpu or 0)
+    )
     what_if = "what-if: " if best.choice.what_if else ""
     text = f"{what_if}{within}, {_subject(found, best, labels)} carries {_load(found, best)}"
     if best.gain and best is not off:
-        unproven = "" if answer and answer.speculates else ", which proves no gain"
+        unproven = "" if answer and answer.speculates else ", which is not yet proven"
         text += f": {times(best.gain)} as many as without speculation{unproven}."
     elif best is off:
-        text += ", and no draft length carries more." if len(found.rows) > 1 else "."
+        text += ", and no draft length carries more." if answer and answer.reason == "no gain" else "."
     else:
-        text += ". Without speculation, no load keeps these limits." if off and not off.capacity else "."
+        text += ". Without speculation, no load keeps these limits." if off and off.state == "none" else "."
     if best.cost and (price := found.goal.gpu_price):
         instead = f", not {money(off.cost)}" if off and off.cost and off is not best else ""
         hour = "a GPU-hour" if _a_gpu(found) else "an hour"
@@ -176,6 +184,9 @@ def _load(found: CapacityAnswer, row: Carried) -> str:
     assert row.capacity
     size = amount(row.capacity.value / row.choice.gpus)
     least = "at least " if row.state == "ceiling" or not found.searched else ""
+    if (probes := capacities.at_capacity(row.choice.done)) and probes[0].speed:
+        rate = amount(capacities.rate_at(probes[0], row.capacity.value) / row.choice.gpus)
+        return f"{least}{amount(row.capacity.value)} times the recorded traffic ({rate} requests/s{_a_gpu(found)})"
     return f"{least}{size} {'concurrent requests' if found.is_concurrency else 'requests/s'}{_a_gpu(found)}"
 
 
@@ -199,17 +210,24 @@ def capacity_notes(found: CapacityAnswer, labels: Labels) -> Iterator[str]:
         key = found.experiment.anchor.settings.load.searched
         yield f"These are the highest listed loads that kept the limits. '{key}: search' finds what lies between."
     kept = capacities.at_capacity(searches)
-    if found.searched and (ramp := max((job.load_result.ramp for job in kept), default=0)) > _LONG_RAMP:
+    if (
+        found.searched
+        and found.experiment.anchor.settings.load.duration_s
+        and (ramp := max((job.load_result.ramp for job in kept), default=0)) > _LONG_RAMP
+    ):
         enough_s = 10 * ramp * (found.experiment.anchor.settings.load.duration_s or 0)
-        yield f"A request takes up to {ramp:.0%} of a probe, which flatters it. Raise 'duration_s' to {enough_s:,.0f}."
+        seen = f"A request takes up to {ramp:.0%} of a probe, which flatters it"
+        yield f"{seen}. Raise 'duration_s' to {math.ceil(enough_s):,}."
     limits, fewest = found.experiment.limits, min((job.requests or 0 for job in kept), default=None)
+    if found.is_concurrency and limits and limits.latencies.keys() == {"tpot_ms"} and not found.goal.limits:
+        yield "Only TPOT has a limit, so requests that wait in the engine's queue count as carried. Add 'ttft_ms'."
     if limits and fewest and limits.attainment < 1 and not limits.misses_allowed(fewest):
         remedy = "Raise 'duration_s'" if found.experiment.anchor.settings.load.duration_s else "Send more"
         yield f"{fewest:,} requests are too few to show that {limits.attainment * 100:g}% keep the limits. {remedy}."
     if not found.searched and found.goal.metric != "capacity" and (answer := found.answer):
         barred = [choice for choice, bar in answer.barred.items() if bar != "over limit"]
         for reason, choices in grouped(barred, lambda choice: why_barred(answer, choice)).items():
-            yield f"Cannot win: {labels.listed(choices)}, because {reason}."
+            yield cannot_win(labels, choices, reason)
 
 
 def _end_reached(row: Carried) -> tuple[str, float]:

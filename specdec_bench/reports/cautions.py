@@ -1,18 +1,20 @@
 """What the reader of a recommendation should know besides its verdict."""
 
 import math
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 
 from specdec_bench.analysis.experiments import Choice
 from specdec_bench.analysis.recommendation import Recommendation
 from specdec_bench.analysis.settling import most_lost, to_settle
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
-from specdec_bench.reports.advice import why_barred
+from specdec_bench.reports.advice import cache_hits, times, why_barred
 from specdec_bench.reports.labels import Labels
 from specdec_bench.reports.text import counted
 
 _LENGTHS_DIFFER = 0.1
+_HITS_DIFFER = 0.02
 _MANY_LAUNCHES = 200
 _HOW_TO_SPEND = "'repeats: auto' and 'tune' spend them, if --budget is large enough."
 _EDGES = {
@@ -37,8 +39,13 @@ def cautions(study: Study, answer: Recommendation, labels: Labels) -> Iterator[s
         yield "The same command goes on with the search. If its budget is spent, give a larger --budget."
     barred = [choice for choice in answer.barred if answer.reason != "lacking" or choice not in answer.lacking]
     for reason, choices in grouped(barred, lambda choice: why_barred(answer, choice)).items():
-        yield f"Cannot win: {labels.listed(choices)}, because {reason}."
+        yield cannot_win(labels, choices, reason)
     yield from _about_fairness(study, answer, labels)
+
+
+def cannot_win(labels: Labels, choices: Sequence[Choice], reason: str) -> str:
+    each = re.sub(r"^it\b", "each", re.sub(r"^its\b", "each one's", reason)) if len(choices) > 1 else reason
+    return f"Cannot win: {labels.listed(choices)}, because {each}."
 
 
 def _at_stake(study: Study, answer: Recommendation) -> str:
@@ -71,6 +78,9 @@ def _about_fairness(study: Study, answer: Recommendation, labels: Labels) -> Ite
     for choice, each in found.items():
         if each.length_ratio and abs(math.log(each.length_ratio)) > _LENGTHS_DIFFER:
             yield f"Replies differ in length: those of {labels[choice]} are {each.length_ratio:.2f}× the baseline's."
+        if (hits := cache_hits(choice)) and abs(hits[0] - hits[1]) > _HITS_DIFFER:
+            rates = f"{labels[choice]} finds {hits[0]:.0%} of the prompts' tokens there, and the baseline {hits[1]:.0%}"
+            yield f"Prefix cache: {rates}. Its TTFT speed-up is {times(each.estimates.get('ttft'))}."
     if drift := study.drift(answer.experiment):
         yield f"Drift: the baseline ran again, at {drift:.2f}× its earlier speed. Each job has that of its own time."
     pairs = [pair for choice in found for pair in choice.baselines.items()]

@@ -90,6 +90,7 @@ def _change(change: Change, old: Choice, new: Choice | None) -> str:
         return f"{now:g} of {new.mean('requests'):g} requests fail; it was {before:g}"
     return {
         "load shape": "one run started its slots together and the other staggered them, which alone changes the speed",
+        "less valid": "significantly fewer of its replies are valid JSON or valid tool calls",
         "rerun failed": "its last attempt failed, and only an earlier result stands",
         "missing": f"its status is now {new.first.status}" + (f": {new.first.error}" if new.first.error else ""),
         "parity fails": f"parity fails; it was {old.parity or 'not checked'}",

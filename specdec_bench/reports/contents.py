@@ -36,6 +36,9 @@ _MEANS = {
     "output_tokens_per_s": ("output\ntokens/s", "{:,.1f}"),
 }
 _SERVICE = {
+    "cache_hit_rate": ("cache\nhits", "{:.1%}"),
+    "valid_json_share": ("valid\nJSON", "{:.1%}"),
+    "valid_tool_call_share": ("valid\ntool call", "{:.1%}"),
     "attainment": ("within\nlimits", "{:.1%}"),
     "goodput_requests_per_s": ("goodput,\nrequests/s", "{:,.2f}"),
     "request_rate_reached": ("requests/s\nreached", "{:,.2f}"),
@@ -56,7 +59,7 @@ class Report:
 
     @property
     def measured(self) -> list[Experiment]:
-        return [each for each in self.study.experiments if any(job.done for job in each.jobs)]
+        return [each for each in self.study.experiments if any(job.done or job.probes for job in each.jobs)]
 
     @cached_property
     def capacities(self) -> list[CapacityAnswer]:

@@ -11,7 +11,7 @@ from specdec_bench.digests import digest
 from specdec_bench.grouping import grouped
 from specdec_bench.results.records import JobRecord
 
-_IN_TITLE = ("model", "engine", "workload", "temperature", "concurrency", "request_rate", "draft_length")
+_IN_TITLE = ("model", "engine", "workload", "temperature", "concurrency", "request_rate", "speed", "draft_length")
 
 
 class Labels(dict[LoadSweep | Experiment | Choice, str]):
@@ -89,6 +89,7 @@ def _title(sweep: LoadSweep) -> str:
     matrices = [job.matrix or {} for experiment in sweep.experiments for job in experiment.jobs]
     details = [str(first.workload)]
     details += [] if first.temperature is None else [f"temperature {first.temperature:g}"]
+    details += ["as recorded"] if first.settings.workload.replay else []
     details += [f"from {first.origin}"] if first.origin else []
     drafting = [choice for experiment in sweep.experiments for choice in experiment.choices if choice.draft_length]
     details += ["what-if"] if drafting and all(choice.what_if for choice in drafting) else []
@@ -107,7 +108,7 @@ def _short(model: str) -> str:
 def _facts(experiment: Experiment) -> dict[str, Any]:
     settings = {key: value for key, value in experiment.anchor.settings.as_dict().items() if key != "speculation"}
     found = {f"{key} revision" if key == "model" else key: value for key, value in experiment.fingerprint.items()}
-    settings["workload"] |= dict.fromkeys(("concurrency", "request_rate", "warmup"))
+    settings["workload"] |= dict.fromkeys(("concurrency", "request_rate", "speed", "warmup"))
     return dict(flattened(settings)) | found
 
 

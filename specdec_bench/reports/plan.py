@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from rich.console import Console
 
 from specdec_bench.analysis.goals import Budget
-from specdec_bench.planning.model import Finding, Launch, Plan
+from specdec_bench.planning.model import Finding, Job, Launch, Plan
 from specdec_bench.reports.text import counted, say, table
 
 _STYLES = {"warn": "yellow", "adjust": "cyan", "unavailable": "yellow", "waived": "cyan"}
@@ -46,10 +46,18 @@ def show_findings(console: Console, findings: Iterable[Finding]) -> None:
         say(console, f"{finding.place}: {_WORDS[finding.level]}: {finding.message}", _STYLES[finding.level])
 
 
+def _load(job: Job) -> str:
+    load, (lowest, highest) = job.load, job.workload.search_range
+    lasting = f" of {load.duration_s:g} s" if load.duration_s else ""
+    if load.searched:
+        return f"{load} from {lowest:g} to {highest:g}, in up to {job.workload.search_probes} probes{lasting}"
+    return f"{load}{lasting.replace(' of ', ' for ')}"
+
+
 def _show_launch(console: Console, launch: Launch) -> None:
     setup, invocations = launch.setup, launch.preview()
     device = counted(setup.gpus, "GPU") if setup.gpus else "CPU"
-    where = f"at {setup.engine.url}" if setup.engine.url else f"on {device}"
+    where = f"at {setup.url}" if setup.url else f"on {device}"
     where += f" in {launch.site.nodes} nodes" if launch.site.nodes > 1 else ""
     assumed = ", ".join(filter(None, [launch.assumed.version, launch.assumed.gpu]))
     where += f" (assuming {assumed})" if assumed else ""
@@ -60,7 +68,7 @@ def _show_launch(console: Console, launch: Launch) -> None:
     for name, text in invocations[0].files.items():
         say(console, f"{name}:\n{text}", "dim")
     rows = [
-        (job.job_id, job.name, job.workload.name, job.load, len(launch.prompts[job.prompts_hash]) or "?")
+        (job.job_id, job.name, job.workload.name, _load(job), len(launch.prompts[job.prompts_hash]) or "?")
         for job in launch.jobs
     ]
     console.print(table(["job", "name", "workload", "load"], ["conversations"], rows))

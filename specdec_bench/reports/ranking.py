@@ -77,7 +77,7 @@ def ranking_blocks(ranking: Ranking, labels: Labels, gpu_price: float | None) ->
         [
             names[entry.experiment],
             labels[entry.choice] + ("" if entry.proven else " *") + ("" if entry.keeps_limits else " †"),
-            *([between(entry.score)] if own else []),
+            *([between(entry.score) if entry.score else "none"] if own else []),
             amount(entry.per_user.value if entry.per_user else None),
             amount(entry.per_gpu),
             *([money(cost_per_million_tokens(entry.per_gpu, gpu_price))] if gpu_price else []),

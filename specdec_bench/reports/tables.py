@@ -16,7 +16,7 @@ from specdec_bench.reports.cautions import cautions
 from specdec_bench.reports.labels import Labels, method_and_length
 from specdec_bench.results.records import JobRecord
 
-SETUP_COLUMNS = ["model", "engine", "workload", "temperature", "concurrency", "request_rate"]
+SETUP_COLUMNS = ["model", "engine", "workload", "temperature", "concurrency", "request_rate", "speed"]
 CHOICE_COLUMNS = ["name", *SETUP_COLUMNS, "method", "draft_model", "draft_length"]
 _JOB = ["job_id", "attempt", "baseline_id", *CHOICE_COLUMNS, "repeat", "acceptance_length", "tokens_per_step", "parity"]
 _ENDS = ("", "_low", "_high")
@@ -35,6 +35,8 @@ _VERIFICATION = [
     "outcome", "check", "between", *(f"speedup{end}" for end in _ENDS), *(f"speedup_over_fixed{end}" for end in _ENDS),
     "repeats", "prompts", "reused_prompts", "what_if",
 ]  # fmt: skip
+_SHARES = ("cache_hit_rate", "valid_json_share", "valid_tool_call_share")
+_BOTH_SIDES = [f"{side}{column}" for column in _SHARES for side in ("", "baseline_")]
 _ALONE = ("decode", "throughput")
 _BY_CATEGORY = ("decode", "ttft", "e2e")
 
@@ -66,12 +68,14 @@ def by_choice(study: Study, labels: Labels) -> pd.DataFrame:
         identity_of(labels, experiment, choice)
         | speedup_columns(study.speedups(choice))
         | {column: choice.mean(column) for column in ("acceptance_length", "tokens_per_step")}
+        | {column: choice.mean(column) for column in _SHARES}
+        | {f"baseline_{column}": Choice(list(choice.baselines.values())).mean(column) for column in _SHARES}
         | {"parity": choice.parity, "note": next((advice.why_unpaired(choice, job) for job in choice.unpaired), None)}
         for experiment, choice in study.choices()
         if choice.draft_length and choice.done and not experiment.is_search
     )
     figures = [*_SPEEDUP_COLUMNS, *_BASIS, "acceptance_length", "tokens_per_step", "parity", "note", "what_if"]
-    return frame(rows, ["experiment", "choice", *CHOICE_COLUMNS, *figures])
+    return frame(rows, ["experiment", "choice", *CHOICE_COLUMNS, *figures, *_BOTH_SIDES], _BOTH_SIDES)
 
 
 def by_category(study: Study, labels: Labels) -> pd.DataFrame:
@@ -189,6 +193,7 @@ def verifications(labels: Labels, answers: Sequence[Answers]) -> pd.DataFrame:
             "matrix": judgement.choice.first.matrix,
             "concurrency": check.run.load.concurrency,
             "request_rate": check.run.load.request_rate,
+            "speed": check.run.load.speed,
             "objective": check.run.claims[0].goal.objective,
             "choice": method_and_length(judgement.choice),
             "schedule": [list(tier) for tier in judgement.choice.first.settings.speculation.tiers] or None,

@@ -63,7 +63,7 @@ def money(cost: float | None) -> str:
 
 
 def limits_in_words(limits: "Limits | None", more: Mapping[str, float]) -> str:
-    found = [f"{column} {most:,g}" for column, most in more.items()]
+    found = [f"{column} {most:,g} ms" for column, most in more.items()]
     if limits:
         each = " and ".join(f"{_LATENCIES[name]} {most:,g} ms" for name, most in limits.latencies.items())
         found.insert(0, f"{each} for {limits.attainment * 100:g}% of requests")

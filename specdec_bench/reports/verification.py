@@ -80,7 +80,7 @@ def _loads(checks: Sequence[LoadCheck]) -> str:
     if loads[0].searched:
         return f"the {loads[0]}"
     sizes = ", ".join(f"{load.size:g}" for load in loads)
-    return f"concurrency {sizes}" if loads[0].concurrency else f"{sizes} requests/s"
+    return f"{sizes} requests/s" if loads[0].key == "request_rate" else f"{loads[0].key} {sizes}"
 
 
 def _notes(judgement: Judgement, labels: Labels) -> Iterator[str]:
@@ -167,7 +167,13 @@ def intention(proposal: Proposal, labels: Labels) -> str:
     what = f"{schedules} beside {lengths} and off" if schedules else f"{lengths} beside off"
     sizes = ", ".join(f"{size:g}" for size, *_ in proposal.loads())
     load = next(iter(answers.by_load)).anchor.settings.load
-    loads = f"the {load}" if load.searched else f"concurrency {sizes}" if load.concurrency else f"{sizes} requests/s"
+    loads = (
+        f"the {load}"
+        if load.searched
+        else f"{sizes} requests/s"
+        if load.key == "request_rate"
+        else f"{load.key} {sizes}"
+    )
     why = f" The schedule cannot be launched: {proposal.refusal}" if proposal.refusal else ""
     if beyond := proposal.out_of_reach():
         why += f" No load reaches a batch of {beyond[0]}, so the schedule can be rejected here, but cannot pass."

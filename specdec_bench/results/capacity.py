@@ -53,6 +53,8 @@ class Capacity:
     below: float = 0.0
     above: float = 0.0
     """No load was tried this far from the value, so the capacity may lie anywhere there."""
+    headroom: float = 0.0
+    """Latency would have to move this much before a bracket's loads were judged otherwise."""
 
 
 def read_capacity(results: Sequence[LoadResult], is_concurrency: bool, listed: bool = False) -> Capacity:
@@ -71,11 +73,13 @@ def read_capacity(results: Sequence[LoadResult], is_concurrency: bool, listed: b
     )
     if not kept:
         return replace(found, state="none", below=math.inf)
+    ends = (each.limit_ratio for each in results if each.load in (kept, missed))
+    headroom = min(abs(math.log(max(ratio, 1e-3))) if listed else 0 for ratio in ends)
     if not missed:
-        return replace(found, state="ceiling", above=math.inf)
+        return replace(found, state="ceiling", above=math.inf, headroom=headroom)
     highest = missed - 1 if is_concurrency else missed
     if listed or highest > _NARROW * kept:
-        return replace(found, above=math.log(highest / kept))
+        return replace(found, above=math.log(highest / kept), headroom=headroom)
     value, error = _crossing(results, middle, chance, is_concurrency)
     taken_off = min(flattery, _MOST_TAKEN_OFF)
     value = min(max(value, kept), highest) * math.exp(-taken_off)

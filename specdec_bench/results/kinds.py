@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
-FailureKind = Literal["engine", "wrong_experiment", "rule", "context", "requests", "counts", "harness", "scheduler"]
+FailureKind = Literal[
+    "engine", "wrong_experiment", "rule", "context", "prompts", "requests", "counts", "harness", "scheduler"
+]
 
 
 class WarningKind(StrEnum):
@@ -16,6 +18,15 @@ class WarningKind(StrEnum):
     WHAT_IF = "what-if"
     RANDOM_PROMPTS = "random prompts"
     EMPTY_CHATS = "empty chats"
+    SKIPPED = "skipped entries"
+    UNUSED_FIELDS = "unused fields"
+    UNRECORDED = "unrecorded setting"
+    COARSE_TIMES = "coarse times"
+    TRACE = "filled trace"
+    BUFFERING = "buffering"
+    NO_COUNTS = "no counts"
+    REPLICAS = "replicas"
+    WARM_CACHE = "warm cache"
     TOO_FEW_PROMPTS = "too few prompts"
     QUEUED = "queued requests"
     HANDICAP = "only with speculation"

@@ -123,6 +123,15 @@ class JobRecord:
     probe: int | None = None
     """Probes count from 1. The last has the planned job's id."""
     left_early: bool | None = None
+    speed: float | None = None
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    cache_hit_rate: float | None = None
+    valid_json_requests: int | None = None
+    valid_json_share: float | None = None
+    valid_tool_call_requests: int | None = None
+    valid_tool_call_share: float | None = None
+    """Each share is of that many requests, which asked for JSON or offered tools."""
 
     # The rest are no columns of the table.
     parity_pass: ParityPass | None = None
@@ -158,7 +167,8 @@ class JobRecord:
         ramp = (self.e2e_ms_mean or 0) / 1000 / (self.settings.load.duration_s or self.duration_s or 1)
         requests, limits = self.requests or 0, self.settings.limits or Limits()
         size = self.settings.load.size
-        return LoadResult(size, kept, ratio, requests, self.service_rate, ramp, limits.misses_allowed(requests))
+        most = self.service_rate and self.service_rate * size / (self.request_rate or size)
+        return LoadResult(size, kept, ratio, requests, most, ramp, limits.misses_allowed(requests))
 
     @property
     def done(self) -> bool:
@@ -166,7 +176,10 @@ class JobRecord:
 
     @property
     def rerun_failed(self) -> bool:
-        return any(kind == WarningKind.RERUN_FAILED for kind, _ in self.warnings)
+        return self.warns_of(WarningKind.RERUN_FAILED)
+
+    def warns_of(self, kind: WarningKind) -> bool:
+        return any(each.kind == kind for each in self.warnings)
 
     @property
     def parity_unchecked(self) -> bool:
@@ -261,7 +274,7 @@ class RequestRecord(msgspec.Struct, kw_only=True, gc=False):
     chunk_ms: list[float]
     chunk_tokens: list[int] | None
     token_ids: list[int] | None
-    text: str
+    text: str | None
     reasoning: str | None
     verify_steps: int | None
     drafted_tokens: int | None
@@ -274,3 +287,8 @@ class RequestRecord(msgspec.Struct, kw_only=True, gc=False):
     lap: int = 0
     """The prompt had been sent this often before in the job."""
     late_ms: float | None = None
+    cached_tokens: int | None = None
+    tool_calls: str | None = None
+    """This is a JSON list, of each call's `name` and `arguments`."""
+    valid_json: bool | None = None
+    valid_tool_call: bool | None = None

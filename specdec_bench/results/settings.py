@@ -19,6 +19,8 @@ class Load(Section):
     request_rate: float | None = None
     warmup: int
     duration_s: float | None = None
+    speed: float | None = None
+    """Recorded times pass this much faster. The request rate is then their mean."""
     searched: LoadKey | None = None
     """A search has this and no size. Each of its probes has both."""
     search_warmup: int | None = None
@@ -26,9 +28,15 @@ class Load(Section):
 
     @property
     def size(self) -> float:
-        return self.concurrency or self.request_rate or 0
+        return self.speed or self.concurrency or self.request_rate or 0
+
+    @property
+    def key(self) -> LoadKey:
+        return self.searched or ("speed" if self.speed else "concurrency" if self.concurrency else "request_rate")
 
     def __str__(self) -> str:
+        if self.speed:
+            return f"speed {self.speed:g} ({self.request_rate or 0:.3g} requests/s)"
         if self.concurrency:
             return f"concurrency {self.concurrency}"
         if self.request_rate:

@@ -32,6 +32,10 @@ class Demands(Section):
     """This is the highest that a job asks for, or 0 if all have request rates."""
     longest_prompt: int = 0
     """The length is in tokens, estimated on the high side."""
+    tools: bool = False
+    schemas: bool = False
+    images: bool = False
+    """Some request offers tools, asks for JSON, or has a part that is not text."""
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 import math
 import secrets
+import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from specdec_bench.errors import BadInput
 from specdec_bench.planning.model import Job, Launch
 from specdec_bench.results.files import replacing
 from specdec_bench.results.parts import next_attempts
+from specdec_bench.workloads.arrivals import span_s
 
 ABANDONED = "abandoned"
 
@@ -59,6 +61,10 @@ class Batch:
     def results(self) -> Path:
         return self.path.parent.parent
 
+    @property
+    def private(self) -> Path:
+        return self.path / "private"
+
     def progress_file(self, launch_id: str) -> Path:
         return self.path / f"{launch_id}.progress"
 
@@ -102,6 +108,8 @@ class Batch:
 
     def mark(self, state: str) -> None:
         """A batch is `closed` when nothing of it runs any more, and `cancelled` when the user asked for that."""
+        if state == "closed":
+            shutil.rmtree(self.private, ignore_errors=True)
         (self.path / state).touch()
 
     def is_marked(self, state: str) -> bool:
@@ -133,9 +141,9 @@ def tasks_for(launches: Sequence[Launch], folder: Path) -> list[Task]:
 def _queued(launch: Launch, job: Job, attempt: int) -> QueuedJob:
     prompts, load = launch.prompts[job.prompts_hash], job.load
     title = f"{job.name}, {job.workload.name}, {load}"
-    if load.duration_s:
+    if load.duration_s or load.searched:
         probes = job.workload.search_probes if load.searched else 1
-        return QueuedJob(job.job_id, title, attempt, 0, 0, probes * load.duration_s, probes)
+        return QueuedJob(job.job_id, title, attempt, 0, 0, probes * (load.duration_s or span_s(prompts)), probes)
     turns = sum(len(conversation.turns) for conversation in prompts)
     steps = math.ceil(turns / load.concurrency) * job.sampling.max_tokens if load.concurrency else 0
     paced_s = len(prompts) / load.request_rate if load.request_rate else 0

@@ -89,7 +89,7 @@ class LocalRunner:
         self._batch, self._vault, self._lock = new_batch(folder), vault, lock
         tasks = tasks_for(launches, folder)
         for launch, task in zip(launches, tasks, strict=True):
-            write_launch(folder, launch)
+            write_launch(folder, launch, self._batch.private)
             self._waiting[LaunchState(task, self._batch.progress_file(task.launch_id))] = launch
         if tasks:
             self._batch.write(Manifest("local", tasks))

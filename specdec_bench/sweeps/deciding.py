@@ -191,4 +191,6 @@ def _launches(sweep: Sweep, job_ids: Collection[str]) -> list[Launch]:
 
 
 def _round_and_engine(launch: Launch) -> tuple[int, str]:
+    if launch.setup.engine.baseline_url:
+        return launch.repeat, launch.jobs[0].baseline_id or launch.jobs[0].job_id
     return launch.repeat, launch.setup.model_dump_json(include={"model", "engine", "gpus"})

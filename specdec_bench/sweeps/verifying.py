@@ -15,9 +15,10 @@ from specdec_bench.errors import BadInput, Mistake
 from specdec_bench.planning.identity import experiment_key, setup_hash
 from specdec_bench.planning.jobs import plan_point
 from specdec_bench.planning.launches import LaunchMaker, PromptSets
+from specdec_bench.planning.loads import loads, prompts_asked
 from specdec_bench.planning.model import Job, Launch, Plan
 from specdec_bench.planning.planner import Planner
-from specdec_bench.planning.prompts import Origin, loads, prompts_asked, workload_name
+from specdec_bench.planning.prompts import Origin, workload_name
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.settings import JobSettings
 from specdec_bench.results.trials import Trial, TrialLoad, write_trial
@@ -133,9 +134,16 @@ class Verifier:
             drafting = [choice for choice in experiment.choices if choice.draft_length]
             if origin := self.origin_of(drafting) or self.origin_of(everything):
                 workload = origin.point.cell.workloads[origin.index]
-                workload = workload.model_copy(update={workload.load_key: (size,)} if workload.sizes else {})
+                workload = workload.model_copy(
+                    update={workload.load_key: (size,)} if workload.sizes else _start(experiment)
+                )
                 fresh = workload.model_copy(update={"skip": _skip(origin, workload, used)})
                 yield origin, _standing_alone(origin, fresh), None if between else experiment
+
+
+def _start(search: Experiment) -> dict[str, float | None]:
+    found = search.anchor.capacity
+    return {"search_start": found.kept if found else None}
 
 
 def _settings(point: Point, origin: Origin) -> JobSettings:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ssl
 from collections import deque
 from collections.abc import Callable
 from functools import partial
@@ -23,15 +22,12 @@ class Client:
         self._address = address
         self._decode = decode
         self._timeout_s = timeout_s
-        self._tls = ssl.create_default_context() if address.tls else None
+        self._tls = address.tls_context()
         self._idle: deque[Connection] = deque()
         self._all: WeakSet[Connection] = WeakSet()
         self._opening = asyncio.Semaphore(_OPENING_AT_ONCE)
-        self._headers = (
-            f"Host: {address.authority}\r\nContent-Type: application/json\r\nAccept: text/event-stream\r\n"
-            "Accept-Encoding: identity\r\n"
-            + (f"Authorization: {address.authorization.strip()}\r\n" if address.authorization else "")
-        )
+        headers = {"Content-Type": "application/json", "Accept": "text/event-stream", "Accept-Encoding": "identity"}
+        self._headers = "".join(f"{name}: {value}\r\n" for name, value in (address.headers | headers).items())
 
     async def prepare(self, connections: int) -> None:
         async def open_one() -> None:

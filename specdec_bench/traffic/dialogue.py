@@ -3,13 +3,17 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import msgspec
 
 from specdec_bench.cells.schema import Sampling
 from specdec_bench.digests import seed_from
 from specdec_bench.engines.protocol import Message, Request
 from specdec_bench.planning.model import Job
-from specdec_bench.workloads.conversation import Conversation
+from specdec_bench.workloads.conversation import Conversation, text_of
 
+_UNRECORDED = Sampling(temperature=1)
 # Some templates open the block themselves, so the closing tag alone must do.
 _REASONING = re.compile(
     r"\A.*?(</think>|\[/THINK\]|<\|channel\|>final<\|message\|>)|\A\s*(<think>|\[THINK\]).*", re.DOTALL
@@ -22,6 +26,22 @@ def without_reasoning(text: str) -> str:
     return answer.lstrip() if found else text
 
 
+def _replayed(body: dict[str, Any], salt: str, cached: bool) -> Request:
+    prompt = body.get("prompt") or [Message(each["role"], text_of(each.get("content"))) for each in body["messages"]]
+    own = {key: body[key] for key in body.keys() & Sampling.model_fields.keys()}
+    own["max_tokens"] = body.get("max_completion_tokens") or body.get("max_tokens") or _UNRECORDED.max_tokens
+    seed = body["seed"] if isinstance(body.get("seed"), int) and abs(body["seed"]) < 2**63 else 0
+    return Request(
+        prompt, _UNRECORDED.model_copy(update=own), body.get("chat_template_kwargs") or {}, seed, salt, body, cached
+    )
+
+
+def promised_tokens(request: Request) -> int:
+    """Return how many tokens the reply must have room for. A replayed request may ask for no number."""
+    is_given = request.recorded is None or request.recorded.keys() & {"max_tokens", "max_completion_tokens"}
+    return request.sampling.max_tokens if is_given else 1
+
+
 @dataclass(frozen=True)
 class Dialogue:
     job: Job
@@ -32,9 +52,14 @@ class Dialogue:
         job = self.job
         # No setting of the engine enters the seed, so a job and its baseline share it.
         seed = seed_from(job.seed, job.repeat, *conversation.identity, len(replies))
-        prompt = self._prompt(conversation, replies)
         salt = f"{self.cache_salt}-{conversation.lap}" if conversation.lap else self.cache_salt
-        return Request(prompt, self.sampling, job.workload.chat_template_args, seed, salt)
+        cached, sampling = job.setup.engine.prefix_cache, self.sampling
+        if conversation.request:
+            return _replayed(msgspec.json.decode(conversation.request), salt, cached)
+        if conversation.traced_tokens:
+            sampling = sampling.model_copy(update={"max_tokens": conversation.traced_tokens[1]})
+        prompt = self._prompt(conversation, replies)
+        return Request(prompt, sampling, job.workload.chat_template_args, seed, salt, prefix_cache=cached)
 
     def _prompt(self, conversation: Conversation, replies: Sequence[str]) -> list[Message] | str | list[int]:
         if conversation.random_tokens:

@@ -5,13 +5,14 @@ import contextlib
 import gc
 import itertools
 import math
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from time import perf_counter
 
 from specdec_bench.engines.control import CallFailed
 from specdec_bench.traffic.client import Client
-from specdec_bench.traffic.dialogue import Dialogue
+from specdec_bench.traffic.dialogue import Dialogue, promised_tokens
 from specdec_bench.traffic.leaving import MissWatch, hopeless
 from specdec_bench.traffic.queue import Queue
 from specdec_bench.traffic.reply import Reply
@@ -102,7 +103,8 @@ class Traffic:
         async with self._connected(connections) as start_s, asyncio.TaskGroup() as group:
             for conversation, time_s in arrivals:
                 # Against the start, not the last arrival, so that delays do not add up.
-                await asyncio.sleep(start_s + time_s - perf_counter())
+                if (early_s := start_s + time_s - perf_counter()) > 0:
+                    await asyncio.sleep(early_s)
                 if self._has_ended:
                     break
                 group.create_task(self._converse(conversation, start_s + time_s))
@@ -114,7 +116,8 @@ class Traffic:
                 times_s = queue.arrival_times_s()
                 places = range(len(times_s))[mine]
                 arrivals = ((queue[place], times_s[place]) for place in places)
-                await self.at_times(arrivals, min(math.ceil(rate / share.of), len(places)))
+                busiest = max(Counter(map(int, times_s)).values()) if load.speed else 0
+                await self.at_times(arrivals, min(math.ceil(max(rate, busiest) / share.of), len(places)))
             else:
                 slots = range(int(min(load.concurrency or 1, queue.size)))
                 drawn = map(queue.__getitem__, itertools.takewhile(lambda place: place < queue.size, share.tickets))
@@ -124,13 +127,14 @@ class Traffic:
     async def _leave_if_hopeless(self, queue: Queue, share: Share) -> None:
         """Requests that are running then go on to their end, which drains the engine."""
         job = self.dialogue.job
-        if not (job.load.searched and job.limits and job.load.duration_s):
+        if not (job.load.searched and job.limits):
             return
+        duration_s = job.load.duration_s or queue.size / (job.load.request_rate or 1)
         watch, planned = MissWatch(job.limits, self.replies, share.misses), queue.turns if job.load.request_rate else 0
         while not self.left_early:
             await asyncio.sleep(_LOOK_S)
             (misses, waiting), now_s = watch.look(), perf_counter()
-            end_s = self._start_s + job.load.duration_s if planned else min(self._end_s, now_s + job.load.duration_s)
+            end_s = self._start_s + duration_s if planned else min(self._end_s, now_s + duration_s)
             passed = (now_s - self._start_s) / (end_s - self._start_s)
             expected = planned or len(self.replies) * share.of / passed
             self.left_early = passed < 1 and hopeless(job.limits, misses, waiting * share.of * bool(planned), expected)
@@ -155,14 +159,15 @@ class Traffic:
                 return
             request = self.dialogue.request(conversation, replies)
             reply = Reply(conversation.prompt_id, turn, conversation.category, request.seed, conversation.lap)
-            reply.due_s = None if turn else due_s
+            reply.due_s, reply.traced_tokens = None if turn else due_s, conversation.traced_tokens
+            reply.asked = conversation.request or request.sampling.extra_body
             self.replies.append(reply)
             self._in_flight += 1
             self._peak = max(self._peak, self._in_flight)
             await self._client.send(*self.server.engine.encode(self.server.served, request), reply)
             self._in_flight -= 1
             self._ended += 1
-            self._fail_if_shortened(reply)
+            self._fail_if_shortened(reply, promised_tokens(request))
             self.on_reply(self._ended)
             if reply.error:
                 await self._consider_giving_up(reply)
@@ -170,8 +175,8 @@ class Traffic:
             self._failures_in_a_row = 0
             replies.append(reply.text.decode())
 
-    def _fail_if_shortened(self, reply: Reply) -> None:
-        wanted, limit = self.dialogue.sampling.max_tokens, self.server.served.max_seq_len
+    def _fail_if_shortened(self, reply: Reply, wanted: int) -> None:
+        limit = self.server.served.max_seq_len
         needed = (reply.prompt_tokens or 0) + wanted
         if not reply.error and reply.finish_reason == "length" and reply.tokens < wanted and needed > (limit or 0):
             cause = f"the context{f' of {limit} tokens' if limit else ''} cut the reply at {reply.tokens} of {wanted}"

@@ -1,14 +1,13 @@
 """The conversations that a job sends, in order, and when they arrive. A job of a given duration goes round them."""
 
-import itertools
 import math
-import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from specdec_bench.digests import seed_from
 from specdec_bench.planning.model import Job
+from specdec_bench.workloads.arrivals import count_within, poisson_times_s, recorded_times_s
 from specdec_bench.workloads.conversation import Conversation
 
 
@@ -21,16 +20,27 @@ class Queue:
 
     def __getitem__(self, place: int) -> Conversation:
         lap, index = divmod(place, len(self.conversations))
-        return replace(self.conversations[index], lap=lap) if lap else self.conversations[index]
+        found = self.conversations[index]
+        return replace(found, lap=found.lap + lap * self._laps_within) if lap else found
+
+    @cached_property
+    def _laps_within(self) -> int:
+        """A filled trace has some prompts several times already."""
+        return 1 + max(each.lap for each in self.conversations)
+
+    @cached_property
+    def fresh(self) -> int:
+        """This many come before the first that was sent already."""
+        return next((place for place, each in enumerate(self.conversations) if each.lap), len(self.conversations))
 
     @cached_property
     def size(self) -> float:
         """It is infinite where only the clock ends the job."""
-        return min(self._wanted, len(self.conversations)) if self.may_run_out else self._wanted
+        return self.fresh if self.may_run_out else self._wanted
 
     @property
     def may_run_out(self) -> bool:
-        return self._wanted > len(self.conversations) and not (self.may_reuse or self.conversations[0].random_tokens)
+        return self._wanted > self.fresh and not (self.may_reuse or self.conversations[0].random_tokens)
 
     @property
     def turns(self) -> float:
@@ -41,18 +51,17 @@ class Queue:
         load = self.job.load
         if not load.duration_s:
             return len(self.conversations)
+        if load.speed:
+            return count_within(self.conversations, load.speed * load.duration_s)
         return max(1, round(load.request_rate * load.duration_s)) if load.request_rate else math.inf
 
     def arrival_times_s(self) -> list[float]:
         """Within a duration, the Poisson process is held to its mean count, so that luck does not change the rate."""
         job, rate = self.job, self.job.load.request_rate
         assert rate
+        if job.load.speed:
+            return recorded_times_s(self.conversations, job.load.speed, int(self.size))
         if not job.load.duration_s:
             return poisson_times_s(rate, len(self.conversations), seed_from(job.seed, job.repeat))
         *times_s, end_s = poisson_times_s(rate, int(self._wanted) + 1, seed_from(job.seed, job.repeat, rate))
         return [time_s / end_s * job.load.duration_s for time_s in times_s[: int(self.size)]]
-
-
-def poisson_times_s(rate: float, count: int, seed: int) -> list[float]:
-    generator = random.Random(seed)
-    return [0.0, *itertools.accumulate(generator.expovariate(rate) for _ in range(count - 1))]

@@ -1,11 +1,13 @@
 """One request's reply as it arrives: when each chunk came, what it carried, and how it ended."""
 
 from array import array
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from specdec_bench.engines.protocol import Chunk, Drafts
 
-_PROPER_ENDS = ("stop", "length", "tool_calls")
+_PROPER_ENDS = ("stop", "length", "tool_calls", "function_call")
 
 
 @dataclass(slots=True)
@@ -26,6 +28,14 @@ class Reply:
     token_ids: "array[int]" = field(default_factory=lambda: array("i"))
     text: bytearray = field(default_factory=bytearray)
     reasoning: bytearray = field(default_factory=bytearray)
+    tool_calls: dict[int, tuple[bytearray, bytearray]] | None = None
+    """Each call's number maps to its name and its arguments."""
+    asked: str | Mapping[str, Any] | None = None
+    """These fields of the request say what a valid reply is."""
+    valid_json: bool | None = None
+    valid_tool_call: bool | None = None
+    cached_tokens: int | None = None
+    traced_tokens: tuple[int, int] | None = None
     finish_reason: str | None = None
     prompt_tokens: int | None = None
     output_tokens: int | None = None
@@ -50,6 +60,10 @@ class Reply:
             self.text += chunk.text.encode()
         if chunk.reasoning:
             self.reasoning += chunk.reasoning.encode()
+        if chunk.tool_calls:
+            self._add_calls(chunk.tool_calls)
+        if chunk.cached_tokens is not None:
+            self.cached_tokens = chunk.cached_tokens
         if chunk.output_tokens is not None:
             self.output_tokens = chunk.output_tokens
         self.prompt_tokens = chunk.prompt_tokens or self.prompt_tokens
@@ -58,6 +72,18 @@ class Reply:
         self._tokens_per_iteration = chunk.tokens_per_iteration or self._tokens_per_iteration
         if chunk.all_token_ids and not self.token_ids:
             self.token_ids.extend(chunk.all_token_ids)
+
+    def _add_calls(self, calls: list[tuple[int, str, str]]) -> None:
+        """Some servers repeat the name with each part of the arguments."""
+        self.tool_calls = self.tool_calls or {}
+        for number, more_name, more_arguments in calls:
+            name, arguments = self.tool_calls.setdefault(number, (bytearray(), bytearray()))
+            name += b"" if name == more_name.encode() else more_name.encode()
+            arguments += more_arguments.encode()
+
+    @property
+    def calls(self) -> list[tuple[str, str]]:
+        return [(name.decode(), arguments.decode()) for name, arguments in (self.tool_calls or {}).values()]
 
     def _add_without_ids(self, chunk: Chunk, now_s: float) -> None:
         """Some servers send no ids. A running total gives the chunk's size; text only shows that it has one."""
@@ -69,7 +95,7 @@ class Reply:
         else:
             # The stop token has no text. Running totals, if there are any, have shown it already.
             stop_token = chunk.finish_reason == "stop" and not self.output_tokens
-            size, carries = 0, bool(chunk.text or chunk.reasoning) or stop_token
+            size, carries = 0, bool(chunk.text or chunk.reasoning or chunk.tool_calls) or stop_token
         if carries:
             self.chunk_tokens.append(size)
             self.chunk_ms.append((now_s - self.sent_s) * 1000)

@@ -34,20 +34,21 @@ class Server:
         return self.dead
 
     async def _check(self) -> None:
-        if not await health_problem(self.control):
+        if not await health_problem(self.control, self.engine):
             return
         # A dying engine needs a moment to log its cause, and a busy one to recover.
         await asyncio.sleep(_DYING_S)
         ended = self.process and self.process.ended()
-        if how := ended or await health_problem(self.control):
+        if how := ended or await health_problem(self.control, self.engine):
             cause = f": {self.process.cause()}" if self.process else ""
             self.dead = f"the engine died ({f'it {how}' if ended else how}){cause}"
 
 
-async def health_problem(control: Control) -> CallFailed | None:
+async def health_problem(control: Control, engine: Engine) -> CallFailed | None:
     try:
         await control.fetch("/health")
     except CallFailed as failure:
         # A gateway in front of a server may hide the route.
-        return None if failure.status in (401, 403, 404, 405) else failure
+        is_hidden = failure.status and (failure.status < 500 or engine.is_generic)
+        return None if is_hidden else failure
     return None

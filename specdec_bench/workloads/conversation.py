@@ -1,8 +1,10 @@
 """What a workload sends: conversations of one or more user turns."""
 
 import random
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from specdec_bench.digests import seed_from
 
@@ -10,6 +12,7 @@ UNCATEGORISED = "uncategorised"
 
 # Ordinary tokens in every vocabulary of 32,000 or more: special ones lie at either end.
 _RANDOM_IDS = range(1_000, 30_000)
+_IMAGE, _IMAGE_AS_TEXT = re.compile(r"data:[\w/+.-]+;base64,[\w+/=]+"), " " * 4000
 _WARMUP_RANKS = (0, 1, 0.5, 0.9, 0.25)
 _CHARACTERS_PER_WORD = 6
 _PLACES = ("harbour", "orchard", "bakery", "library", "workshop", "glacier", "market")
@@ -24,7 +27,18 @@ class Conversation:
     random_tokens: int | None = None
     """A random prompt has only a length. Its ids are made when needed, so that launch files stay small."""
     lap: int = 0
-    """A job of a given duration has sent it this often before."""
+    """Its job has sent it this often before."""
+    request: str | None = None
+    """A replayed request is this JSON body, without its model."""
+    time_s: float | None = None
+    traced_tokens: tuple[int, int] | None = None
+    """It stands in for a request of a trace, whose prompt and reply had these lengths."""
+
+    @property
+    def size_bytes(self) -> int:
+        """An image counts as a text of about as many tokens."""
+        texts = [_IMAGE.sub(_IMAGE_AS_TEXT, self.request)] if self.request else (*self.turns, self.system or "")
+        return sum(len(text.encode()) for text in texts)
 
     @property
     def identity(self) -> tuple[str | int, ...]:
@@ -32,6 +46,12 @@ class Conversation:
 
     def random_ids(self, seed: int) -> list[int]:
         return random.Random(seed_from(seed, *self.identity)).choices(_RANDOM_IDS, k=self.random_tokens or 0)
+
+
+def text_of(content: Any) -> str:
+    """A message's content is text, or parts of which some are."""
+    parts = content if isinstance(content, list) else [{"text": content}]
+    return "\n".join(part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str))
 
 
 def random_conversations(count: int, tokens: int, prefix: str = "random") -> list[Conversation]:

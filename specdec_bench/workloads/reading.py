@@ -1,32 +1,39 @@
-"""Read prompt files as a stream of conversations. A known suffix decides the format; otherwise the content does."""
+"""Read prompt files as a stream of conversations."""
 
 import dataclasses
-import io
 import itertools
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from specdec_bench.errors import BadInput, Mistake, Place
-from specdec_bench.text_files import opened, read_bytes, text_blocks
+from specdec_bench.text_files import read_bytes
 from specdec_bench.workloads.conversation import Conversation
-from specdec_bench.workloads.formats import delimited, json_values, parquet, plain_text
-from specdec_bench.workloads.formats.entry import PROMPT_KEYS, Entry
-from specdec_bench.workloads.shapes import BadEntry, to_conversation
+from specdec_bench.workloads.formats.entry import BadEntry, IsTrace
+from specdec_bench.workloads.formats.files import entries_in
+from specdec_bench.workloads.shapes import ReadOptions, Shaper
 
-FORMATS = {".parquet": "parquet", ".jsonl": "json", ".ndjson": "json", ".json": "json"}
-FORMATS |= {".csv": "table", ".tsv": "table", ".txt": "text"}
-"""The suffixes are in the order of preference within a folder."""
 MAX_HELD_MIB = 2048
 """No more than this is held in memory, of a pipe or of the prompts that are drawn."""
 _PLACEHOLDER = "FULL BENCHMARK DATA SHOULD BE FETCHED FROM THE SOURCE"
 _KEPT_BYTES = 2**24
 _BYTES_PER_CONVERSATION = 200
 _MAX_MISTAKES = 10
+_NAMED = 3
+_USUAL = ReadOptions()
+
+
+@dataclasses.dataclass
+class Skipped:
+    count: int = 0
+    first: list[Mistake] = dataclasses.field(default_factory=list)
+
+    def add(self, mistake: Mistake) -> None:
+        self.count += 1
+        self.first += [mistake] if self.count <= _NAMED else []
 
 
 @dataclasses.dataclass
@@ -40,17 +47,20 @@ class Dataset:
     size_bytes: int = 0
     without_user: int = 0
     """These recorded chats were left out because the user says nothing in them."""
+    skipped: Skipped = dataclasses.field(default_factory=Skipped)
+    unused: Counter[str] = dataclasses.field(default_factory=Counter)
+    """Each field that is not sent maps to how many entries have it."""
 
 
 def is_placeholder(conversation: Conversation) -> bool:
     return any(turn.lstrip().startswith(_PLACEHOLDER) for turn in conversation.turns)
 
 
-def read_dataset(files: Sequence[Path]) -> Dataset:
+def read_dataset(files: Sequence[Path], reading: ReadOptions = _USUAL) -> Dataset:
     """Check and count every entry."""
     piped = {path: read_bytes(path, MAX_HELD_MIB) for path in files if not path.is_file()}  # A pipe is read only once.
     dataset, kept, hashes = Dataset(), [], array("q")
-    for conversation in _conversations(files, piped):
+    for conversation in _conversations(files, piped, Shaper(reading, dataset.unused), dataset.skipped):
         if conversation is None:
             dataset.without_user += 1
             continue
@@ -58,13 +68,19 @@ def read_dataset(files: Sequence[Path]) -> Dataset:
         dataset.sizes[conversation.category] += 1
         if is_placeholder(conversation):
             dataset.placeholders[conversation.category] += 1
-        dataset.size_bytes += _BYTES_PER_CONVERSATION + sum(map(len, (*conversation.turns, conversation.system or "")))
+        dataset.size_bytes += _BYTES_PER_CONVERSATION + sum(
+            map(len, (*conversation.turns, conversation.system or "", conversation.request or ""))
+        )
         if dataset.size_bytes <= _KEPT_BYTES:
             kept.append(conversation)
+    if not hashes and dataset.skipped.count:
+        raise BadInput(*dataset.skipped.first, Mistake(Place(files[0]), "no entry can be used. Correct them."))
     if not hashes:
         raise BadInput.at(files[0], 'this file holds no prompts. Add lines such as {"turns": ["Hello"]}.')
     ids = _Ids(hashes)
-    dataset.conversations = list(ids.made_unique(kept)) if len(kept) == len(hashes) else _Reread(files, piped, ids)
+    dataset.conversations = (
+        list(ids.made_unique(kept)) if len(kept) == len(hashes) else _Reread(files, piped, ids, reading)
+    )
     return dataset
 
 
@@ -99,49 +115,41 @@ class _Reread:
     files: Sequence[Path]
     piped: Mapping[Path, bytes]
     ids: _Ids
+    reading: ReadOptions
 
     def __iter__(self) -> Iterator[Conversation]:
         # A log may have grown since it was counted.
-        counted = itertools.islice(filter(None, _conversations(self.files, self.piped)), self.ids.count)
+        again = _conversations(self.files, self.piped, Shaper(self.reading), Skipped())
+        counted = itertools.islice(filter(None, again), self.ids.count)
         return self.ids.made_unique(counted)
 
 
-def _conversations(files: Sequence[Path], piped: Mapping[Path, bytes]) -> Iterator[Conversation | None]:
+def _conversations(
+    files: Sequence[Path], piped: Mapping[Path, bytes], shaper: Shaper, skipped: Skipped
+) -> Iterator[Conversation | None]:
     mistakes: list[Mistake] = []
-    count = 0
+    count, skips = 0, shaper.reading.skip_unusable
     for path in files:
         try:
-            with io.BytesIO(piped[path]) if path in piped else opened(path) as file:
-                for number, entry in enumerate(_entries(file, path), start=1):
-                    count += 1
-                    try:
-                        yield to_conversation(entry.value, count)
-                    except BadEntry as fault:
-                        row = "" if entry.line else f"row {number}: "
-                        mistakes.append(Mistake(Place(path, entry.line), f"{row}{fault}"))
-                    if len(mistakes) >= _MAX_MISTAKES:
-                        raise BadInput.at(path, f"reading stopped after {_MAX_MISTAKES} mistakes. Correct them first.")
+            for number, entry in enumerate(entries_in(path, piped.get(path), lenient=skips), start=1):
+                count += 1
+                try:
+                    yield shaper.conversation(entry.value, count)
+                except BadEntry as fault:
+                    if isinstance(fault, IsTrace) and count == 1:
+                        raise
+                    mistake = Mistake(Place(path, entry.line), f"{'' if entry.line else f'row {number}: '}{fault}")
+                    (skipped.add if skips else mistakes.append)(mistake)
+                if len(mistakes) >= _MAX_MISTAKES:
+                    raise BadInput.at(path, f"reading stopped after {_MAX_MISTAKES} mistakes. Correct them first.")
+        except IsTrace as fault:
+            raise BadInput.at(path, str(fault)) from None
         except BadInput as error:
-            raise BadInput(*mistakes, *error.mistakes) from None
+            raise BadInput(*_with_way_out(mistakes), *error.mistakes) from None
     if mistakes:
-        raise BadInput(*mistakes)
+        raise BadInput(*_with_way_out(mistakes))
 
 
-def _entries(file: BinaryIO, path: Path) -> Iterator[Entry]:
-    form = FORMATS.get(path.suffix.lower())
-    if form == "parquet" or (not form and parquet.recognises(file.read(4))):
-        return parquet.entries(file, path)
-    file.seek(0)
-    rest = text_blocks(file, path)
-    head = next(rest, "")
-    blocks = itertools.chain([head], rest)
-    if form == "json" or (not form and json_values.recognises(head)):
-        return json_values.entries(blocks, path)
-    if form == "text" and (header := delimited.find_header(head, title_rows=False)) and header.delimiter == "\t":
-        raise BadInput.at(path, "this is a table, and a .txt has one prompt on each line. Name it .tsv.", 1)
-    if form != "text" and (header := delimited.find_header(head, title_rows=form == "table")):
-        return delimited.entries(blocks, path, header)
-    if form == "table" and head.strip():
-        remedy = f"Give the prompts' column one of the titles {', '.join(PROMPT_KEYS)}."
-        raise BadInput.at(path, f"no header names a prompt column. {remedy}", 1)
-    return plain_text.entries(head, blocks, path)
+def _with_way_out(mistakes: list[Mistake]) -> list[Mistake]:
+    way_out = "'skip_unusable: true' in the workload leaves out such entries."
+    return [*mistakes[:-1], *(Mistake(last.place, f"{last.message} {way_out}") for last in mistakes[-1:])]

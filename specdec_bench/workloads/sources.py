@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from specdec_bench.errors import suggest
-from specdec_bench.workloads.reading import FORMATS
+from specdec_bench.workloads.formats.files import FORMATS, unpacked_name
 
 _BUILTIN = Path(__file__).parent / "builtin"
 _HUB = re.compile(r"hf://(?:datasets/)?(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?/?(?P<inside>.*?)/?")
@@ -69,11 +69,15 @@ def files_at(path: Path) -> list[Path]:
         return [path]
     visible = [entry for entry in sorted(path.glob("*")) if not entry.name.startswith((".", "~$"))]
     for suffix in FORMATS:
-        if files := [entry for entry in visible if entry.suffix.lower() == suffix and entry.is_file()]:
-            splits = {re.sub(r"[-_]?\d+(-of-\d+)?$", "", file.stem.lower()): file.name for file in files}
+        if files := [entry for entry in visible if unpacked_name(entry).suffix.lower() == suffix and entry.is_file()]:
+            splits = {re.sub(r"[-_]?\d+(-of-\d+)?$", "", unpacked_name(file).stem.lower()): file.name for file in files}
             if "test" not in splits and len(splits) > 1:
                 raise NoSuchDataset(f"the folder {path} holds {', '.join(splits.values())}. Name one file.")
-            return [file for file in files if "test" not in splits or re.match(r"(?i)test($|[-_]?\d)", file.stem)]
+            return [
+                file
+                for file in files
+                if "test" not in splits or re.match(r"(?i)test($|[-_]?\d)", unpacked_name(file).stem)
+            ]
     folders = [entry.name for entry in visible if entry.is_dir()]
     hint = f"Name one of its folders: {', '.join(folders)}." if folders else "Name a file."
     raise NoSuchDataset(f"the folder {path} holds no prompt file ({', '.join(FORMATS)}). {hint}")

@@ -46,8 +46,9 @@ def test_acceptance_is_split_by_category_and_position(bench, serve):
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("falling", "fell from"), ("too many accepted", "more accepted tokens")])
-def test_impossible_counters_give_an_error_and_no_figure(bench, serve, fault, cause):
-    results = bench.measure(serve(**FOUR_STEPS, counter_fault=fault))
+def test_impossible_counters_give_an_error_and_no_figure(bench, fault, cause):
+    bench.standin(**FOUR_STEPS, counter_fault=fault)
+    results = bench.run(baseline=False)
     job = only_job(results)
     assert job["status"] == "failed" and cause in job["error"]
     assert results.jobs["acceptance_length"].isna().all() and len(results.requests) == 2

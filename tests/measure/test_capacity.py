@@ -1,6 +1,7 @@
 """Limits, jobs of a given duration and searches, on a stand-in whose pace is known."""
 
 import json
+import math
 import signal
 
 import pytest
@@ -69,9 +70,10 @@ def test_a_rate_beyond_the_engine_is_named_with_what_it_can_do(bench, serve):
     assert any(kind == "cannot keep up" for kind, _ in job.warnings)
 
 
-@pytest.mark.parametrize("processes", [1, pytest.param(2, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("processes", [1, 2])
 def test_a_search_finds_the_slots_and_leaves_an_overload_early(bench, serve, processes):
-    workload = search(search_start=40, duration_s=1.5, client_processes=processes)
+    workload = search(search_start=9, duration_s=1.5, client_processes=processes)
     results = bench.measure(serve(**PACE, slots=2), limits=LIMITS | {"attainment": 0.95}, workload=workload)
     [row], jobs = results.capacity().to_dict("records"), results.jobs.sort_values("probe")
     assert (row["capacity"], row["lowest_missed"], row["state"]) == (2, 3, "found") and row["probes"] == len(jobs) <= 8
@@ -96,6 +98,7 @@ def test_requests_that_are_shed_are_misses_and_do_not_fail_the_search(bench, ser
     assert list(results.capacity()["capacity"]) == [3] and set(results.jobs["status"]) == {"done"}
 
 
+@pytest.mark.long
 def test_an_interrupted_search_resumes_and_a_rerun_replaces_all_its_probes(bench, serve):
     server = serve(**PACE, slots=3)
     cell = bench.cell(
@@ -125,7 +128,7 @@ def test_an_interrupted_search_resumes_and_a_rerun_replaces_all_its_probes(bench
 @pytest.mark.long
 def test_a_load_that_kills_the_engine_is_too_much_and_the_search_goes_on(bench):
     bench.standin(**PACE, dies_above=3)
-    results = bench.run(baseline=False, limits=LIMITS, workload=search(search_start=3, duration_s=0.4))
+    results = bench.run(baseline=False, limits=LIMITS, workload=search(search_start=5, duration_s=0.4))
     assert list(results.capacity()["capacity"]) == [3] and "failed" in set(results.jobs["status"])
 
 
@@ -172,3 +175,31 @@ def test_mistakes(bench, changes, words):
 def test_a_concurrency_search_sizes_the_engine_for_its_ceiling(bench):
     plan = specdec_bench.plan(bench.cell(limits=LIMITS, workload=search(search_max=96)))
     assert {(launch.demands.concurrency, launch.demands.batch) for launch in plan.launches} == {(96, 96)}
+
+
+def test_a_probe_that_ran_out_of_prompts_proves_nothing(bench, serve):
+    changes = {"speculation": {"method": "suffix"}, "limits": LIMITS, "workload": search(duration_s=30)}
+    results = bench.measure(serve(draft_length=3), **changes)
+    assert results.capacity().empty and "2 conversations ran out" in results.records[0].error
+
+
+def test_a_further_limit_that_no_probe_kept_is_no_proof_that_none_would(bench, serve):
+    server = serve(ttft_ms=20, batch_ms=10)
+    results = bench.measure(
+        server, limits={"ttft_ms": 5000}, workload=search(search_start=4, search_max=4, duration_s=0.1)
+    )
+    [row] = results.capacity({"tpot_ms_mean": 1}).to_dict("records")
+    assert row["state"] == "unknown" and math.isnan(row["capacity"])
+
+
+@pytest.mark.long
+def test_of_lengths_at_the_ceiling_the_one_with_most_room_wins(bench):
+    bench.standin(step_ms=10, batch_ms=10, accepts=[3])
+    cell = {"matrix": {"k": [1, 3]}, "speculation": {"draft_length": "{{ k }}"}, "parity": False}
+    results = bench.run(
+        **cell, limits={"tpot_ms": 18, "attainment": 0.5}, workload=search(search_max=3, duration_s=0.4)
+    )
+    assert list(results.capacity()["state"]) == ["found", "ceiling", "ceiling"]
+    assert (
+        results.recommend()["draft_length"][0] == 3 and "the best length is open" in results.recommend()["verdict"][0]
+    )

@@ -170,10 +170,23 @@ def test_the_shipped_cell_runs_on_hub_names(bench, run, folder, monkeypatch, nod
 def test_a_search_finds_how_many_requests_the_engine_carries(run):
     """With two slots, a third request waits for a whole reply, which is far longer than a prefill."""
     shared = {"engine": {"args": {"threads": 1, "parallel": 2}}, "sampling": {"max_tokens": 400, "ignore_eos": True}}
-    [alone] = done(run(**shared, speculation=None, workload={"concurrency": 2}))
+    [alone] = done(run(**shared, speculation={"draft_length": 0}, workload={"concurrency": 2}))
     search = {"concurrency": "search", "search_max": 8, "search_start": 3, "duration_s": 6 * alone["e2e_ms_p50"] / 1000}
     limits = {"ttft_ms": 2 * alone["ttft_ms_p50"] + alone["e2e_ms_p50"] / 4, "attainment": 0.7}
     results = run(**shared, speculation=drafter(), workload=search, limits=limits)
     capacities = results.capacity()
     assert list(capacities["draft_length"]) == [0, 3] and set(capacities["state"]) == {"found"}
     assert capacities["capacity"].between(2, 3).all() and results.jobs["left_early"].any()
+
+
+def test_with_the_prefix_cache_each_job_starts_cold(run, bench):
+    shared = "these words come first in every request, " * 5
+    bench.prompts(*({"messages": [{"role": "user", "content": shared + end}], "max_tokens": 8} for end in "abc"))
+    results = run(
+        engine={"prefix_cache": True},
+        speculation={"draft_length": 0},
+        workload={"replay": True, "request_rate": [2, 3]},
+    )
+    for _, requests in results.requests.groupby("job_id"):
+        first, *later = requests.sort_values("start_s")["cached_tokens"]
+        assert first <= 2 and max(later) > 20

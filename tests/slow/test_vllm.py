@@ -1,5 +1,6 @@
 """Whole runs on a real vLLM, built for CPU."""
 
+import gzip
 import json
 import re
 import sys
@@ -87,3 +88,47 @@ def test_a_start_that_fails_gives_vllms_own_cause(run_on_cpu):
     changes = ["engine.name=vllm", "matrix.draft_length=[0]", "engine.args.kv_cache_memory_bytes=1000000"]
     result, results = run_on_cpu(ROOT / "cells/quickstart.yaml", *changes)
     assert result.returncode == 1 and "while starting: ValueError: No available memory" in results.jobs.loc[0, "error"]
+
+
+def test_a_log_replays_with_the_engines_own_cache_hits(run_on_cpu, tmp_path):
+    system = {"role": "system", "content": "You answer questions about the weather, in few words. " * 30}
+    city = {"type": "object", "properties": {"city": {"enum": ["Oslo", "Rome"]}}, "required": ["city"]}
+    city["additionalProperties"] = False
+    call = {"id": "call_1", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}
+    history = [
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "call_1", "content": "Rain"},
+    ]
+    tools = {"tools": [{"type": "function", "function": {"name": "weather", "parameters": city}}]}
+    asked = [
+        ([], tools | {"tool_choice": {"type": "function", "function": {"name": "weather"}}}),
+        ([], {"response_format": {"type": "json_schema", "json_schema": {"name": "place", "schema": city}}}),
+        (history, tools | {"stop": ["."]}),
+    ]
+    with gzip.open(tmp_path / "log.jsonl.gz", "wt") as log:
+        for more, fields in asked:
+            messages = [system, {"role": "user", "content": "Is it raining in Oslo?"}, *more]
+            print(json.dumps({"body": {"messages": messages, "max_tokens": 24, "temperature": 0, **fields}}), file=log)
+    changes = ["engine.name=vllm", "matrix.draft_length=[3]", "baseline=false", "engine.prefix_cache=true"]
+    changes += [
+        "engine.args.enable_auto_tool_choice=true",
+        "engine.args.tool_call_parser=hermes",
+        "engine.args.dtype=float32",
+    ]
+    changes += [f"workloads=[{{dataset: {tmp_path}/log.jsonl.gz, replay: true, warmup: 1}}]"]
+    result, results = run_on_cpu(ROOT / "cells/quickstart.yaml", *changes)
+    assert result.returncode == 0, result.stdout + result.stderr
+    scrapes = [json.loads(line) for line in (tmp_path / "scrapes").read_text().splitlines()]
+    before = [scrape for scrape in scrapes if scrape["before"] == "pass"][-1]
+    hits = [
+        float(re.search(r"(?m)^vllm:prefix_cache_hits_total\{.*} (.+)", each["metrics"])[1])
+        for each in (before, scrapes[-1])
+    ]
+    requests = results.requests
+    assert requests["cached_tokens"].fillna(0).gt(0).tolist() == [False, True, True]
+    assert results.jobs["cached_tokens"].item() == requests["cached_tokens"].sum() == hits[1] - hits[0]
+    assert requests["valid_json"][1] and json.loads(requests["text"][1])["city"] in ("Oslo", "Rome")
+    [made] = json.loads(requests["tool_calls"][0])
+    assert made["name"] == "weather" and requests["valid_tool_call"][0] == bool(
+        re.search(r'(Oslo|Rome)"\s*}', made["arguments"])
+    )

@@ -69,6 +69,9 @@ class Behaviour:
     logprobs: bool = True
     cut_probes: bool = False
     """A request for logprobs gets no answer."""
+    caches: bool = False
+    """A prompt's first words are a hit as far as an earlier prompt with the same salt had them."""
+    hits_lost_to_drafts: int = 0
     log_line: str = ""
     journal: str | None = None
     """A file that gets a JSON line for each start."""
@@ -88,6 +91,7 @@ class Server:
     def __post_init__(self):
         self.born_s = time.monotonic()
         self.steps = self.drafted = self.accepted = self.generated = self.preemptions = 0
+        self.prefixes = set()
         self.slots = asyncio.Semaphore(self.behaviour.slots)
         self.by_position = [0] * self.behaviour.draft_length
 
@@ -171,17 +175,21 @@ class Server:
             print("WARNING Triton kernel JIT compilation during inference: _kernel", flush=True)
         if fault == "refuse" or len(words) >= how.max_model_len:
             return answer(writer, 400, {"error": {"message": "this prompt is refused", "code": 400}})
-        limit = min(body.get("max_tokens") or body["max_completion_tokens"], how.max_model_len - len(words))
+        limit = min(body.get("max_tokens") or body.get("max_completion_tokens", 16), how.max_model_len - len(words))
         stops = how.stop_after is not None and not body.get("ignore_eos") and how.stop_after <= limit
         limit = how.stop_after if stops else limit
         if not body.get("stream"):
             return answer(writer, 200, {"choices": [whole_choice(how, body, limit, "token_id:{}")]})
         options = body.get("stream_options") or {}
+        prefixes = {(body.get("cache_salt"), *words[:end]) for end in range(1, len(words) * how.caches)}
+        cached = max(0, len(prefixes & self.prefixes) - how.hits_lost_to_drafts * bool(how.draft_length))
+        self.prefixes |= prefixes
         made, drafted, histogram = 0, 0, [0] * (how.draft_length + 1)
         due_ms, step_ms = how.ttft_ms, how.step_ms + (how.schedule_step_ms if how.schedule else 0)
 
         def send(choice, **fields):
             usage = {"prompt_tokens": len(words), "completion_tokens": made, "total_tokens": len(words) + made}
+            usage |= {"prompt_tokens_details": {"cached_tokens": cached}} if how.caches and not choice else {}
             if not choice or options.get("continuous_usage_stats"):
                 fields["usage"] = usage
             event(writer, json.dumps({"choices": [{"index": 0, **choice}] if choice else [], **fields}))
@@ -272,8 +280,8 @@ async def wait_at(gate):
 def words_of(body):
     if "messages" not in body:
         return body["prompt"].split() if isinstance(body["prompt"], str) else list(map(str, body["prompt"]))
-    contents = [message["content"] for message in body["messages"]]
-    return " ".join(c if isinstance(c, str) else " ".join(part["text"] for part in c) for c in contents).split()
+    contents = [message.get("content") or "" for message in body["messages"]]
+    return " ".join(c if isinstance(c, str) else " ".join(part.get("text", "") for part in c) for c in contents).split()
 
 
 def answer(writer, status, value):
@@ -288,13 +296,13 @@ def event(writer, data, last=False):
 
 
 @contextlib.contextmanager
-def on_a_thread(handle_connection):
+def on_a_thread(handle_connection, tls=None):
     """Serves on a free loopback port, and yields the URL."""
     ready, state = threading.Event(), {}
 
     async def serve():
         state["loop"], state["stop"] = asyncio.get_running_loop(), asyncio.Event()
-        listener = await asyncio.start_server(handle_connection, "127.0.0.1", 0, backlog=1024)
+        listener = await asyncio.start_server(handle_connection, "127.0.0.1", 0, backlog=1024, ssl=tls)
         state["port"] = listener.sockets[0].getsockname()[1]
         ready.set()
         await state["stop"].wait()
@@ -304,7 +312,7 @@ def on_a_thread(handle_connection):
     thread.start()
     ready.wait()
     try:
-        yield f"http://127.0.0.1:{state['port']}"
+        yield f"http{'s' * bool(tls)}://127.0.0.1:{state['port']}"
     finally:
         state["loop"].call_soon_threadsafe(state["stop"].set)
         thread.join()
@@ -324,6 +332,7 @@ def parse_flags(version):
     parser.add_argument("--data-parallel-size", type=int, default=1)
     for name in (
         "config",
+        "tool-call-parser",
         "generation-config",
         "attention-backend",
         "attention-config",
@@ -335,7 +344,8 @@ def parse_flags(version):
         "master-port",
     ):
         parser.add_argument(f"--{name}")
-    parser.add_argument("--headless", action="store_true")
+    for name in ("headless", "enable-prompt-tokens-details", "enable-auto-tool-choice"):
+        parser.add_argument(f"--{name}", action="store_true")
     parser.add_argument("--enable-prefix-caching", action=argparse.BooleanOptionalAction)
     parser.add_argument("--speculative-config", type=json.loads, default={})
     if int(version.split(".")[1]) >= 29:
@@ -373,6 +383,7 @@ async def main():
         "max_model_len": flags.max_model_len,
         "draft_length": flags.speculative_config.get("num_speculative_tokens", 0),
         "per_request": bool(getattr(flags, "per_request", None)),
+        "caches": bool(flags.enable_prefix_caching and flags.enable_prompt_tokens_details),
         "api_key": os.environ.get("VLLM_API_KEY"),
     }
     if flags.config:

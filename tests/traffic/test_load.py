@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from specdec_bench.traffic.dialogue import without_reasoning
-from specdec_bench.traffic.queue import poisson_times_s
+from specdec_bench.workloads.arrivals import poisson_times_s
 
 NO_WARMUP = {"warmup": 0}
 

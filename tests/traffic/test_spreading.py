@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from specdec_bench.digests import seed_from
-from specdec_bench.traffic.queue import poisson_times_s
+from specdec_bench.workloads.arrivals import poisson_times_s
 
 
 def test_processes_share_one_queue_and_one_clock(bench, serve):

@@ -88,7 +88,7 @@ def invocation(setup: Setup, start: Start) -> Invocation:
         "ctx-size": int(slots(settings)) * (settings.max_seq_len or CONTEXT),
         # Fitting would leave fewer of the target's layers on the GPU beside a drafter than in the baseline.
         "fit": "off",
-        "cache-prompt": False,
+        "cache-prompt": settings.prefix_cache,
         "cache-ram": 0,
         "metrics": True,
         "offline": env.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"),

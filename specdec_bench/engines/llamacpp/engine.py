@@ -47,6 +47,7 @@ def version_in(text: str | None) -> str | None:
 class LlamaCpp(Engine):
     name = "llamacpp"
     key_variable = "LLAMA_API_KEY"
+    sends_any_field = caches_prefixes = True
     invocation = staticmethod(command.invocation)
     encode = staticmethod(wire.encode)
     count_tokens = staticmethod(wire.count_tokens)
@@ -107,6 +108,15 @@ class LlamaCpp(Engine):
 
     async def counters(self, control: Control) -> Counters:
         return wire.read_counters(await control.text("/metrics"))
+
+    def gains_from_repeats(self, setup: Setup) -> bool:
+        return setup.engine.prefix_cache or super().gains_from_repeats(setup)
+
+    async def empty_prefix_cache(self, control: Control, served: Served) -> None:
+        """There is no salt, and erasing a slot needs a folder to save slots in. So each gets a prompt of one token."""
+        for slot in range(served.settings["slots"]):
+            body = {"prompt": " ", "n_predict": 1, "id_slot": slot, "cache_prompt": False}
+            await control.fetch("/completion", body, slow=True)
 
     def decode(self, data: bytes, /) -> Chunk:
         return self._decoder.decode(data)

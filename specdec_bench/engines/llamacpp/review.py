@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 
 from specdec_bench.cells.schema import EngineSettings, Speculation
-from specdec_bench.engines.flags import BASELINE_WOULD_SPECULATE, SET_BY_HARNESS, normal_flags, review_args
+from specdec_bench.engines.flags import (
+    BASELINE_WOULD_SPECULATE,
+    SET_BY_HARNESS,
+    normal_flags,
+    review_args,
+    review_cache_flag,
+)
 from specdec_bench.engines.llamacpp import command
 from specdec_bench.engines.methods import Drafter, review_method
 from specdec_bench.engines.protocol import Remark
@@ -39,6 +45,7 @@ def review_engine(settings: EngineSettings) -> Iterator[Remark]:
     short = {flag: f"Write its long name, '{name}'." for flag, name in _SHORT_FLAGS.items()}
     reserved = _RESERVED | short | dict.fromkeys(speculative, BASELINE_WOULD_SPECULATE)
     yield from review_args("engine", settings.args, reserved)
+    yield from review_cache_flag(settings, "cache-prompt")
     if not str(slots := command.slots(settings)).isdecimal() or int(slots) < 1:
         yield Remark("refuse", ("engine", "args", "parallel"), "'parallel' should be a whole number from 1.")
     if not (settings.max_seq_len or settings.url):

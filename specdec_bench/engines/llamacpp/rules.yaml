@@ -16,3 +16,8 @@
   reason: >-
     This model cannot take back part of a draft, so llama.cpp verifies the rest again, and then counts the target's own
     token as accepted. The speed is true, but acceptance is too high. Use 'mtp' if the model has that layer.
+
+- name: llamacpp-tools
+  when: {settings: {load.tools: true, engine.args.jinja: false}}
+  action: refuse
+  reason: The requests have tools, which need the model's own chat template. Remove 'jinja' from 'engine.args'.

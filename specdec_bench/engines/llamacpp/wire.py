@@ -17,11 +17,13 @@ _READ = ("llamacpp:tokens_predicted_total", "llamacpp:requests_deferred")
 def _request_fields(served: Served, request: Request) -> dict[str, Any]:
     """Unknown fields are ignored in silence. Without `repeat_last_n`, penalties look back only 64 tokens."""
     fields = openai_api.request_fields(served, request)
-    fields["repeat_penalty"] = fields.pop("repetition_penalty")
-    if (fields["repeat_penalty"], fields["presence_penalty"], fields["frequency_penalty"]) != (1, 0, 0):
-        fields["repeat_last_n"] = served.max_seq_len or -1
-    # The seed has 32 bits, and the highest asks for a random one.
-    return fields | {"seed": request.seed % (2**32 - 1), "cache_prompt": False}
+    if "repetition_penalty" in fields:
+        fields.setdefault("repeat_penalty", fields.pop("repetition_penalty"))
+    if fields.get("repeat_penalty", 1) != 1 or fields.get("presence_penalty") or fields.get("frequency_penalty"):
+        fields.setdefault("repeat_last_n", served.max_seq_len or -1)
+    if request.recorded is None and "seed" not in request.sampling.extra_body:
+        fields["seed"] = request.seed % (2**32 - 1)  # It has 32 bits, and the highest asks for a random one.
+    return fields | {"cache_prompt": request.prefix_cache}
 
 
 def encode(served: Served, request: Request) -> tuple[str, bytes]:
@@ -75,7 +77,7 @@ class _Tokenized(msgspec.Struct):
 
 
 async def _prompt_ids(control: Control, served: Served, request: Request) -> list[int]:
-    fields = openai_api.prompt_fields(served, request)
+    fields = openai_api.with_own_fields(served, request, {})
     prompt = fields.get("prompt")
     if isinstance(prompt, list):
         return prompt

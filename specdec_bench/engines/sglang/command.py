@@ -90,7 +90,8 @@ def invocation(setup: Setup, start: Start) -> Invocation:
         "served-model-name": start.served_name,
         **{name: size for name, size in sizes.items() if size > 1},
         "context-length": settings.max_seq_len,
-        "disable-radix-cache": True,
+        "disable-radix-cache": not settings.prefix_cache,
+        "enable-cache-report": settings.prefix_cache,
         "enable-metrics": True,
     }
     if start.nodes > 1:

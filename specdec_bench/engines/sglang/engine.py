@@ -15,6 +15,7 @@ from specdec_bench.engines.flags import (
     normal_flag,
     normal_flags,
     review_args,
+    review_cache_flag,
 )
 from specdec_bench.engines.methods import Drafter, review_method
 from specdec_bench.engines.pasting import after_exports
@@ -57,7 +58,7 @@ _RUNNING_LIMIT = "effective_max_running_requests_per_dp"
 class SgLang(Engine):
     name = distribution = "sglang"
     versions = ("1.0.1", "0.5.23")
-    imposes_acceptance = follows_schedule = True
+    imposes_acceptance = follows_schedule = sends_any_field = caches_prefixes = True
     invocation = staticmethod(command.invocation)
     encode = staticmethod(wire.encode)
     decode = staticmethod(wire.decode)
@@ -71,6 +72,7 @@ class SgLang(Engine):
         speculative = [name for name in normal_flags(settings.args) if name.startswith(("speculative-", "uno-"))]
         reserved = _RESERVED | dict.fromkeys(speculative, BASELINE_WOULD_SPECULATE)
         yield from review_args("engine", settings.args, reserved)
+        yield from review_cache_flag(settings, "disable-radix-cache")
         own = {"speculative-algorithm": "method", "speculative-draft-model-path": "draft_model"}
         own |= {"uno-lora-path": "draft_model", "speculative-dfly-block-size": "draft_length"}
         own[command.length_flag(speculation)[0]] = "draft_length"
@@ -151,7 +153,7 @@ class SgLang(Engine):
     async def counters(self, control: Control) -> Counters:
         return wire.read_counters(await control.text("/metrics"))
 
-    def learns_from_replies(self, setup: Setup) -> bool:
+    def gains_from_repeats(self, setup: Setup) -> bool:
         return setup.speculation.enabled and setup.speculation.method == "ngram"
 
     async def forget(self, control: Control) -> None:

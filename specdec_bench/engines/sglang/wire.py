@@ -12,8 +12,8 @@ _READ = ("sglang:num_retracted_requests_total", "sglang:num_queue_reqs")
 
 
 def request_fields(served: Served, request: Request) -> dict[str, Any]:
-    own = {"top_k": request.sampling.top_k or -1, "cache_salt": request.cache_salt}
-    return openai_api.request_fields(served, request) | own
+    body = openai_api.request_fields(served, request) | openai_api.salt_field(request)
+    return body | {"top_k": -1} if body.get("top_k") == 0 else body
 
 
 def encode(served: Served, request: Request) -> tuple[str, bytes]:

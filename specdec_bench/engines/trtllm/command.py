@@ -95,7 +95,7 @@ def invocation(setup: Setup, start: Start) -> Invocation:
         flags |= {name: options.pop(name, None) for name in _SIZES}
         flags["gpus_per_node"] = setup.gpus // start.nodes if start.nodes > 1 else None
     options = _instrumentation(version) | options
-    options["kv_cache_config"] = {"enable_block_reuse": False} | (options.get("kv_cache_config") or {})
+    options["kv_cache_config"] = {"enable_block_reuse": settings.prefix_cache} | (options.get("kv_cache_config") or {})
     if setup.speculation.enabled:
         options["speculative_config"] = speculative_config(setup.speculation, version)
     flags["extra_llm_api_options"] = f"{start.folder}/{_OPTIONS_FILE}"

@@ -49,7 +49,7 @@ _COUNTED_POSITIONS = 16
 class TrtLlm(Engine):
     name, distribution = "trtllm", "tensorrt_llm"
     versions = (command.NEWEST, "1.3.0rc26", "1.3.0rc14")
-    imposes_acceptance = follows_schedule = True
+    imposes_acceptance = follows_schedule = sends_any_field = caches_prefixes = True
     invocation = staticmethod(command.invocation)
     encode = staticmethod(wire.encode)
     decode = staticmethod(wire.decode)
@@ -64,6 +64,9 @@ class TrtLlm(Engine):
             yield Remark("refuse", ("engine", "args", "backend"), f"use 'pytorch' or '{command.AUTODEPLOY}'.")
         if not isinstance(options.get("kv_cache_config"), dict | None):
             yield Remark("refuse", ("engine", "args", "kv_cache_config"), "it should be a mapping of keys to values.")
+        elif settings.prefix_cache and "enable_block_reuse" in (options.get("kv_cache_config") or {}):
+            message = "'engine.prefix_cache' sets 'enable_block_reuse'. Remove it from 'args'."
+            yield Remark("refuse", ("engine", "prefix_cache"), message)
         for key in [key for key in settings.args if "." in key]:
             yield Remark("refuse", ("engine", "args", key), f"TensorRT-LLM has no key '{key}'. Nest it as a mapping.")
         if settings.data_parallel > 1:

@@ -14,6 +14,7 @@ _DRAFTED, _ACCEPTED = (f"trtllm_spec_decode_{name}_tokens_total" for name in ("d
 def encode(served: Served, request: Request) -> tuple[str, bytes]:
     """A stream has text or ids, never both. Conversations need the text, and running totals count the tokens."""
     body = openai_api.request_fields(served, request) | openai_api.STREAMING
+    body |= openai_api.salt_field(request) if request.prefix_cache else {}
     return openai_api.path_for(body), msgspec.json.encode(body)
 
 

@@ -74,7 +74,8 @@ def invocation(setup: Setup, start: Start) -> Invocation:
         "data-parallel-size": settings.data_parallel if settings.data_parallel > 1 else None,
         "enable-expert-parallel": settings.expert_parallel > 1 or None,
         "max-model-len": settings.max_seq_len,
-        "enable-prefix-caching": False,
+        "enable-prefix-caching": settings.prefix_cache,
+        "enable-prompt-tokens-details": settings.prefix_cache or None,
         "generation-config": "vllm",
     }
     if start.nodes > 1:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation
 from specdec_bench.engines import openai_api, protocol
 from specdec_bench.engines.control import Control
-from specdec_bench.engines.flags import BASELINE_WOULD_SPECULATE, SET_BY_HARNESS, review_args
+from specdec_bench.engines.flags import BASELINE_WOULD_SPECULATE, SET_BY_HARNESS, review_args, review_cache_flag
 from specdec_bench.engines.methods import Drafter, review_method
 from specdec_bench.engines.pasting import after_exports
 from specdec_bench.engines.programs import missing_program
@@ -49,7 +49,7 @@ _SAMPLER_KEYS = {"rejection_sample_method", "synthetic_acceptance_rates", "synth
 class Vllm(Engine):
     name = distribution = "vllm"
     key_variable = "VLLM_API_KEY"
-    key_in_file = imposes_acceptance = follows_schedule = True
+    key_in_file = imposes_acceptance = follows_schedule = sends_any_field = caches_prefixes = True
     logs_compilation = "JIT compilation during inference"
     versions = (command.NEWEST,)
     count_tokens = staticmethod(openai_api.count_tokens)
@@ -68,6 +68,7 @@ class Vllm(Engine):
                 methods = {name: "optional" if need == "needed" else need for name, need in methods.items()}
             yield from review_method("vLLM", methods, speculation, has_plugins=True)
         twice = {"max-model-len": "It and 'engine.max_seq_len' are the same setting; keep one."}
+        yield from review_cache_flag(settings, "enable-prefix-caching")
         yield from review_args("engine", settings.args, _RESERVED | (twice if settings.max_seq_len else {}))
         for key in sorted(speculation.args.keys() & _OWN_KEYS):
             message = f"'{key}' cannot be passed through. Use 'speculation.{_OWN_KEYS[key]}'."

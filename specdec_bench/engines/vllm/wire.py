@@ -9,15 +9,17 @@ from specdec_bench.engines.prometheus import read_series
 from specdec_bench.engines.protocol import Chunk, Counters, Drafts, Request, Served
 
 _DRAFTS = "vllm:spec_decode_num_"
-_OTHERS = ("vllm:generation_tokens_total", "vllm:num_preemptions_total", "vllm:num_requests_waiting")
+_OTHERS = (
+    "vllm:generation_tokens_total",
+    "vllm:num_preemptions_total",
+    "vllm:num_requests_waiting",
+    "vllm:prefix_cache_hits_total",
+)
 
 
 def request_fields(served: Served, request: Request) -> dict[str, Any]:
-    return openai_api.request_fields(served, request) | {
-        "top_k": request.sampling.top_k or -1,  # Old versions refuse 0; all take -1 for "off".
-        "cache_salt": request.cache_salt,
-        "return_token_ids": True,
-    }
+    body = openai_api.request_fields(served, request) | openai_api.salt_field(request) | {"return_token_ids": True}
+    return body | {"top_k": -1} if body.get("top_k") == 0 else body  # Old versions refuse 0; all take -1 for "off".
 
 
 def encode(served: Served, request: Request) -> tuple[str, bytes]:

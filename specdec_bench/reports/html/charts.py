@@ -70,7 +70,7 @@ def heat_map(report: Report, sweep: LoadSweep) -> Chart:
     )
     reach = max(float(np.nanmax(np.abs(np.log(values)))), 0.1)
     first = sweep.experiments[0].anchor
-    load = "concurrency" if first.concurrency else "request_rate"
+    load = first.settings.load.key
     with drawing(chart, load.replace("_", " "), "", max(3.4, 0.3 * len(names) + 1)) as axes:
         norm = TwoSlopeNorm(0, -reach, reach)
         axes.pcolormesh(np.log(values), cmap=_LOSS_TO_GAIN, norm=norm)
@@ -96,7 +96,9 @@ def frontier(report: Report, sweep: LoadSweep) -> Chart:
 
 def ranked_frontier(report: Report, rankings: Sequence[Ranking]) -> Chart:
     """The rankings are those of one workload."""
-    chart = Chart(f"{rankings[0].entries[0].choice.first.workload}: every setting at its best choice, over the loads")
+    chart = Chart(
+        f"{rankings[0].entries[0].choice.first.workload}: every setting over the loads, at its best draft lengths"
+    )
     entries = [
         (entry, report.labels.apart([e.experiment for e in each.entries]))
         for each in rankings
@@ -113,7 +115,9 @@ def ranked_frontier(report: Report, rankings: Sequence[Ranking]) -> Chart:
 
     with drawing(chart, "tokens/s for each user", "output tokens/s a GPU", 4.2) as axes:
         for number, (text, same) in enumerate(grouped(entries, lambda each: name(*each)).items()):
-            axes.plot(*_over_loads([entry.choice for entry, _ in same]), "o-", color=colour(number), label=label(text))
+            choices = [entry.choice for entry, _ in same]
+            lengths = "/".join(dict.fromkeys(str(choice.draft_length or "off") for choice in choices))
+            axes.plot(*_over_loads(choices), "o-", color=colour(number), label=f"{label(text)} ({lengths})")
     return chart
 
 

@@ -161,3 +161,13 @@
   when: {settings: {sampling.temperature: {above: 0}, engine.args.enable_deterministic_inference: {not: true}}}
   action: warn
   reason: SGLang uses request seeds only with 'enable_deterministic_inference', so a repeat gets other replies.
+
+- name: tool-parser
+  when: {settings: {load.tools: true, engine.url: null, engine.args.tool_call_parser: null}}
+  action: refuse
+  reason: The requests have tools, and their calls would come as plain text. Set the arg 'tool_call_parser' for the model.
+
+- name: grammar-backend
+  when: {settings: {load.schemas: true, engine.args.grammar_backend: none}}
+  action: refuse
+  reason: The requests ask for JSON, which needs a grammar. Remove 'grammar_backend'.

@@ -309,10 +309,21 @@
   set: {engine.args.enable_chunked_prefill: true}
   reason: A prompt may be longer than 'max_num_tokens', and would be refused.
 
+- name: tool-parser
+  when: {settings: {load.tools: true, engine.url: null, engine.args.tool_parser: null}}
+  action: refuse
+  reason: The requests have tools, and their calls would come as plain text. Set the arg 'tool_parser' for the model.
+
+- name: guided-decoding
+  when: {settings: {load.schemas: true}}
+  action: adjust
+  set: {engine.args.guided_decoding_backend: xgrammar}
+  reason: The requests ask for JSON, which needs a grammar backend.
+
 - name: block-reuse
   when: {settings: {engine.args.kv_cache_config.enable_block_reuse: true}}
   action: warn
-  reason: Later jobs of a launch find their prompts in the cache, which lowers their TTFT. Turn block reuse off.
+  reason: Later jobs of a launch find their prompts in the cache, which lowers their TTFT. Use 'engine.prefix_cache'.
 
 - name: skip-softmax-moe
   when:

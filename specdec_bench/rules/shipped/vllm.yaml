@@ -54,6 +54,21 @@
   reason: With bfloat16 queries, prefill first dequantises the FP8 cache pages, which adds to TTFT.
   reference: "vLLM #34986"
 
+- name: tool-parser
+  when:
+    settings: {load.tools: true, engine.url: null}
+    any_of: [{engine.args.tool_call_parser: null}, {engine.args.enable_auto_tool_choice: {not: true}}]
+  action: refuse
+  reason: >-
+    The requests have tools, which vLLM refuses without a parser. Add 'enable_auto_tool_choice: true' to 'engine.args',
+    and the model's 'tool_call_parser', such as hermes or llama3_json.
+  reference: vllm/renderers/online_renderer.py
+
+- name: images-without-vision
+  when: {settings: {load.images: true, engine.args.language_model_only: true}}
+  action: refuse
+  reason: The requests have images. Remove 'language_model_only'.
+
 - name: ngram-async-scheduling
   when: {before: "0.33", settings: {speculation.method: ngram, engine.args.async_scheduling: true}}
   action: refuse

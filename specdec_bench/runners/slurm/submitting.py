@@ -35,7 +35,7 @@ class Submission:
         tasks = {task.launch_id: task for task in manifest.tasks}
         batch.slurm_log(None).parent.mkdir(parents=True)
         for launch in launches:
-            _keep_copy(write_launch(batch.results, launch), batch.path)
+            _keep_copy(write_launch(batch.results, launch, batch.private), batch.path)
         batch.write(manifest)
         accepted: list[str] = []
         refused: dict[str, list[str]] = {}

@@ -4,12 +4,12 @@ import ast
 import csv
 import itertools
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from specdec_bench.errors import BadInput
-from specdec_bench.workloads.formats.entry import ID_KEYS, LONGEST_ENTRY, PROMPT_KEYS, Entry, lines_of, plain_key
+from specdec_bench.workloads.formats.entry import ID_KEYS, LONGEST_ENTRY, Entry, lines_of, plain_key
 
 _TITLE_ROWS = 20
 _LONGEST_TITLE = 40
@@ -24,27 +24,30 @@ class Header(NamedTuple):
     columns: list[str]
 
 
-def find_header(text: str, title_rows: bool) -> Header | None:
-    """Find the first line that names a prompt column. Only a file that is called a table may have a title above."""
-    headers = list(_headers(text, title_rows))
+def find_header(text: str, known: Sequence[str], title_rows: bool) -> Header | None:
+    """Find the first line that names a `known` column. Only a file that is called a table may have a title above."""
+    headers = list(_headers(text, known, title_rows))
     if headers and sum(map(bool, headers[0].columns)) == 1:
         # A title such as "Prompts" reads as a header too, but a real one follows it.
         for header in headers[1:]:
-            known = set(header.columns) & {*ID_KEYS, "category"} or set(header.columns) <= {*PROMPT_KEYS, ""}
-            if known and header.columns != headers[0].columns:
+            is_real = set(header.columns) & {*ID_KEYS, "category"} or set(header.columns) <= {*known, ""}
+            if is_real and header.columns != headers[0].columns:
                 return header
     return next(iter(headers), None)
 
 
-def _headers(text: str, title_rows: bool) -> Iterator[Header]:
+def _headers(text: str, known: Sequence[str], title_rows: bool) -> Iterator[Header]:
     lines = text[:100_000].split("\n")
     filled = [(index, line) for index, line in enumerate(lines) if line.strip()]
     for index, line in filled[: _TITLE_ROWS if title_rows else 1]:
         for delimiter in ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             columns = [plain_key(cell) for cell in cells]
-            titles = all(len(cell) <= _LONGEST_TITLE and cell.count("_") < 4 for cell in columns)
-            if set(columns) & set(PROMPT_KEYS) and (titles or title_rows):
+            titles = all(
+                len(cell) <= _LONGEST_TITLE and cell.count("_") < 4 and not cell.endswith(("?", ".", "!"))
+                for cell in columns
+            )
+            if set(columns) & set(known) and (titles or title_rows):
                 yield Header(index, delimiter if len(columns) > 1 else _NO_DELIMITER, columns)
                 break
 

@@ -10,8 +10,28 @@ LONGEST_ENTRY = 64_000_000
 
 # The keys and column titles under which prompts are found, in order of preference.
 PROMPT_KEYS = ("turns", "messages", "conversations", "conversation", "prompt", "prompts", "question",
-               "instruction", "text", "input")  # fmt: skip
-ID_KEYS = ("question_id", "prompt_id", "id", "custom_id")
+               "instruction", "text", "input", "query", "trajectory", "traj", "chat")  # fmt: skip
+ID_KEYS = ("question_id", "prompt_id", "id", "custom_id", "request_id")
+INPUT_LENGTH_KEYS = (
+    "input_length",
+    "contexttokens",
+    "request_tokens",
+    "context_tokens",
+    "input_tokens",
+    "prompt_tokens",
+)
+OUTPUT_LENGTH_KEYS = ("output_length", "generatedtokens", "response_tokens", "generated_tokens", "output_tokens",
+                      "completion_tokens")  # fmt: skip
+
+
+class BadEntry(Exception):
+    pass
+
+
+class IsTrace(BadEntry):
+    def __str__(self) -> str:
+        remedy = "Name it under 'arrivals', and give 'dataset' the real prompts that are to fill it."
+        return f"this is a trace of times and lengths, with no text. {remedy}"
 
 
 class Entry(NamedTuple):

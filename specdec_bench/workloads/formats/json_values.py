@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from specdec_bench.errors import BadInput
-from specdec_bench.workloads.formats.entry import LONGEST_ENTRY, Entry, too_long
+from specdec_bench.workloads.formats.entry import LONGEST_ENTRY, BadEntry, Entry, too_long
 
 _START = re.compile(r"""\s*(\{\s*["']|\[\s*(\{|\]\s*$|"(?:[^"\\]|\\.)*+"\s*[,\]]))""")
 _BETWEEN = re.compile(r"(?:[\s,]+|(?:#|//)[^\n]*)*+")
@@ -20,7 +20,7 @@ def recognises(text: str) -> bool:
     return bool(_START.match(text))
 
 
-def entries(blocks: Iterator[str], path: Path) -> Iterator[Entry]:
+def entries(blocks: Iterator[str], path: Path, lenient: bool = False) -> Iterator[Entry]:
     window = _Window(blocks, path)
     window.skip_gap()
     # An array's items are read one by one, so that each has its line.
@@ -33,7 +33,14 @@ def entries(blocks: Iterator[str], path: Path) -> Iterator[Entry]:
         if in_array and window.text[window.position] == "]":
             in_array, window.position = False, window.position + 1
         else:
-            yield Entry(line, window.take_value())
+            try:
+                value = window.take_value()
+            except BadInput as error:
+                if in_array or not lenient:
+                    raise
+                value = BadEntry(error.mistakes[0].message)
+                window.skip_line()
+            yield Entry(line, value)
     if in_array:
         raise BadInput.at(path, "the JSON array never ends: the file was cut short. Copy it again.", line)
 
@@ -74,6 +81,11 @@ class _Window:
                 if not (self._is_near_edge(end) and self._extend()):
                     self.position = end
                     return value
+
+    def skip_line(self) -> None:
+        while (end := self.text.find("\n", self.position)) < 0 and self._extend():
+            pass
+        self.position = len(self.text) if end < 0 else end
 
     def _is_near_edge(self, position: int) -> bool:
         return len(self.text) - position < _LONGEST_TOKEN

@@ -8,7 +8,9 @@ from specdec_bench.errors import BadInput
 from specdec_bench.workloads.formats.entry import ID_KEYS, PROMPT_KEYS, Entry, lines_of
 
 # Any text has lines, so nothing else would keep these from being measured as prompts.
-_JSON_PROMPTS = rf'\[?\s*\{{\s*"({"|".join([*PROMPT_KEYS, *ID_KEYS, "category"])})"\s*:'
+_JSON_PROMPTS = (
+    rf'\[?\s*\{{\s*"({"|".join([*PROMPT_KEYS, *ID_KEYS, "category", "model", "timestamp", "body", "request"])})"\s*:'
+)
 _NO_PROMPTS = re.compile(rf"(?i)\s*({_JSON_PROMPTS}|<!doctype html|<html|\{{\\rtf|version https://git-lfs)")
 
 

@@ -1,0 +1,29 @@
+"""Name the setting that cures what a running server, or what stands before it, has answered."""
+
+import re
+
+_REMEDIES = {
+    r"(?i)hostname mismatch|IP address mismatch": "Use a name that the certificate has in 'engine.url'.",
+    r"(?i)certificate.verify.failed": "For a private certificate, name it or its authority's in 'engine.ca_file'.",
+    r"(?i)wrong.version.number|record.layer.failure": "The server does not speak TLS: begin 'engine.url' with http://.",
+    r"(HTTP|answers) 40[13]\b": "Give the server's key in 'engine.api_key', or what else it wants in 'engine.headers'.",
+    r"(HTTP|answers) 30\d\b": "Redirects are not followed: put the final address in 'engine.url'.",
+    r"(?i)(HTTP|answers) 4\d\d\b.*header": "Add the header under 'engine.headers'.",
+    r"(HTTP|answers) 429\b": "The server limits the rate: lower the load, or allow some with 'max_failed_share'.",
+    r"(HTTP|answers) 50[24]\b": "A gateway gave up on the server: raise its timeout, or use the server's own address.",
+    r"with no stream": "A gateway may have turned streaming off: allow it, or use the server's own address.",
+    r"neither token ids nor a token count": "The server must honour 'stream_options.include_usage'.",
+}
+_STRICT = (
+    r"(?i)(HTTP|answers) 4(00|22)\b.*(extra|unknown|unrecogni[sz]ed|unexpected|unsupported|not (permitted|allowed))"
+)
+_OTHER_ENGINE = r"does not answer as"
+
+
+def with_remedy(error: str, is_standard: bool) -> str:
+    """`is_standard` says that the engine sends only OpenAI's fields already."""
+    remedy = next((text for pattern, text in _REMEDIES.items() if re.search(pattern, error)), None)
+    if not remedy and re.search(f"{_STRICT}|{_OTHER_ENGINE}", error):
+        own = "A null under 'sampling.extra_body' leaves out a field."
+        remedy = own if is_standard else "'engine.name: openai' sends only OpenAI's fields, and needs no other route."
+    return f"{error.rstrip('.')}. {remedy}" if remedy else error

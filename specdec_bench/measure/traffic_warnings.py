@@ -1,0 +1,64 @@
+"""The warnings that come from a job's replies: about its prompts, and about a running server's surroundings."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from specdec_bench.results.kinds import JobWarning
+from specdec_bench.results.kinds import WarningKind as Kind
+from specdec_bench.results.records import JobRecord
+from specdec_bench.traffic.queue import Queue
+from specdec_bench.traffic.reply import Reply
+
+_FEWEST_EVENTS, _TOGETHER_MS = 8, 0.2
+
+
+def prompt_warnings(queue: Queue, replies: Sequence[Reply]) -> list[JobWarning]:
+    count, first = queue.fresh, queue.conversations[0]
+    sent_s = [reply.sent_s for reply in replies if not reply.turn]
+    if queue.may_run_out and len(sent_s) == count:
+        seen = f"the job ended after {count:,} conversations and {max(sent_s) - min(sent_s):.3g} s"
+        cause = "None is sent twice, as this engine would gain from the first time"
+        return [Kind.OUT_OF_PROMPTS.warning(f"{seen}. {cause}. Use more prompts.")]
+    if first.traced_tokens:
+        return _trace_warnings([reply for reply in replies if not reply.error])
+    if (laps := max(reply.lap for reply in replies)) and not first.random_tokens:
+        seen = f"the {count:,} conversations were sent up to {laps + 1:,} times"
+        return [Kind.REUSED_PROMPTS.warning(f"{seen}. More prompts would stand better for your traffic.")]
+    return []
+
+
+def _trace_warnings(good: Sequence[Reply]) -> list[JobWarning]:
+    lengths = [(r.prompt_tokens, r.tokens, *r.traced_tokens) for r in good if r.traced_tokens and r.prompt_tokens]
+    if not lengths:
+        return []
+    prompts, replies, traced_prompts, traced_replies = np.array(lengths).T
+    seen = (
+        f"by the engine's count, the prompts are off the trace's by {np.median(abs(prompts / traced_prompts - 1)):.0%}"
+    )
+    totals = f"{prompts.sum() / traced_prompts.sum():.0%} of its input and {replies.sum() / traced_replies.sum():.0%}"
+    return [Kind.TRACE.warning(f"{seen} at the median. The job had {totals} of its output.")]
+
+
+def server_warnings(
+    job: JobRecord, good: Sequence[Reply], has_replicas: bool, starts_cold: bool
+) -> Iterator[JobWarning]:
+    """These concern a running server, and whatever stands before it."""
+    if has_replicas:
+        seen = "the server's counters do not fit this job's replies, as when several servers share an address"
+        used = "each request's own counts are used" if job.acceptance_source else "they are not used"
+        yield Kind.REPLICAS.warning(f"{seen}, so {used}. For the counters, give 'engine.url' one replica.")
+    if job.draft_length and not (job.acceptance_source or job.error):
+        seen = "the server reports no drafts, so acceptance is unknown, and so is whether it speculates"
+        yield Kind.NO_COUNTS.warning(f"{seen}. The speed is measured. For acceptance, let /metrics through.")
+    long = [np.diff(reply.chunk_ms) for reply in good if (reply.e2e_ms or 0) > len(reply.chunk_ms) > _FEWEST_EVENTS]
+    events, bursts = sum(len(gaps) + 1 for gaps in long), sum(int((gaps > _TOGETHER_MS).sum()) + 1 for gaps in long)
+    # Some servers send each token of a step as an event of its own.
+    if long and events / bursts > max(3, 1.5 * (job.draft_length + 1)):
+        seen = f"events came {events / bursts:.0f} at a time, so a gateway holds them back, and TTFT and TPOT are wrong"
+        yield Kind.BUFFERING.warning(f"{seen}. Turn its buffering off, or give 'engine.url' the server's own address.")
+    if not starts_cold and (first := good[0]).cached_tokens:
+        seen = (
+            f"the job's first request found {first.cached_tokens:,} tokens in the server's cache, which flatters TTFT"
+        )
+        yield Kind.WARM_CACHE.warning(f"{seen}. Use other prompts, or name the server's engine in 'engine.name'.")

@@ -1,0 +1,40 @@
+"""The loads of a workload, and how many prompts each takes."""
+
+import math
+from collections.abc import Sequence
+
+from specdec_bench.cells.schema import SEARCH_DURATION_S, Workload
+from specdec_bench.results.settings import Load
+from specdec_bench.workloads.arrivals import count_within, span_s
+from specdec_bench.workloads.conversation import Conversation
+
+_RANDOM_PROMPTS = 100
+
+
+def loads(workload: Workload) -> list[Load]:
+    if not workload.sizes:
+        duration_s = workload.duration_s or (None if workload.arrivals else SEARCH_DURATION_S)
+        return [Load(warmup=0, duration_s=duration_s, searched=workload.load_key, search_warmup=workload.warmup)]
+    return [load_at(workload, size, Load(warmup=0, duration_s=workload.duration_s)) for size in workload.sizes]
+
+
+def load_at(workload: Workload, size: float, like: Load) -> Load:
+    """By default, warm-up fills every slot once, so that the engine has seen the batch size."""
+    warmup = max(2, min(math.ceil(size), 4096)) if workload.warmup is None else workload.warmup
+    return Load.model_validate(vars(like) | {workload.load_key: size, "warmup": warmup})
+
+
+def with_mean_rate(load: Load, conversations: Sequence[Conversation]) -> Load:
+    """Give a load of recorded times the rate that they come to."""
+    if not (load.speed and (lap_s := span_s(conversations))):
+        return load
+    count = count_within(conversations, load.speed * load.duration_s) if load.duration_s else len(conversations)
+    return load.model_copy(update={"request_rate": float(f"{count / (load.duration_s or lap_s / load.speed):.6g}")})
+
+
+def prompts_asked(workload: Workload, load: Load) -> int | None:
+    """Return how many conversations a job draws after those that it skips, or None for all that there are."""
+    sized = math.ceil(min((workload.requests_per_slot or 0) * (load.size or 1), 2**31))
+    return max(sized, workload.requests or 0) or (
+        _RANDOM_PROMPTS if workload.dataset.lower() == "random" and not workload.arrivals else None
+    )

@@ -1,0 +1,130 @@
+"""What a plan has to know and to say of recorded requests and times."""
+
+import heapq
+import json
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from specdec_bench.cells.schema import Sampling, Workload
+from specdec_bench.results.kinds import JobWarning, WarningKind
+from specdec_bench.workloads.conversation import Conversation
+from specdec_bench.workloads.reading import Dataset
+from specdec_bench.workloads.traces import Trace, estimated_tokens
+
+_DEFAULT_TEMPERATURE = 1.0
+_NAMED = 8
+_SCHEMA_FIELDS = {"structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "json_schema"}
+
+
+@dataclass
+class Fields:
+    """This is what the requests of a job ask of an engine, beyond a prompt and sampling."""
+
+    names: Counter[str] = field(default_factory=Counter)
+    """`images` and `tool messages` count as fields."""
+    tool_choices: set[str] = field(default_factory=set)
+    schemas: bool = False
+    temperature: float = 0.0
+    max_tokens: int = 0
+    """These two are the highest."""
+
+    def add(self, body: Mapping[str, Any]) -> None:
+        self.names.update(body.keys())
+        messages = [each for each in body.get("messages", ()) if isinstance(each, dict)]
+        parts = (part for each in messages if isinstance(each.get("content"), list) for part in each["content"])
+        self.names.update({"images" for part in parts if not (isinstance(part, dict) and "text" in part)})
+        self.names.update({"tool messages" for each in messages if each["role"] == "tool" or each.get("tool_calls")})
+        if body.get("tools") and (choice := body.get("tool_choice") or "auto") != "none":
+            self.tool_choices.add("auto" if choice == "auto" else "forced")
+        form = body.get("response_format")
+        self.schemas |= bool(body.keys() & _SCHEMA_FIELDS or (isinstance(form, dict) and form.get("type") != "text"))
+        if isinstance(temperature := body.get("temperature", _DEFAULT_TEMPERATURE), int | float):
+            self.temperature = max(self.temperature, temperature)
+        if isinstance(most := body.get("max_completion_tokens") or body.get("max_tokens"), int):
+            self.max_tokens = max(self.max_tokens, most)
+
+
+def fields_of(conversations: Iterable[Conversation], sampling: Sampling) -> Fields:
+    found = Fields()
+    for conversation in conversations:
+        if conversation.request:
+            found.add(json.loads(conversation.request))
+    if not found.names:
+        found.add(sampling.extra_body)
+    return found
+
+
+def with_defaults(conversation: Conversation, sampling: Sampling, workload: Workload) -> Conversation:
+    """What the cell spells out fills in what a request lacks. Our own defaults never do. A trace's length wins."""
+    if not conversation.request:
+        return conversation
+    body = json.loads(conversation.request)
+    written = sampling.model_dump(include=sampling.model_fields_set - {"extra_body"}) | sampling.extra_body
+    if "max_completion_tokens" in body:
+        written.pop("max_tokens", None)
+    if workload.chat_template_args and "messages" in body:
+        written["chat_template_kwargs"] = workload.chat_template_args
+    if conversation.traced_tokens:
+        body["max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"] = conversation.traced_tokens[
+            1
+        ]
+    elif not written.keys() - body.keys():
+        return conversation
+    body |= {key: value for key, value in written.items() if key not in body and value is not None}
+    return replace(conversation, request=json.dumps(body, ensure_ascii=False, separators=(",", ":")))
+
+
+def earliest(conversations: Iterable[Conversation], count: int | None) -> list[Conversation]:
+    """A log is often in the order in which requests ended."""
+
+    def time_s(conversation: Conversation) -> float:
+        return conversation.time_s or 0
+
+    return heapq.nsmallest(count, conversations, time_s) if count else sorted(conversations, key=time_s)
+
+
+def reading_warnings(dataset: Dataset, workload: Workload) -> Iterator[JobWarning]:
+    if dataset.without_user:
+        yield WarningKind.EMPTY_CHATS.warning(f"{dataset.without_user} without a user's message are left out.")
+    if count := dataset.skipped.count:
+        more = f" And {count - len(dataset.skipped.first):,} more." if count > len(dataset.skipped.first) else ""
+        named = " ".join(str(each if workload.store_text else f"{each.place}.") for each in dataset.skipped.first)
+        yield WarningKind.SKIPPED.warning(f"{count:,} cannot be used, and are left out. {named}{more}")
+    if unused := dataset.unused:
+        listed = ", ".join(f"{name} ({count:,})" for name, count in unused.most_common(_NAMED))
+        listed += f" and {len(unused) - _NAMED} more" if len(unused) > _NAMED else ""
+        remedy = (
+            "A request under 'body' is sent whole" if workload.replay else "'replay: true' sends requests as recorded"
+        )
+        timed = "" if workload.arrivals else ", and 'arrivals: recorded' keeps their times"
+        yield WarningKind.UNUSED_FIELDS.warning(f"entries have {listed}, which are not sent. {remedy}{timed}.")
+
+
+def replay_warnings(conversations: Sequence[Conversation], fields: Fields) -> Iterator[JobWarning]:
+    if (lacking := len(conversations) - fields.names["temperature"]) and fields.names:
+        cause = f"{lacking:,} request(s) have no temperature, so the engine's own holds, which is usually 1"
+        yield WarningKind.UNRECORDED.warning(f"{cause}. If your servers have another, set 'sampling.temperature'.")
+
+
+def timing_warnings(conversations: Sequence[Conversation]) -> Iterator[JobWarning]:
+    times_s = [each.time_s or 0 for each in conversations]
+    if len(set(times_s)) < len(times_s) / 2 and not any(time_s % 1 for time_s in times_s):
+        cause = "they are whole seconds, so the requests of each second are sent together"
+        yield WarningKind.COARSE_TIMES.warning(f"{cause}. Log fractions of a second, or use 'request_rate'.")
+
+
+def trace_warning(trace: Trace, conversations: Sequence[Conversation]) -> JobWarning:
+    ratios = [estimated_tokens(each) / each.traced_tokens[0] for each in conversations if each.traced_tokens]
+    misses = sorted(abs(ratio - 1) for ratio in ratios)
+    text = f"the prompts' estimated lengths are off the trace's by {statistics.median(misses):.0%} at the median"
+    text += f", and by up to {misses[-1]:.0%}."
+    if statistics.median(ratios) < 0.8:
+        text += " They are too short: use a data set with longer ones."
+    if reused := sum(bool(each.lap) for each in conversations):
+        text += f" {reused:,} of {len(conversations):,} are sent again."
+    text += " Its shared prefixes are not reproduced." if trace.has_prefixes else ""
+    text += f" {trace.empty:,} row(s) without input or output are left out." if trace.empty else ""
+    return WarningKind.TRACE.warning(text)

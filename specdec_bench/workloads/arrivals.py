@@ -1,0 +1,31 @@
+"""When conversations arrive: at random, or at the times that they bring."""
+
+import itertools
+import random
+from collections.abc import Sequence
+
+from specdec_bench.workloads.conversation import Conversation
+
+
+def poisson_times_s(rate: float, count: int, seed: int) -> list[float]:
+    generator = random.Random(seed)
+    return [0.0, *itertools.accumulate(generator.expovariate(rate) for _ in range(count - 1))]
+
+
+def span_s(conversations: Sequence[Conversation]) -> float:
+    """Return the time of one lap, which ends one mean gap after the last arrival."""
+    times_s = [each.time_s or 0 for each in (*conversations[:1], *conversations[-1:])] or [0]
+    return (times_s[-1] - times_s[0]) * len(conversations) / max(len(conversations) - 1, 1)
+
+
+def count_within(conversations: Sequence[Conversation], logged_s: float) -> int:
+    """Return how many arrive in this much of the log's own time, in as many laps as that takes."""
+    laps, rest_s = divmod(logged_s, span_s(conversations))
+    first_s = conversations[0].time_s or 0
+    return int(laps) * len(conversations) + sum((each.time_s or 0) - first_s < rest_s for each in conversations)
+
+
+def recorded_times_s(conversations: Sequence[Conversation], speed: float, count: int) -> list[float]:
+    first_s, lap_s = conversations[0].time_s or 0, span_s(conversations)
+    laps = (((each.time_s or 0) - first_s + lap * lap_s) / speed for lap in itertools.count() for each in conversations)
+    return list(itertools.islice(laps, count))
