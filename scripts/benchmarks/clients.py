@@ -2,7 +2,7 @@
 
     .venv/bin/python scripts/benchmarks/clients.py AIPERF VLLM
 
-AIPERF and VLLM are those programs, each in an environment of its own. It takes about ten minutes.
+AIPERF and VLLM are those programs, each in an environment of its own. It takes about twelve minutes.
 A third argument is another release's `specdec-bench`, to set beside this one.
 """
 
@@ -83,11 +83,11 @@ def vllm(program: str, url: str, folder: Path, tokens: int) -> Outcome:
 
 
 def compare(clients: dict[str, Callable[[str, Path, int], Outcome]], folder: Path) -> None:
-    """Two runs differ only in the length of their replies, so a client's start is not in their difference."""
+    """Two runs last equally long, and one has fewer events. A client's start and idling are not in their difference."""
     print("| Client | Each further event, µs | Whole command, µs an event | Mean TTFT, ms | Mean TPOT, ms |")
-    with paced(STEP_MS) as url:
+    with paced(STEP_MS) as url, paced(STEP_MS * TOKENS / SHORT) as slow:
         for name, client in clients.items():
-            short_s, short_events = client(url, folder, SHORT)[0].cpu_s, own_pace(url)["events"]
+            short_s, short_events = client(slow, folder, SHORT)[0].cpu_s, own_pace(slow)["events"]
             usage, ttft_ms, tpot_ms = client(url, folder, TOKENS)
             events = own_pace(url)["events"]
             further_us, whole_us = (usage.cpu_s - short_s) / (events - short_events) * 1e6, usage.cpu_s / events * 1e6

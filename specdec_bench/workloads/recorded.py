@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from specdec_bench.errors import brief
-from specdec_bench.workloads.formats.entry import BadEntry, plain_key
+from specdec_bench.workloads.formats.entry import BadEntry, MayBeGrouped, plain_key
 
 REQUEST_FIELDS = frozenset({
     "messages", "prompt", "tools", "tool_choice", "parallel_tool_calls", "functions", "function_call",
@@ -111,6 +111,10 @@ def request_of(entry: Unwrapped, messages: list[Any] | None) -> dict[str, Any]:
 def _with_numbers(body: dict[str, Any]) -> dict[str, Any]:
     """A table has its numbers as text, and pandas writes a whole one as 64.0."""
     for key, kind in (("max_tokens", int), ("max_completion_tokens", int), ("temperature", float), ("top_p", float)):
+        if kind is int and isinstance(body.get(key), MayBeGrouped):
+            body[key] = body[key].replace(".", "")
+        if kind is float and isinstance(body.get(key), str):
+            body[key] = body[key].replace(",", ".")
         try:
             if key in body and not (
                 0 <= (number := float(body[key])) < 2**31 and (kind is float or kind(number) == number > 0)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from specdec_bench.errors import brief
-from specdec_bench.workloads.formats.entry import BadEntry
+from specdec_bench.workloads.formats.entry import BadEntry, MayBeGrouped
 
 TIME_KEYS = (
     "timestamp", "@timestamp", "timestamp_ms", "time_ms", "timestamp_s", "time_s", "arrival_time", "arrived_at",
@@ -18,6 +18,8 @@ _UNITS_PER_S = ((1e17, 1e9), (1e14, 1e6), (1e11, 1e3))
 
 def seconds(value: Any, key: str, in_ms: bool = False) -> float:
     """A number is in seconds, unless its key or its size says otherwise. A date without a zone is taken for UTC."""
+    if isinstance(value, MayBeGrouped):
+        raise value.refusal(key)
     if isinstance(value, str):
         value = _parsed(value.strip())
     if isinstance(value, datetime):

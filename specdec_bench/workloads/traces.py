@@ -65,6 +65,8 @@ def _arrival(fields: Mapping[str, Any]) -> Arrival:
     keys = [next((key for key in known if fields.get(key) is not None), "") for known in kinds]
     if not all(keys):
         lacking = ", ".join(kinds[keys.index("")][:3])
+        if all(keys[1:]) or (keys[0] and any(keys[1:])):
+            raise BadEntry(f"this row has no value under any of {lacking}. Fill it in, or remove the row.")
         raise BadEntry(f"this is no row of a trace: it has none of {lacking}. For a log, write 'arrivals: recorded'.")
     time_key, *length_keys = keys
     is_mooncake = length_keys[0] == "input_length"

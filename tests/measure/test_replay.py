@@ -116,6 +116,22 @@ def test_a_trace_is_filled_with_the_nearest_prompts(bench, serve, name):
     assert "this is a trace" in mistake and "'arrivals'" in mistake
 
 
+@pytest.mark.parametrize(
+    ("row", "words"), [("1.233;100;3", "Write 1233 or 1.2330"), ("7;;3", "no value under any of input_length")]
+)
+def test_a_doubtful_row_of_a_trace_is_named(bench, row, words):
+    trace = bench.write("burst.csv", f"Timestamp;Request tokens;Response tokens\n5;100;3\n{row}\n")
+    [mistake] = bench.mistakes(bench.cell(workload={"arrivals": str(trace)}))
+    assert "burst.csv:3" in mistake and words in mistake
+
+
+def test_numbers_as_a_european_spreadsheet_writes_them(bench, serve):
+    bench.write("log.csv", "prompt;max_tokens;temperature\nOnce;1.000;0,25\n")
+    server = serve()
+    bench.measure(server, workload={"dataset": "log.csv", "replay": True, "warmup": 0})
+    assert server.requests[0]["max_tokens"] == 1000 and server.requests[0]["temperature"] == 0.25
+
+
 @pytest.mark.parametrize("name", ["azure-2023-conv-2000.csv", "mooncake-conversation-500.jsonl"])
 def test_published_traces(bench, name):
     if not (path := SHARED / "traces" / name).exists():

@@ -4,12 +4,13 @@ import ast
 import csv
 import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from specdec_bench.errors import BadInput
-from specdec_bench.workloads.formats.entry import ID_KEYS, LONGEST_ENTRY, Entry, lines_of, plain_key
+from specdec_bench.workloads.formats.entry import ID_KEYS, LONGEST_ENTRY, Entry, MayBeGrouped, lines_of, plain_key
 
 _TITLE_ROWS = 20
 _LONGEST_TITLE = 40
@@ -68,7 +69,7 @@ def entries(blocks: Iterable[str], path: Path, header: Header) -> Iterator[Entry
                     remedy = f"Put double quotes around text that contains {header.delimiter!r}."
                     raise BadInput.at(path, f"{cause}. {remedy}", line)
                 pairs = zip(header.columns, cells, strict=False)
-                yield Entry(line, {column: _value(column, cell) for column, cell in pairs if cell.strip()})
+                yield Entry(line, {column: _value(column, cell, header) for column, cell in pairs if cell.strip()})
             line = header.lines_above + 2 + reader.line_num
     except csv.Error as error:
         remedy = 'Close the quote, and write a quote inside a cell twice ("").'
@@ -77,8 +78,10 @@ def entries(blocks: Iterable[str], path: Path, header: Header) -> Iterator[Entry
         csv.field_size_limit(previous_limit)
 
 
-def _value(column: str, cell: str) -> Any:
+def _value(column: str, cell: str, header: Header) -> Any:
     """A list of turns in one cell is JSON, or a Python list if pandas wrote it."""
+    if header.delimiter == ";" and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell):
+        return MayBeGrouped(cell)
     if column not in _LIST_COLUMNS or not cell.startswith("["):
         return cell
     for parse in (json.loads, ast.literal_eval):

@@ -34,6 +34,14 @@ class IsTrace(BadEntry):
         return f"this is a trace of times and lengths, with no text. {remedy}"
 
 
+class MayBeGrouped(str):
+    """A cell such as 1.233 between semicolons: spreadsheets that write those may mean 1233."""
+
+    def refusal(self, key: str) -> BadEntry:
+        either = f"{self.replace('.', '')} or {self}0"
+        return BadEntry(f"'{key}' is {self}, which between semicolons can be read in two ways. Write {either}.")
+
+
 class Entry(NamedTuple):
     line: int | None
     value: Any
