@@ -64,6 +64,7 @@ _NAMED_IN_TEXT = (
     re.compile(r"""(?<![\w-])(?P<name>[\w-]+(?==)|--[\w-]+(?= ))[= ](?P<value>[^\s&"'$-][^\s&"']*)"""),
 )
 _QUOTED = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|\\.""")
+_KEY_HEADER = re.compile(r"[A-Z][\w-]*-Key|(?i:(x-|ocp-)[\w-]*key)")
 _SHORTEST_SCRUBBED = 6
 
 
@@ -74,7 +75,7 @@ def is_secret(name: str, value: object = "") -> bool:
         return name.isupper() and not _MODEL_TOKEN.search(words)
     if _MODEL_TOKEN.search(words):
         return False
-    if _SECRET_NAME.search(words):
+    if _SECRET_NAME.search(words) or _KEY_HEADER.fullmatch(name):
         return True
     suspect = _SECRET_WORD.search(words) or (name.isupper() and _VARIABLES_SECRET_WORD.search(words))
     return bool(suspect) and not (_SETTING_NAME.search(words) or _NUMBERS_OR_PATH.fullmatch(str(value)))

@@ -228,9 +228,10 @@ def less_valid(ours: Sequence[JobRecord], theirs: Sequence[JobRecord]) -> str | 
 
 
 def validity(jobs: Sequence[JobRecord], kind: str) -> tuple[int, int]:
-    """Return how many replies were valid, and how many were to be."""
+    """Return how many replies were valid, and how many were to be. Greedy repeats are the same evidence again."""
     found = [(getattr(job, f"{kind}_share") or 0, getattr(job, f"{kind}_requests") or 0) for job in jobs]
-    return round(sum(share * count for share, count in found)), sum(count for _, count in found)
+    copies = len(jobs) if jobs and not jobs[0].settings.sampling.temperature else 1
+    return round(sum(share * n for share, n in found) / copies), round(sum(n for _, n in found) / copies)
 
 
 def _has_more(counts: Sequence[tuple[int, int]], chance: float) -> bool:

@@ -22,6 +22,7 @@ class Overflow:
     """Each prompt id needs this much context if every reply runs to `max_tokens`."""
     certain: bool
     """This is false if these conversations fit as long as their earlier replies are short."""
+    is_replay: bool = False
 
     @property
     def named(self) -> str:
@@ -31,7 +32,8 @@ class Overflow:
 
     @property
     def remedy(self) -> str:
-        return f"Raise engine.max_seq_len to {max(self.needs.values())}, or lower sampling.max_tokens."
+        limit = "those requests' own max_tokens" if self.is_replay else "sampling.max_tokens"
+        return f"Raise engine.max_seq_len to {max(self.needs.values())}, or lower {limit}."
 
 
 async def find_overflow(server: Server, dialogue: Dialogue, conversations: Sequence[Conversation]) -> Overflow | None:
@@ -54,4 +56,5 @@ async def find_overflow(server: Server, dialogue: Dialogue, conversations: Seque
                 (certain if tokens + max_tokens > limit else possible)[conversation.prompt_id] = needed
 
     await asyncio.gather(*(check_some() for _ in range(_AT_ONCE)))
-    return Overflow(limit, certain or possible, bool(certain)) if certain or possible else None
+    needs = certain or possible
+    return Overflow(limit, needs, bool(certain), dialogue.job.workload.replay) if needs else None

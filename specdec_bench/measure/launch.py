@@ -25,7 +25,7 @@ from specdec_bench.measure.privacy import withhold_text
 from specdec_bench.measure.probes import Probes, probe_outcome
 from specdec_bench.measure.progress import OnProgress, Progress
 from specdec_bench.measure.provenance import Fingerprinter, device_name, provenance
-from specdec_bench.measure.remedies import with_remedy
+from specdec_bench.measure.remedies import remedy_for
 from specdec_bench.measure.starting import attach, start
 from specdec_bench.measure.stopwatch import Stopwatch
 from specdec_bench.measure.warnings import compilation_warnings
@@ -209,10 +209,11 @@ class LaunchWork:
 
     def _store(self, job: JobRecord, replies: Sequence[Reply] = ()) -> None:
         secrets, setup = known_secrets(os.environ), self._launch.setup
+        remedy = job.error and setup.url and remedy_for(job.error, get_engine(setup.engine.name).is_generic)
         if not (has_text := job.settings.workload.store_text):
             withhold_text(job, replies, self._launch.prompts[str(job.settings.prompts_hash)])
-        if job.error and setup.url:
-            job.error = with_remedy(job.error, is_standard=get_engine(setup.engine.name).is_generic)
+        if job.error and remedy:
+            job.error = f"{job.error.rstrip('.')}. {remedy}"
         for each in filter(None, (job, job.parity_pass, *replies)):
             each.error = each.error and scrub(each.error, secrets)  # A server's message may quote the key it refused.
         job.status, job.host = job.status or "done", socket.gethostname()

@@ -20,10 +20,11 @@ _STRICT = (
 _OTHER_ENGINE = r"does not answer as"
 
 
-def with_remedy(error: str, is_standard: bool) -> str:
+def remedy_for(error: str, is_standard: bool) -> str | None:
     """`is_standard` says that the engine sends only OpenAI's fields already."""
     remedy = next((text for pattern, text in _REMEDIES.items() if re.search(pattern, error)), None)
     if not remedy and re.search(f"{_STRICT}|{_OTHER_ENGINE}", error):
-        own = "A null under 'sampling.extra_body' leaves out a field."
-        remedy = own if is_standard else "'engine.name: openai' sends only OpenAI's fields, and needs no other route."
-    return f"{error.rstrip('.')}. {remedy}" if remedy else error
+        if not is_standard:
+            return "'engine.name: openai' sends only OpenAI's fields, and needs no other route."
+        return "A null under 'sampling.extra_body' leaves out a field. Only 'stream_options' is needed, for the counts."
+    return remedy

@@ -10,7 +10,7 @@ from specdec_bench.results.records import JobRecord
 from specdec_bench.traffic.queue import Queue
 from specdec_bench.traffic.reply import Reply
 
-_FEWEST_EVENTS, _TOGETHER_MS = 8, 0.2
+_FEWEST_EVENTS, _TOGETHER_MS = 3, 0.2
 
 
 def prompt_warnings(queue: Queue, replies: Sequence[Reply]) -> list[JobWarning]:
@@ -40,6 +40,21 @@ def _trace_warnings(good: Sequence[Reply]) -> list[JobWarning]:
     return [Kind.TRACE.warning(f"{seen} at the median. The job had {totals} of its output.")]
 
 
+def _held_back(good: Sequence[Reply], draft_length: int) -> float | None:
+    """Return the size of the bursts, if steps cannot explain them.
+
+    Some servers send each token of a step as an event of its own. But the first step has one token, however long
+    the draft is. Only a tool parser holds that back.
+    """
+    long = [reply for reply in good if (reply.e2e_ms or 0) > len(reply.chunk_ms) > _FEWEST_EVENTS]
+    if not long:
+        return None
+    together = [np.diff(reply.chunk_ms) <= _TOGETHER_MS for reply in long]
+    size = sum(len(gaps) + 1 for gaps in together) / sum(int((~gaps).sum()) + 1 for gaps in together)
+    late_firsts = sum(gaps[:2].all() and not reply.tool_calls for reply, gaps in zip(long, together, strict=True))
+    return size if size > max(3, 1.5 * (draft_length + 1)) or (size > 2.5 and late_firsts >= 0.8 * len(long)) else None
+
+
 def server_warnings(
     job: JobRecord, good: Sequence[Reply], has_replicas: bool, starts_cold: bool
 ) -> Iterator[JobWarning]:
@@ -51,11 +66,8 @@ def server_warnings(
     if job.draft_length and not (job.acceptance_source or job.error):
         seen = "the server reports no drafts, so acceptance is unknown, and so is whether it speculates"
         yield Kind.NO_COUNTS.warning(f"{seen}. The speed is measured. For acceptance, let /metrics through.")
-    long = [np.diff(reply.chunk_ms) for reply in good if (reply.e2e_ms or 0) > len(reply.chunk_ms) > _FEWEST_EVENTS]
-    events, bursts = sum(len(gaps) + 1 for gaps in long), sum(int((gaps > _TOGETHER_MS).sum()) + 1 for gaps in long)
-    # Some servers send each token of a step as an event of its own.
-    if long and events / bursts > max(3, 1.5 * (job.draft_length + 1)):
-        seen = f"events came {events / bursts:.0f} at a time, so a gateway holds them back, and TTFT and TPOT are wrong"
+    if size := _held_back(good, job.draft_length):
+        seen = f"events came {size:.0f} at a time, so a gateway holds them back, and TTFT and TPOT are wrong"
         yield Kind.BUFFERING.warning(f"{seen}. Turn its buffering off, or give 'engine.url' the server's own address.")
     if not starts_cold and (first := good[0]).cached_tokens:
         seen = (

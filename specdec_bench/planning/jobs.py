@@ -57,6 +57,7 @@ def plan_point(point: Point, library: PromptLibrary, findings: list[Finding]) ->
             notes = [note for note in notes if text_matters or note.kind != WarningKind.RANDOM_PROMPTS]
             notes += [*_queueing(point, index, load), *_replaying(point, index, load, prompts)]
             notes += _running_out(setup, load, prompts)
+            _refuse_what_would_fail(point, index, setup, prompts)
             shared = [note for note in notes if note.key[0] != "speculation"]
             for note in notes:
                 place = str(point.mistake_log.locate(note.key))
@@ -110,7 +111,7 @@ def _remark_fields(remarks: list[Remark]) -> dict[str, Any]:
 def _at_most(sampling: Sampling, fields: Fields) -> Sampling:
     """Rules and estimates see a log as its hottest and longest request."""
     most = {"temperature": fields.temperature, "max_tokens": fields.max_tokens or sampling.max_tokens}
-    return sampling.model_copy(update=most)
+    return sampling.model_copy(update=most | fields.sampling)
 
 
 def _asks(fields: Fields) -> Demands:
@@ -126,6 +127,9 @@ def _replaying(point: Point, index: int, load: Load, prompts: Prompts) -> Iterat
     if workload.replay and workload.store_text:
         stored = "the results folder and any upload will hold these requests and their replies"
         yield Remark("adjust", ("workloads", index, "replay"), f"{stored}. 'store_text: false' keeps them out.")
+    if workload.arrivals and load.duration_s:
+        part = f"where {load.duration_s:g} s are too short for all of these times, a job sends their busiest stretch"
+        yield Remark("adjust", ("workloads", index, "duration_s"), f"{part}.")
     if (
         workload.arrivals
         and not load.duration_s
@@ -133,6 +137,28 @@ def _replaying(point: Point, index: int, load: Load, prompts: Prompts) -> Iterat
     ):
         cause = f"at speed {load.speed or 1:g}, each job takes {hours:,.1f} hours"
         yield Remark("warn", ("workloads", index, "arrivals"), f"{cause}. Set 'requests' or 'duration_s' for a part.")
+
+
+def _refuse_what_would_fail(point: Point, index: int, setup: Setup, prompts: Prompts) -> None:
+    if setup.engine.name not in engine_names():
+        return
+    engine, fields, sampling = get_engine(setup.engine.name), prompts.fields, point.cell.sampling
+    is_replay = point.cell.workloads[index].replay
+    key = ("workloads", index, "replay") if is_replay else ("sampling", "extra_body")
+    if fields.sampling:
+        known = set(engine.review(setup.engine, setup.speculation, sampling))
+        for remark in engine.review(setup.engine, setup.speculation, sampling.model_copy(update=fields.sampling)):
+            if remark.level == "refuse" and remark not in known:
+                point.mistake_log.add(key, f"{remark.message} A null under 'sampling.extra_body' does that.")
+    if is_replay and setup.engine.max_seq_len and fields.max_tokens >= setup.engine.max_seq_len:
+        cause = f"a request asks for {fields.max_tokens:,} tokens, and the context has {setup.engine.max_seq_len:,}"
+        remedy = "Raise 'engine.max_seq_len', remove it, or drop the limits with a null under 'sampling.extra_body'."
+        point.mistake_log.add(key, f"{cause}. {remedy}")
+    fresh = next((place for place, each in enumerate(prompts.conversations) if each.lap), None)
+    if fresh and engine.gains_from_repeats(setup):
+        cause = f"from row {fresh + 1:,} on, this trace needs prompts again, and the engine would gain from that"
+        remedy = f"Use a data set with more prompts of these lengths, or set 'requests' to {fresh:,}."
+        point.mistake_log.add(("workloads", index, "arrivals"), f"{cause}. {remedy}")
 
 
 def _running_out(setup: Setup, load: Load, prompts: Prompts) -> Iterator[Remark]:

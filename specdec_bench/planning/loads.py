@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from specdec_bench.cells.schema import SEARCH_DURATION_S, Workload
 from specdec_bench.results.settings import Load
-from specdec_bench.workloads.arrivals import count_within, span_s
+from specdec_bench.workloads.arrivals import busiest, span_s
 from specdec_bench.workloads.conversation import Conversation
 
 _RANDOM_PROMPTS = 100
@@ -28,7 +28,7 @@ def with_mean_rate(load: Load, conversations: Sequence[Conversation]) -> Load:
     """Give a load of recorded times the rate that they come to."""
     if not (load.speed and (lap_s := span_s(conversations))):
         return load
-    count = count_within(conversations, load.speed * load.duration_s) if load.duration_s else len(conversations)
+    count = len(busiest(conversations, load.speed * load.duration_s)) if load.duration_s else len(conversations)
     return load.model_copy(update={"request_rate": float(f"{count / (load.duration_s or lap_s / load.speed):.6g}")})
 
 

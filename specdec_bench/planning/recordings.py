@@ -16,6 +16,11 @@ from specdec_bench.workloads.traces import Trace, estimated_tokens
 
 _DEFAULT_TEMPERATURE = 1.0
 _NAMED = 8
+_NEUTRAL = {
+    key: value
+    for key, value in {"min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}.items()
+    if key in Sampling.model_fields
+}
 _SCHEMA_FIELDS = {"structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar", "json_schema"}
 
 
@@ -30,6 +35,8 @@ class Fields:
     temperature: float = 0.0
     max_tokens: int = 0
     """These two are the highest."""
+    sampling: dict[str, float] = field(default_factory=dict)
+    """Some engines cannot speculate with these, and each has a value that is not neutral."""
 
     def add(self, body: Mapping[str, Any]) -> None:
         self.names.update(body.keys())
@@ -39,6 +46,8 @@ class Fields:
         self.names.update({"tool messages" for each in messages if each["role"] == "tool" or each.get("tool_calls")})
         if body.get("tools") and (choice := body.get("tool_choice") or "auto") != "none":
             self.tool_choices.add("auto" if choice == "auto" else "forced")
+        given = {key: body[key] for key in _NEUTRAL if isinstance(body.get(key), int | float)}
+        self.sampling |= {key: value for key, value in given.items() if value != _NEUTRAL[key]}
         form = body.get("response_format")
         self.schemas |= bool(body.keys() & _SCHEMA_FIELDS or (isinstance(form, dict) and form.get("type") != "text"))
         if isinstance(temperature := body.get("temperature", _DEFAULT_TEMPERATURE), int | float):
@@ -63,15 +72,16 @@ def with_defaults(conversation: Conversation, sampling: Sampling, workload: Work
         return conversation
     body = json.loads(conversation.request)
     written = sampling.model_dump(include=sampling.model_fields_set - {"extra_body"}) | sampling.extra_body
+    unwanted = {key for key, value in sampling.extra_body.items() if value is None} & body.keys()
+    body = {key: value for key, value in body.items() if key not in unwanted}
     if "max_completion_tokens" in body:
         written.pop("max_tokens", None)
     if workload.chat_template_args and "messages" in body:
         written["chat_template_kwargs"] = workload.chat_template_args
     if conversation.traced_tokens:
-        body["max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"] = conversation.traced_tokens[
-            1
-        ]
-    elif not written.keys() - body.keys():
+        limit = "max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"
+        body[limit] = conversation.traced_tokens[1]
+    elif not (unwanted or written.keys() - body.keys()):
         return conversation
     body |= {key: value for key, value in written.items() if key not in body and value is not None}
     return replace(conversation, request=json.dumps(body, ensure_ascii=False, separators=(",", ":")))

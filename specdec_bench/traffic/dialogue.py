@@ -38,8 +38,10 @@ def _replayed(body: dict[str, Any], salt: str, cached: bool) -> Request:
 
 def promised_tokens(request: Request) -> int:
     """Return how many tokens the reply must have room for. A replayed request may ask for no number."""
-    is_given = request.recorded is None or request.recorded.keys() & {"max_tokens", "max_completion_tokens"}
-    return request.sampling.max_tokens if is_given else 1
+    sampling = request.sampling
+    body = {"max_tokens": sampling.max_tokens, **sampling.extra_body} if request.recorded is None else request.recorded
+    limit = body.get("max_completion_tokens") or body.get("max_tokens")
+    return limit if isinstance(limit, int) else 1
 
 
 @dataclass(frozen=True)

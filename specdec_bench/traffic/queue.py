@@ -7,7 +7,7 @@ from functools import cached_property
 
 from specdec_bench.digests import seed_from
 from specdec_bench.planning.model import Job
-from specdec_bench.workloads.arrivals import count_within, poisson_times_s, recorded_times_s
+from specdec_bench.workloads.arrivals import busiest, poisson_times_s, recorded_times_s
 from specdec_bench.workloads.conversation import Conversation
 
 
@@ -19,9 +19,15 @@ class Queue:
     """Random prompts are new in every lap, so they never run out."""
 
     def __getitem__(self, place: int) -> Conversation:
-        lap, index = divmod(place, len(self.conversations))
+        lap, index = divmod(place + self._stretch.start, len(self.conversations))
         found = self.conversations[index]
         return replace(found, lap=found.lap + lap * self._laps_within) if lap else found
+
+    @cached_property
+    def _stretch(self) -> range:
+        """A log usually begins in a quiet hour, and its peak is what an engine must carry."""
+        load = self.job.load
+        return busiest(self.conversations, load.speed * load.duration_s) if load.speed and load.duration_s else range(0)
 
     @cached_property
     def _laps_within(self) -> int:
@@ -52,7 +58,7 @@ class Queue:
         if not load.duration_s:
             return len(self.conversations)
         if load.speed:
-            return count_within(self.conversations, load.speed * load.duration_s)
+            return max(1, len(self._stretch))
         return max(1, round(load.request_rate * load.duration_s)) if load.request_rate else math.inf
 
     def arrival_times_s(self) -> list[float]:
@@ -60,7 +66,7 @@ class Queue:
         job, rate = self.job, self.job.load.request_rate
         assert rate
         if job.load.speed:
-            return recorded_times_s(self.conversations, job.load.speed, int(self.size))
+            return recorded_times_s(self.conversations[self._stretch.start :], job.load.speed, int(self.size))
         if not job.load.duration_s:
             return poisson_times_s(rate, len(self.conversations), seed_from(job.seed, job.repeat))
         *times_s, end_s = poisson_times_s(rate, int(self._wanted) + 1, seed_from(job.seed, job.repeat, rate))

@@ -1,5 +1,6 @@
 """When conversations arrive: at random, or at the times that they bring."""
 
+import bisect
 import itertools
 import random
 from collections.abc import Sequence
@@ -23,6 +24,14 @@ def count_within(conversations: Sequence[Conversation], logged_s: float) -> int:
     laps, rest_s = divmod(logged_s, span_s(conversations))
     first_s = conversations[0].time_s or 0
     return int(laps) * len(conversations) + sum((each.time_s or 0) - first_s < rest_s for each in conversations)
+
+
+def busiest(conversations: Sequence[Conversation], logged_s: float) -> range:
+    """Return the places of the most arrivals within this much of the log's time. A shorter log goes round."""
+    if logged_s >= span_s(conversations):
+        return range(count_within(conversations, logged_s))
+    times_s = [each.time_s or 0 for each in conversations]
+    return max((range(place, bisect.bisect_left(times_s, t + logged_s)) for place, t in enumerate(times_s)), key=len)
 
 
 def recorded_times_s(conversations: Sequence[Conversation], speed: float, count: int) -> list[float]:

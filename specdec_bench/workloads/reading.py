@@ -136,7 +136,7 @@ def _conversations(
                 try:
                     yield shaper.conversation(entry.value, count)
                 except BadEntry as fault:
-                    if isinstance(fault, IsTrace) and count == 1:
+                    if isinstance(fault, IsTrace) and count == 1 and not skips:
                         raise
                     mistake = Mistake(Place(path, entry.line), f"{'' if entry.line else f'row {number}: '}{fault}")
                     (skipped.add if skips else mistakes.append)(mistake)

@@ -1,6 +1,7 @@
 """Find the OpenAI request in an entry of a log, or make one of an entry of a function-calling data set."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,11 +25,16 @@ REQUEST_FIELDS = frozenset({
 OURS = ("model", "stream", "stream_options")
 _WRAPPERS = ("body", "request", "request_body", "proxy_server_request", "payload", "kwargs", "inputs", "input")
 _PARAMETERS = ("model_parameters", "modelparameters", "optional_params", "sampling_params", "params", "extra_body")
+_LIKE_A_REQUESTS = REQUEST_FIELDS | {"system", "system_prompt", "function"}
+_CLIENT_KEYS = {"api_key", "api_base", "api_version", "base_url", "headers", "extra_headers", "extra_query", "timeout"}
+_NO_LIMIT = (-1, "-1", "inf", math.inf)
 _DEEPEST = 3
 _ROLES = {"human": "user", "prompter": "user", "observation": "tool", "function_response": "tool", "ipython": "tool"}
+_ROLES |= {"tool_response": "tool", "tool_call": "assistant"}
 _ROLES |= dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "bot", "ai", "function_call"), "assistant")
 _KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _MESSAGE_FIELDS = ("name", "tool_calls", "tool_call_id", "function_call", "reasoning", "reasoning_content", "refusal")
+_SENT_OF_A_MESSAGE = {"role", "content", "cache_control", "prefix", "audio", *_MESSAGE_FIELDS}
 _TYPES = {"dict": "object", "float": "number", "int": "integer", "str": "string", "bool": "boolean", "list": "array"}
 _TYPES |= {"tuple": "array"} | {name: name for name in (*_TYPES.values(), "null")}
 _GLAIVE_TURN = re.compile(r"(?m)^ *(USER|ASSISTANT|FUNCTION RESPONSE): ")
@@ -37,9 +43,10 @@ _GLAIVE_TURN = re.compile(r"(?m)^ *(USER|ASSISTANT|FUNCTION RESPONSE): ")
 @dataclass(frozen=True)
 class Unwrapped:
     fields: dict[str, Any]
-    """All keys are plain, and none is null. A wrapper's own keys are here too."""
+    """All keys are plain, and none is null. A wrapper's own keys are here too, unless a request could have them."""
     body: dict[str, Any] | None
     """This is what the wrapper held, as it was."""
+    left_out: frozenset[str] = frozenset()
 
 
 def from_json(value: Any) -> Any:
@@ -52,14 +59,24 @@ def from_json(value: Any) -> Any:
 
 def unwrapped(value: Mapping[str, Any], depth: int = 0) -> Unwrapped:
     fields = {plain_key(key): item for key, item in value.items() if item is not None}
-    for key in _WRAPPERS if depth < _DEEPEST and not fields.keys() & {"messages", "prompt", "turns"} else ():
+    has_prompt = any(fields.get(key) not in (None, {}, "{}") for key in ("messages", "prompt", "turns"))
+    # LiteLLM logs the messages beside the whole request.
+    for key in () if depth == _DEEPEST else ("proxy_server_request",) if has_prompt else _WRAPPERS:
         if isinstance(inner := from_json(fields.get(key)), dict):
             found = unwrapped(inner, depth + 1)
             if found.fields.keys() & {"messages", "prompt"}:
                 del fields[key]
+                apart, body = _parameters(fields), found.body or inner
                 # The wrapper's id and time are the entry's, whatever the request calls its own.
-                return Unwrapped(found.fields | _parameters(fields) | fields, found.body or inner)
+                own = {name: item for name, item in fields.items() if name not in _LIKE_A_REQUESTS}
+                left_out = (fields.keys() - own.keys() - body.keys()) | found.left_out | {*filter(_is_clients, body)}
+                return Unwrapped(found.fields | apart | own, body, frozenset(left_out))
     return Unwrapped(_parameters(fields) | fields, None)
+
+
+def _is_clients(key: str) -> bool:
+    """An SDK's arguments hold its address and credentials too."""
+    return key in _CLIENT_KEYS or key.startswith("litellm_")
 
 
 def _parameters(fields: dict[str, Any]) -> dict[str, Any]:
@@ -94,23 +111,36 @@ def request_of(entry: Unwrapped, messages: list[Any] | None) -> dict[str, Any]:
     body = {key: item for key, item in fields.items() if key in REQUEST_FIELDS and (key != "prompt" or not messages)}
     body |= {key: item for key, item in (entry.body or {}).items() if key not in _PARAMETERS[:-1] and item is not None}
     body = body | extra if isinstance(extra := from_json(body.pop("extra_body", None)), dict) else body
-    body = {key: item for key, item in body.items() if key not in OURS}
+    body = {key: item for key, item in body.items() if key not in (*OURS, "system") and not _is_clients(key)}
     if str(body.get("n", 1)) != "1" or str(body.get("best_of", 1)) != "1":
         raise BadEntry("it asks for several replies ('n' or 'best_of'), and only one can be timed.")
     if messages:
-        body["messages"] = _messages(
-            messages, is_logged=bool(entry.body or fields.keys() & {"model", "continue_final_message"})
-        )
+        body["messages"] = _messages(messages, keeps_final_reply(entry), is_whole=bool(entry.body))
     if tools := from_json(body.pop("tools", None) or fields.get("function")):
         body["tools"] = [_tool(each) for each in (tools if isinstance(tools, list) else [tools])]
     for key in body.keys() & {"response_format", "tool_choice", "functions", "logit_bias", "chat_template_kwargs"}:
-        body[key] = from_json(body[key])
+        body[key] = _without_nulls(from_json(body[key])) if key != "chat_template_kwargs" else from_json(body[key])
+    _refuse_anthropics(body)
     return _with_numbers(body)
+
+
+def keeps_final_reply(entry: Unwrapped) -> bool:
+    """A data set's chat ends with the reply that it teaches, which the model is to give itself."""
+    return bool(entry.body or entry.fields.get("continue_final_message"))
+
+
+def _refuse_anthropics(body: dict[str, Any]) -> None:
+    contents = (each.get("content") for each in body.get("messages", ()) if isinstance(each, dict))
+    parts = [body.get("tool_choice"), *(part for each in contents if isinstance(each, list) for part in each)]
+    if any(isinstance(part, dict) and part.get("type") in ("tool_use", "tool_result", "any", "auto") for part in parts):
+        raise BadEntry("this request is in Anthropic's form. Convert it to OpenAI's.")
 
 
 def _with_numbers(body: dict[str, Any]) -> dict[str, Any]:
     """A table has its numbers as text, and pandas writes a whole one as 64.0."""
     for key, kind in (("max_tokens", int), ("max_completion_tokens", int), ("temperature", float), ("top_p", float)):
+        if kind is int and body.get(key) in _NO_LIMIT:
+            del body[key]
         if kind is int and isinstance(body.get(key), MayBeGrouped):
             body[key] = body[key].replace(".", "")
         if kind is float and isinstance(body.get(key), str):
@@ -129,12 +159,12 @@ def _with_numbers(body: dict[str, Any]) -> dict[str, Any]:
     return body
 
 
-def _messages(written: list[Any], is_logged: bool) -> list[dict[str, Any]]:
-    """A data set's chat ends with the reply that it teaches, which the model is to give itself."""
+def _messages(written: list[Any], keeps_reply: bool, is_whole: bool) -> list[dict[str, Any]]:
+    """Outside a wrapper, messages may have notes of a data set's, such as a time or a language."""
     messages: list[dict[str, Any]] = []
     unanswered: list[str] = []
     for number, each in enumerate(written):
-        message = _message(each)
+        message = {key: item for key, item in _message(each).items() if is_whole or key in _SENT_OF_A_MESSAGE}
         if calls := message.get("tool_calls"):
             calls = from_json(calls)
             listed = enumerate(calls if isinstance(calls, list) else [calls])
@@ -144,7 +174,7 @@ def _messages(written: list[Any], is_logged: bool) -> list[dict[str, Any]]:
             message.setdefault("tool_call_id", unanswered[0] if unanswered else f"call{number:05}")
             unanswered = [call for call in unanswered if call != message["tool_call_id"]]
         messages.append(message)
-    while not is_logged and messages and messages[-1]["role"] == "assistant":
+    while not keeps_reply and messages and messages[-1]["role"] == "assistant":
         messages.pop()
     return messages
 
@@ -158,13 +188,16 @@ def _message(written: Any) -> dict[str, Any]:
         if isinstance(parts := own.get("content"), list):
             own["content"] = [_without_nulls(part) for part in parts]
         return own
-    if "function_call" in (fields.get("from"), fields.get("role")):
+    if str(fields.get("role", fields.get("from"))) in ("function_call", "tool_call"):
         return {"role": role, "content": None, "tool_calls": fields.get("content")}
     return {"role": role, "content": fields.get("content", "")} | {k: fields[k] for k in _MESSAGE_FIELDS if k in fields}
 
 
 def _without_nulls(part: Any) -> Any:
-    return {key: item for key, item in part.items() if item is not None} if isinstance(part, dict) else part
+    """In a schema, a null means something only as a value."""
+    if not isinstance(part, dict):
+        return [_without_nulls(each) for each in part] if isinstance(part, list) else part
+    return {key: _without_nulls(item) for key, item in part.items() if item is not None or key in ("default", "const")}
 
 
 def _call(written: Any, default_id: str) -> dict[str, Any]:
@@ -176,7 +209,7 @@ def _call(written: Any, default_id: str) -> dict[str, Any]:
     arguments = function.get("arguments", "{}")
     function = {
         "name": function["name"],
-        "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments),
+        "arguments": arguments if isinstance(arguments, str) else json.dumps(_without_nulls(arguments)),
     }
     return {"id": written.get("id") or default_id, "type": "function", "function": function}
 
@@ -185,7 +218,7 @@ def _tool(written: Any) -> Any:
     """An OpenAI tool stays as it is. Data sets give bare functions, with Python's names for types."""
     written = from_json(written)
     if isinstance(written, dict) and ("function" in written or "name" not in written or "type" in written):
-        return written
+        return _without_nulls(written)
     if not isinstance(written, dict):
         raise BadEntry(f"{brief(written)} is no tool. Give it a 'name' and 'parameters'.")
     parameters = from_json(written.get("parameters") or written.get("input_schema")) or {}

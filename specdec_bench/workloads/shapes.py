@@ -1,6 +1,7 @@
 """Make a conversation of one entry, whichever data set's keys it uses, and name what of it is not sent."""
 
 import json
+import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,17 +10,19 @@ from specdec_bench.errors import brief, closest
 from specdec_bench.workloads import recorded
 from specdec_bench.workloads.conversation import UNCATEGORISED, Conversation, text_of
 from specdec_bench.workloads.formats.entry import ID_KEYS, INPUT_LENGTH_KEYS, PROMPT_KEYS, BadEntry, IsTrace
-from specdec_bench.workloads.times import TIME_KEYS, seconds
+from specdec_bench.workloads.times import TIME_KEYS, seconds, time_key_of
 
 _CHAT_KEYS = ("conversations", "conversation", "trajectory", "traj", "chat")
 _CONTEXT_KEYS = ("input", "context")
 _CONTENT_KEYS = {"function", "passage", "document", "documents", "article", "choices", "options", "image", "images"}
-"""Data sets keep a part of the task under these."""
+_CONTENT_KEYS |= {"history", "instructions", "max_output_tokens", "max_new_tokens", "stop_sequences", "parameters"}
+"""Data sets and other APIs keep a part of the task under these."""
 _NO_PART_OF_A_REQUEST = {
     *ID_KEYS, *recorded.OURS, "category", "system", "system_prompt", "function", "method", "url", "response", "usage",
     "answer", "answers", "output", "reference",
 }  # fmt: skip
-_ROUTES = ("completions", "completions/")
+_OTHER_ROUTE = re.compile(r"/v1/(embeddings|responses|messages|moderations|audio|images|rerank|score|models|files)\b")
+_IDS_OF_LOGS = ("request_id",)
 _PLAIN_CHARACTERS = 2000
 
 
@@ -48,16 +51,19 @@ class Shaper:
         if not isinstance(value, dict):
             raise BadEntry(f'{brief(value)} is no prompt. Write {{"turns": ["…"]}}.')
         entry = recorded.unwrapped(value)
+        if (is_log := self.reading.replay or entry.body) or "body" in entry.fields:
+            _refuse_other_routes(entry.fields)
         fields, key = entry.fields, _prompt_key(entry.fields)
-        prompt_id = next((_label(fields[key], key) for key in ID_KEYS if key in fields), "") or str(number)
+        ids = (name for name in ID_KEYS if name in fields and (is_log or name not in _IDS_OF_LOGS))
+        prompt_id = next((_label(fields[name], name) for name in ids), "") or str(number)
         category = _label(fields.get("category", ""), "category") or UNCATEGORISED
         bare = Conversation(prompt_id, category, ())
         found, unused = _replayed(bare, entry, key) if self.reading.replay else _asked_anew(bare, fields, key)
         if not found:
             return None
-        time_key = next((key for key in TIME_KEYS if key in fields), None)
+        time_key = time_key_of(fields)
         time_s = _time_s(fields, time_key) if self.reading.timed else None
-        unused = unused - {*TIME_KEYS} | ({time_key} if time_key and time_s is None else set())
+        unused = unused - {*TIME_KEYS} | entry.left_out | ({time_key} if time_key and time_s is None else set())
         self.unused.update(unused)
         category = self._categories.setdefault(category.casefold(), category)
         return (
@@ -65,9 +71,13 @@ class Shaper:
         )
 
 
+def _refuse_other_routes(fields: dict[str, Any]) -> None:
+    for url in (fields.get(key) for key in ("url", "endpoint", "path", "route")):
+        if isinstance(url, str) and (found := _OTHER_ROUTE.search(url)):
+            raise BadEntry(f"this request went to '{found[0]}', and only chats and completions can be sent.")
+
+
 def _prompt_key(fields: dict[str, Any]) -> str:
-    if isinstance(url := fields.get("url"), str) and "/v1/" in url and "method" in fields and not url.endswith(_ROUTES):
-        raise BadEntry(f"this request went to {brief(url)}, and only chats and completions can be sent.")
     if key := next((key for key in PROMPT_KEYS if key in fields), None):
         return key
     if fields.keys() & {*INPUT_LENGTH_KEYS}:
@@ -144,6 +154,8 @@ def _replayed(bare: Conversation, entry: recorded.Unwrapped, key: str) -> tuple[
         items, unused = [{"role": "user", "content": first}], unused - {*_CONTEXT_KEYS}
     messages = [*([{"role": "system", "content": system}] if (system := _system(fields)) else []), *items]
     body = recorded.request_of(entry, None if is_completion else messages)
+    if "model" in fields and len(body.get("messages", messages)) < len(messages):
+        unused |= {"a final reply"}
     asked = [text_of(each.get("content")) for each in body.get("messages", messages) if each["role"] == "user"]
     if not asked and not (entry.body and body.get("messages")):
         return None, unused

@@ -2,6 +2,8 @@
 
 import math
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,9 +13,21 @@ from specdec_bench.workloads.formats.entry import BadEntry, MayBeGrouped
 TIME_KEYS = (
     "timestamp", "@timestamp", "timestamp_ms", "time_ms", "timestamp_s", "time_s", "arrival_time", "arrived_at",
     "start_time", "starttime", "received_at", "request_time", "time", "ts", "created_at", "created",
+    "time_iso8601", "msec",
 )  # fmt: skip
+_EARLIEST_DATE_S = 1e9
 _UNITS_PER_S = ((1e17, 1e9), (1e14, 1e6), (1e11, 1e3))
 """Since 1970, a number above the first can only be in the unit that has the second in a second."""
+
+
+def time_key_of(fields: Mapping[str, Any]) -> str | None:
+    """A date comes before a small number, which may be a duration, as nginx's `request_time` is."""
+    keys = [key for key in TIME_KEYS if key in fields]
+    for key in keys if len(keys) > 1 or "request_time" in keys else []:
+        with suppress(BadEntry):
+            if seconds(fields[key], key) > _EARLIEST_DATE_S:
+                return key
+    return next((key for key in keys if key != "request_time"), None)
 
 
 def seconds(value: Any, key: str, in_ms: bool = False) -> float:

@@ -192,3 +192,4 @@ def test_a_servers_message_cannot_bring_private_text_back(bench, host):
     assert "HTTP 400" in results.records[0].error and "confidential" not in str(
         [results.records[0].error, *results.requests["error"]]
     )
+    assert "'sampling.extra_body'" in results.records[0].error

@@ -62,6 +62,13 @@ def test_buffering_is_named(host, serve, measure, held):
     assert ("buffering" in kinds(results)) == bool(held)
 
 
+@pytest.mark.parametrize("held", [0, 1024])
+def test_a_buffer_of_a_few_events_does_not_pass_for_long_drafts(host, serve, measure, held):
+    server = host(Gateway([serve(step_ms=3).url], held))
+    results = measure(server, 7, {"name": "openai"}, sampling={"max_tokens": 60}, workload={"warmup": 0})
+    assert ("buffering" in kinds(results)) == bool(held)
+
+
 @pytest.mark.parametrize(("per_request", "length"), [(True, pytest.approx(2, abs=0.3)), (False, None)])
 def test_replicas_give_the_requests_counts_or_none(bench, host, serve, measure, per_request, length):
     busy, idle = (serve(draft_length=3, per_request=per_request) for _ in range(2))
@@ -128,6 +135,15 @@ def test_a_loss_of_valid_output_bars_a_choice(bench, host, asked):
         .to_dict("records")
     )
     assert row["outcome"] == "off" and "because 12 of 24 replies" in " ".join(row["cautions"])
+
+
+def test_the_same_invalid_reply_in_each_greedy_repeat_counts_once(bench, host):
+    bench.prompts(*[{"messages": ASK, "response_format": {"type": "json_object"}, "temperature": 0}] * 8)
+    engine = {"name": "openai", "command": None, "url": host(PlainServer(1, broken_every=4)).url}
+    engine["baseline_url"] = host(PlainServer(4)).url
+    results = bench.run(engine=engine, repeats=5, parity=False, workload={"replay": True, "warmup": 0})
+    assert sorted(set(results.jobs["valid_json_share"])) == [0.75, 1]
+    assert results.recommend()["outcome"].item() == "use"
 
 
 @pytest.mark.parametrize(

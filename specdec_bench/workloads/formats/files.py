@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 from specdec_bench.errors import BadInput
 from specdec_bench.text_files import opened, text_blocks
 from specdec_bench.workloads.formats import delimited, json_values, parquet, plain_text
-from specdec_bench.workloads.formats.entry import INPUT_LENGTH_KEYS, PROMPT_KEYS, Entry, IsTrace
+from specdec_bench.workloads.formats.entry import ID_KEYS, INPUT_LENGTH_KEYS, PROMPT_KEYS, Entry, IsTrace
 
 FORMATS = {".parquet": "parquet", ".jsonl": "json", ".ndjson": "json", ".json": "json"}
 FORMATS |= {".csv": "table", ".tsv": "table", ".txt": "text"}
@@ -61,7 +61,12 @@ def _from_text(
     header = delimited.find_header(head, titles, title_rows=form == "table")
     if form == "text" and header and header.delimiter == "\t":
         raise BadInput.at(path, "this is a table, and a .txt has one prompt on each line. Name it .tsv.", 1)
-    if form != "text" and header:
+    if not header and form == "table" and titles is PROMPT_KEYS:
+        header = delimited.find_header(head, ("request_body", "request", "body", "payload"), title_rows=False)
+    only_titles = (
+        header and len(header.columns) > 1 and set(header.columns) <= {*titles, *ID_KEYS, "category", "system"}
+    )
+    if header and (form != "text" or only_titles):
         return delimited.entries(blocks, path, header)
     if form != "text" and delimited.find_header(head, INPUT_LENGTH_KEYS, title_rows=form == "table"):
         raise IsTrace
