@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 from specdec_bench.errors import BadInput
 
 if TYPE_CHECKING:
-    from specdec_bench.api.comparing import Comparison, compare
+    from specdec_bench.api.comparing import Comparison, compare, history
     from specdec_bench.api.planning import plan
     from specdec_bench.api.results import Results, load
     from specdec_bench.api.running import run, tune
     from specdec_bench.api.verifying import verify
 
-__all__ = ["BadInput", "Comparison", "Results", "compare", "load", "plan", "run", "tune", "verify"]
+__all__ = ["BadInput", "Comparison", "Results", "compare", "history", "load", "plan", "run", "tune", "verify"]
 
 # Imported on first use, so that `--help` and the small helper processes do not pay for pandas.
 _HOMES = {"plan": "planning", "run": "running", "tune": "running", "load": "results", "Results": "results"}
-_HOMES |= {"compare": "comparing", "Comparison": "comparing", "verify": "verifying"}
+_HOMES |= {"compare": "comparing", "Comparison": "comparing", "history": "comparing", "verify": "verifying"}
 
 
 def __getattr__(name: str) -> Any:

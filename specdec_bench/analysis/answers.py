@@ -91,6 +91,7 @@ class Answers:
     """This says why the engine could not launch the schedule."""
     outdated: bool = False
     """There are verifications, but none of what is proposed now."""
+    compromise_setting: str | None = None
 
     @property
     def best_length(self) -> Choice | None:
@@ -161,4 +162,16 @@ def offering(answers: Answers, wording: Wording) -> Answers:
             settings[experiment] = wording(judgement.choice) if judgement.offered else None
     passed = next((each.choice for each in answers.judgements if each.schedule and each.offered), None)
     schedule = Schedule(passed, passed.first.settings.speculation.tiers) if passed else answers.schedule
-    return replace(answers, settings=settings, schedule=schedule, schedule_setting=wording(passed) if passed else None)
+    answers = replace(
+        answers, settings=settings, schedule=schedule, schedule_setting=wording(passed) if passed else None
+    )
+    return replace(answers, compromise_setting=_compromise_setting(answers, wording))
+
+
+def _compromise_setting(answers: Answers, wording: Wording) -> str | None:
+    """It is offered only if speculation has a proven gain somewhere, and no verification has spoken against it."""
+    choice = answers.compromise.choice if answers.compromise else None
+    if not (choice and choice.draft_length and any(answers.settings.values())) or choice.what_if or answers.refuted:
+        return None
+    judgement = answers.judgement_of(choice)
+    return None if judgement and judgement.outcome == "rejected" else wording(choice)

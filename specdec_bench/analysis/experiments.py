@@ -201,7 +201,7 @@ def _experiment(pool: _Pool, baselines: dict[JobRecord, JobRecord]) -> Experimen
     groups = grouped(pool.jobs, lambda job: (setup_of(job.settings), job.attempt if _is_replaced(job) else None))
     parts = (part for group in groups.values() for part in _pools(group, lambda job: job.fingerprint))
     choices = [_choice(part.jobs, baselines) for part in parts]
-    curves = [tuple(choice.first.settings.speculation.assume_acceptance or ()) for choice in choices]
+    curves = [identity.imposed_rates(choice.first.settings) for choice in choices]
     for choice, rates in zip(choices, curves, strict=True):
         choice.curve = rates and max((curve for curve in curves if curve[: len(rates)] == rates), key=len)
     order = {family: number for number, family in enumerate(grouped(choices, lambda choice: choice.family))}

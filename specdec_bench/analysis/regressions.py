@@ -55,7 +55,7 @@ class Match:
 
 def find_regressions(old: Study, new: Study, threshold: float) -> list[Match]:
     """`threshold` is a share. A loss must be significantly beyond it, among all that were tested."""
-    before, after = [choice for choice in _latest(old) if choice.done], _latest(new)
+    before, after = [choice for choice in old.latest if choice.done], new.latest
     matches = [Match(theirs, ours) for theirs, ours in _matched(before, after)]
     for match in matches:
         if match.old:
@@ -66,10 +66,6 @@ def find_regressions(old: Study, new: Study, threshold: float) -> list[Match]:
         if ratio.value < 1 - threshold:
             match.losses[metric] = proven
     return matches
-
-
-def _latest(study: Study) -> list[Choice]:
-    return [c for each, c in study.choices() if c.first.current and (c is each.off or not c.first.earlier_baseline)]
 
 
 def _matched(before: Sequence[Choice], after: Sequence[Choice], depth: int = 0) -> Iterator[tuple[Choice | None, ...]]:

@@ -69,6 +69,11 @@ class Study:
     def choices(self) -> Iterator[tuple[Experiment, Choice]]:
         return ((experiment, choice) for experiment in self.experiments for choice in experiment.choices)
 
+    @cached_property
+    def latest(self) -> list[Choice]:
+        """These leave out replaced attempts, and baselines that have run again."""
+        return [c for each, c in self.choices() if c.first.current and (c is each.off or not c.first.earlier_baseline)]
+
     def left_out_of(self, experiment: Experiment) -> list[JobRecord]:
         """Return the jobs of speculative settings that take no part in the experiment's answer."""
         hidden = self._left_out.get(experiment_key(experiment.anchor.settings), []) if self._left_out else []

@@ -6,13 +6,13 @@ from specdec_bench.analysis.goals import Goal
 from specdec_bench.api.results import Results
 from specdec_bench.reports import data, tables
 from specdec_bench.reports.capacity import capacity_table
-from specdec_bench.reports.contents import outline
 from specdec_bench.reports.markdown import markdown
 from specdec_bench.reports.ranking import ranking_table
+from specdec_bench.reports.summary import outline
 from specdec_bench.results.records import JobRecord
 
 
-def rendered(results: Results, goal: Goal, form: str) -> str:
+def rendered(results: Results, goal: Goal, form: str, details: bool = False) -> str:
     report = results.report(goal)
     if form == "csv":
         answers = [answer for each in report.answers for answer in each.by_load.values()]
@@ -33,10 +33,11 @@ def rendered(results: Results, goal: Goal, form: str) -> str:
         recommendations = tables.recommendations(report.study, report.labels, report.answers)
         found = {"jobs": results.jobs, "speedups": results.speedups(), "recommendations": recommendations}
         found["verification"] = tables.verifications(report.labels, report.answers)
+        found["explanations"] = results.explain()
         found["capacity"] = capacity_table(report.capacities, report.labels)
         return data.as_json(found | {"ranking": ranking_table(report.rankings, report.labels, goal.gpu_price)})
     if form == "markdown":
-        return markdown(outline(report))
+        return markdown(outline(report, details))
     from specdec_bench.reports.html.page import page  # Matplotlib takes half a second to import.
 
     return page(report)

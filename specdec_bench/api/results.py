@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -12,8 +12,10 @@ import pandas as pd
 import pyarrow as pa
 
 from specdec_bench.analysis import acceptance, answers
+from specdec_bench.analysis.explanations import find_explanations
 from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.metrics import REQUEST_COLUMNS
+from specdec_bench.analysis.steps import STEP_COLUMNS, Breakdowns
 from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.verified import StoredTrials, with_verifications
 from specdec_bench.api.arguments import checked_goal
@@ -22,9 +24,12 @@ from specdec_bench.errors import BadInput
 from specdec_bench.grouping import grouped
 from specdec_bench.reports import tables
 from specdec_bench.reports.capacity import capacity_table
-from specdec_bench.reports.contents import Report
+from specdec_bench.reports.explanations import bins_table, explanation_table
+from specdec_bench.reports.html.blocks import for_a_notebook
 from specdec_bench.reports.labels import Labels
 from specdec_bench.reports.ranking import ranking_table
+from specdec_bench.reports.report import Report
+from specdec_bench.reports.summary import summary
 from specdec_bench.results import storage
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.schema import REQUESTS
@@ -33,6 +38,7 @@ from specdec_bench.results.trials import VERIFICATION, read_trials
 from specdec_bench.results.tunings import read_tunings
 
 Folders = str | Path | Iterable[str | Path]
+_REQUESTS_FOR_A_CAUSE = 300
 
 
 class Results:
@@ -130,6 +136,35 @@ class Results:
     def acceptance_by_position(self) -> pd.DataFrame:
         return acceptance.by_position(self._jobs)
 
+    def explain(self) -> pd.DataFrame:
+        """Split each speed-up per user into `tokens_per_step` and `step_cost`, and name the causes that show."""
+        return explanation_table(find_explanations(self.study, self._sampled_steps).values(), self.labels)
+
+    def acceptance_by_context(self) -> pd.DataFrame:
+        """Return tokens per step for each choice, in bins of the tokens that came before the step."""
+        return bins_table(self.study, self.labels, self._steps, "context")
+
+    def acceptance_by_reply_position(self) -> pd.DataFrame:
+        return bins_table(self.study, self.labels, self._steps, "reply position")
+
+    def acceptance_by_part(self) -> pd.DataFrame:
+        """Return tokens per step in reasoning, and in the answer."""
+        return bins_table(self.study, self.labels, self._steps, "part")
+
+    def _repr_html_(self) -> str:
+        return for_a_notebook(summary(self.report(Goal()).for_readers()))
+
+    @cached_property
+    def _steps(self) -> Breakdowns:
+        return Breakdowns(self._requests_of)
+
+    @cached_property
+    def _sampled_steps(self) -> Breakdowns:
+        return Breakdowns(self._requests_of, _REQUESTS_FOR_A_CAUSE)
+
+    def _requests_of(self, job: JobRecord) -> Iterator[pa.Table]:
+        return self._snapshots[self.names.index(job.folder) if job.folder else 0].requests_of(job, STEP_COLUMNS)
+
     def answers(self, goal: Goal) -> list[answers.Answers]:
         return list(self.report(goal).answers)
 
@@ -141,7 +176,7 @@ class Results:
         found = [with_verifications(study, self.timings, each, self.trials, setting_to_paste) for each in found]
         finished = {job.job_id for job in self.records if job.done}
         tunings = [tuning for folder in self.folders for tuning in read_tunings(folder, finished)]
-        return Report(self.names, study, labels, goal, found, self.timings, tunings, self.trials)
+        return Report(self.names, study, labels, goal, found, self.timings, self._sampled_steps, tunings, self.trials)
 
     @cached_property
     def trials(self) -> list[StoredTrials]:

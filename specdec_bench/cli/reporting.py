@@ -14,8 +14,11 @@ from specdec_bench.cli.exits import Status
 from specdec_bench.errors import BadInput
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from specdec_bench.analysis.goals import Goal
     from specdec_bench.api.results import Results
+    from specdec_bench.reports.document import Block
 
 
 class Format(StrEnum):
@@ -27,6 +30,8 @@ class Format(StrEnum):
 
 
 _BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown", ".csv": "csv", ".json": "json"}
+_Threshold = Annotated[float, typer.Option(metavar="SHARE", help="The loss that is allowed: 0.05 is 5%.")]
+_Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")]
 
 
 def report(
@@ -45,53 +50,87 @@ def report(
     gpu_price: Annotated[
         float | None, typer.Option(metavar="PRICE", help="Of a GPU-hour: gives the cost of a million tokens.")
     ] = None,
+    details: Annotated[bool, typer.Option("--details", help="Add every load's verdict and tables.")] = False,
 ) -> None:
     """Say which draft length to deploy, from stored results. Several folders combine."""
     from specdec_bench.api.reporting import rendered
     from specdec_bench.api.results import load
 
     goal = options.goal_of(objective, limit, gpu_price)
-    if output and (output.suffix == ".parquet" or os.path.isdir(output) or not os.path.isdir(output.parent)):
-        remedy = "Name a file in a folder that exists, such as r.html."
-        raise BadInput.at(output, f"a report cannot be written here. {remedy}")
+    _check_output(output)
     form = form or Format(_BY_SUFFIX.get(output.suffix.lower() if output else "", "terminal"))
     results = load(folders, all=everything)
     stream = io.StringIO() if output else sys.stdout
     if form == Format.terminal:
-        print_report(results, goal, stream)
+        print_report(results, goal, stream, details)
     else:
-        stream.write(rendered(results, goal, form))
+        stream.write(rendered(results, goal, form, details))
     if output and isinstance(stream, io.StringIO):
         # Excel needs the mark to read UTF-8.
         output.write_bytes(stream.getvalue().encode("utf-8-sig" if form == Format.csv else "utf-8"))
 
 
-def print_report(results: "Results", goal: "Goal | None" = None, stream: TextIO | None = None) -> None:
+def _check_output(output: Path | None) -> None:
+    if output and (output.suffix == ".parquet" or os.path.isdir(output) or not os.path.isdir(output.parent)):
+        remedy = "Name a file in a folder that exists, such as r.html."
+        raise BadInput.at(output, f"a report cannot be written here. {remedy}")
+
+
+def print_report(
+    results: "Results", goal: "Goal | None" = None, stream: TextIO | None = None, details: bool = False
+) -> None:
     from specdec_bench.analysis.goals import Goal
-    from specdec_bench.reports.contents import outline
+    from specdec_bench.reports.summary import outline
     from specdec_bench.reports.terminal import show
     from specdec_bench.reports.text import console_for
 
-    show(console_for(stream or sys.stdout), outline(results.report(goal or Goal())))
+    show(console_for(stream or sys.stdout), outline(results.report(goal or Goal()), details))
 
 
 def compare(
     old: Annotated[str, typer.Argument(help="A results folder or URL.", show_default=False)],
     new: Annotated[str, typer.Argument(help="The same cells, after a change.", show_default=False)],
-    threshold: Annotated[float, typer.Option(metavar="SHARE", help="The loss that is allowed: 0.05 is 5%.")] = 0.05,
-    as_markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
+    threshold: _Threshold = 0.05,
+    as_markdown: _Markdown = False,
 ) -> None:
     """Exit 1 on a significant loss of speed or acceptance, on lost parity, or on a missing job."""
     from specdec_bench.api import comparing
     from specdec_bench.reports.comparisons import gate
+
+    comparison = comparing.compare(old, new, threshold)
+    _print(gate(comparison.matches, threshold), as_markdown)
+    raise typer.Exit(Status.OK if comparison.passed else Status.FAILED)
+
+
+def history(
+    folders: Annotated[
+        list[str], typer.Argument(metavar="DIR...", help="Each run's folder or URL.", show_default=False)
+    ],
+    threshold: _Threshold = 0.05,
+    as_markdown: _Markdown = False,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write an HTML page with charts.")
+    ] = None,
+) -> None:
+    """Show the trend over many runs. Exit 1 if the latest has regressed, at once or by degrees."""
+    from specdec_bench.api import comparing
+
+    _check_output(output)
+    found = comparing.history(folders, threshold=threshold)
+    _print(found.blocks(), as_markdown)
+    if output:
+        from specdec_bench.reports.html.trends import page
+
+        output.write_text(page(found), encoding="utf-8")
+    raise typer.Exit(Status.OK if found.passed else Status.FAILED)
+
+
+def _print(blocks: "Iterable[Block]", as_markdown: bool) -> None:
     from specdec_bench.reports.markdown import markdown
     from specdec_bench.reports.terminal import show
     from specdec_bench.reports.text import console_for
 
-    comparison = comparing.compare(old, new, threshold)
-    blocks = gate(comparison.matches, threshold)
     if as_markdown:
         print(markdown(blocks), end="")
     else:
         show(console_for(sys.stdout), blocks)
-    raise typer.Exit(Status.OK if comparison.passed else Status.FAILED)

@@ -83,6 +83,7 @@ def plan(
     limit: options.Limits = None,
     scripts: Annotated[bool, typer.Option("--scripts", help="Show the sbatch scripts too.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the plan as JSON.")] = False,
+    details: Annotated[bool, typer.Option("--details", help="Show every job and command, however many.")] = False,
 ) -> None:
     """Show the jobs, launches and engine commands of cells, and start nothing.
 
@@ -108,7 +109,7 @@ def plan(
         print(json.dumps(planned.to_dict() | {"scripts": texts, "estimate": cost and vars(cost), "budget": limits}))
         return
     console = console_for(sys.stdout)
-    show_plan(console, planned)
+    show_plan(console, planned, details)
     if rounds:
         say(console, f"\n{budget_line(rounds.budget, is_default=not budget)}")
     if cost:

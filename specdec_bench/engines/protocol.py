@@ -2,7 +2,7 @@
 
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -17,6 +17,7 @@ from specdec_bench.engines.pasting import comments
 from specdec_bench.engines.programs import version_question
 from specdec_bench.engines.versions import version_in
 from specdec_bench.results.kinds import FailureKind, WarningKind
+from specdec_bench.results.records import Graphs
 from specdec_bench.results.settings import Adjusted
 
 if TYPE_CHECKING:
@@ -120,6 +121,18 @@ class Served:
     """The server has chosen or changed these settings by itself."""
 
 
+@dataclass(frozen=True)
+class Facts:
+    """These say how a started engine runs, and are None where it does not tell."""
+
+    kv_cache_tokens: int | None = None
+    cuda_graphs: Graphs | None = None
+    graph_tokens: int | None = None
+    """The largest CUDA graph holds a step of this many tokens."""
+    overlap: bool | None = None
+    """The host schedules the next step while the GPU works on this one."""
+
+
 class Message(msgspec.Struct, frozen=True):
     role: str
     content: str
@@ -149,6 +162,9 @@ class Drafts(msgspec.Struct, frozen=True):
     """The list is empty if the engine does not say."""
     positions: Literal["all", "drafted", "accepted"] = "all"
     """`accepted_by_position` covers every position that the engine drafts, or ends at the last drafted or accepted."""
+    accepted_by_step: tuple[int, ...] = ()
+    drafted_by_step: tuple[int, ...] = ()
+    """Some engines list each verify step of a request."""
 
     @staticmethod
     def by_position(histogram: Sequence[int]) -> tuple[int, ...]:
@@ -290,6 +306,10 @@ class Engine(ABC):
     @abstractmethod
     async def describe(self, control: "Control", setup: Setup, served_name: str | None) -> Served:
         """Raise EngineFailure unless the server is the one that was started, with the right model."""
+
+    def facts(self, setup: Setup, served: Served, log: Iterable[bytes]) -> Facts:
+        """`log` has the lines of this start, and none for a server at a URL."""
+        return Facts()
 
     async def counters(self, control: "Control") -> Counters:
         return Counters()

@@ -1,4 +1,4 @@
-"""Energy, memory, throttling and strangers on a launch's own GPUs, through NVML."""
+"""Energy, memory, use, throttling and strangers on a launch's own GPUs, through NVML."""
 
 import contextlib
 import math
@@ -15,6 +15,7 @@ import pynvml
 from specdec_bench.machine.gpus import Gpu
 
 _INTERVAL_S = 0.25
+_FEWEST_SAMPLES = 8
 # Bits of NVML's reasons for a lowered clock. The others mean idle, or a clock that someone set.
 _THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 
@@ -27,6 +28,8 @@ class GpuReadings:
     """Each entry is a time and the GPUs' counter of joules."""
     peak_memory_gib: float | None = None
     """The peak is that of the fullest GPU."""
+    utilizations: list[float] = field(default_factory=list)
+    """Each is the share of a moment in which a kernel ran, averaged over the GPUs."""
     throttled: list[bool] = field(default_factory=list)
     throttle_reasons: set[str] = field(default_factory=set)
     foreign_pids: set[int] | None = None
@@ -34,6 +37,11 @@ class GpuReadings:
     @property
     def throttled_share(self) -> float | None:
         return sum(self.throttled) / len(self.throttled) if self.throttled else None
+
+    @property
+    def utilization(self) -> float | None:
+        """NVML's figure lags by up to a second, so the median leaves out the idle time before the job."""
+        return float(np.median(self.utilizations)) if len(self.utilizations) >= _FEWEST_SAMPLES else None
 
     @property
     def energy_j(self) -> float | None:
@@ -95,6 +103,8 @@ class GpuWatch:
         # Version 2 leaves out what the driver reserves, as nvidia-smi does.
         if memory := self._each(lambda handle: pynvml.nvmlDeviceGetMemoryInfo(handle, pynvml.nvmlMemory_v2).used):
             readings.peak_memory_gib = max(readings.peak_memory_gib or 0, max(memory) / 2**30)
+        if percents := self._each(lambda handle: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu):
+            readings.utilizations.append(sum(percents) / len(percents) / 100)
         if masks := self._each(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons):
             reasons = {reason for bit, reason in _THROTTLES.items() if any(mask & bit for mask in masks)}
             readings.throttled.append(bool(reasons))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from specdec_bench.measure.stalls import prefill_stall_share
 from specdec_bench.measure.steady import tokens_so_far
 from specdec_bench.results.backlog import add_keeping_up
 from specdec_bench.results.limits import RequestTimes, Times, add_attainment
@@ -58,6 +59,9 @@ def request_records(replies: Sequence[Reply], has_text: bool = True) -> Iterator
             tool_calls=json.dumps([{"name": n, "arguments": a} for n, a in reply.calls]) if reply.tool_calls else None,
             valid_json=reply.valid_json,
             valid_tool_call=reply.valid_tool_call,
+            accepted_by_step=drafts.accepted_by_step or None if drafts else None,
+            drafted_by_step=drafts.drafted_by_step or None if drafts else None,
+            reasoning_tokens=reply.reasoning_tokens,
         )
 
 
@@ -77,6 +81,7 @@ def add_figures(job: JobRecord, replies: Sequence[Reply]) -> None:
     for name in ("ttft_ms", "tpot_ms", "e2e_ms"):
         _add_statistics(job, name, [value for reply in good if (value := getattr(reply, name)) is not None])
     _add_statistics(job, "step_ms", _gaps_ms(good))
+    job.prefill_stall_share = prefill_stall_share(good, job.step_ms_p50)
 
 
 def add_service_figures(job: JobRecord, replies: Sequence[Reply]) -> None:

@@ -154,7 +154,7 @@ class Measurement:
         record.preemptions, record.waiting_requests_peak = change.preemptions, max(waiting, default=None)
         record.client_lag_ms_p99 = float(np.percentile(traffic.lags_ms, 99)) if traffic.lags_ms else None
         record.energy_j, record.peak_gpu_memory_gib = gpu.energy_j, gpu.peak_memory_gib
-        record.throttled_share = gpu.throttled_share
+        record.throttled_share, record.gpu_utilization = gpu.throttled_share, gpu.utilization
         record.foreign_gpu_processes = None if gpu.foreign_pids is None else len(gpu.foreign_pids)
         if self.job.reference_tokenizer:
             reference.add_reference_counts(record, self.job.reference_tokenizer, good)

@@ -126,12 +126,17 @@ class LaunchWork:
             watch.engine_is_ready()
             unknown = [key.replace("_", " ") for key, value in fingerprint.items() if value is None]
             passes, caveats = ParityPasses(server), list(server.engine.caveats(rules.setup))
+            with self._log.open("a+b") as log:
+                log.seek(self._log_start)
+                facts = server.engine.facts(rules.setup, server.served, log)
             is_fresh = True
             while job := next(iter(self._waiting.values()), None):
                 if job.load.searched and job.job_id not in self._searches:
                     self._searches[job.job_id] = Probes(job, self._launch, self._folder, fingerprint)
                 probes = self._searches.get(job.job_id)
                 job, record = probes.next() if probes else (job, job.record())
+                for column, value in vars(facts).items():
+                    setattr(record, column, value)
                 measurement = Measurement(job, record, self._launch.prompts[job.prompts_hash], server)
                 fatal = await self._measure(measurement, watch, caveats, unknown)
                 if server.dead and not (is_fresh or measurement.replies or setup.engine.url):

@@ -6,6 +6,7 @@ their defaults are left out of a hash, so that a key added by a later release ch
 """
 
 from dataclasses import replace
+from typing import Any
 
 from specdec_bench.cells.schema import NO_SPECULATION
 from specdec_bench.digests import digest
@@ -15,6 +16,7 @@ from specdec_bench.results.settings import Fingerprint, JobSettings, Load
 _SHAPES_PROMPTS = {"system_prompt", "chat_template", "chat_template_args", "store_text"}
 _ONLY_ACCESS = {"startup_timeout_s", "api_key", "ca_file"}
 _STEERS_A_SEARCH = {"search_min", "search_max", "search_probes"}
+_RATES_ARG = "synthetic_acceptance_rates"
 _ONLY_WITH_SPECULATION = ("draft_model", "speculation_adjustments")
 
 
@@ -61,10 +63,21 @@ def sweep_key(job: JobSettings) -> tuple[str, str]:
     return experiment_key(replace(job, load=load, prompts_hash=prompts, first_prompts_hash=None))
 
 
+def imposed_rates(job: JobSettings) -> tuple[float, ...]:
+    """A cell may also give a what-if's rates in vLLM's own words."""
+    rates: Any = job.speculation.assume_acceptance or job.speculation.args.get(_RATES_ARG)
+    return tuple(rates) if isinstance(rates, list | tuple) else ()
+
+
 def series_key(job: JobSettings) -> str:
     """The key is equal for setups that differ only in draft length."""
     rates = job.speculation.assume_acceptance
-    shortest = job.speculation.model_copy(update={"draft_length": 1, "assume_acceptance": rates and rates[:1]})
+    args = {
+        key: [*imposed_rates(job)[:1]] if key == _RATES_ARG else value for key, value in job.speculation.args.items()
+    }
+    shortest = job.speculation.model_copy(
+        update={"draft_length": 1, "assume_acceptance": rates and rates[:1], "args": args}
+    )
     engine = job.engine.model_copy(update={"url": None}) if job.engine.baseline_url else job.engine
     return setup_hash(replace(job, speculation=shortest, engine=engine))
 

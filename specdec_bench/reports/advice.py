@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
-from specdec_bench.analysis.answers import Answers
+from specdec_bench.analysis.answers import Answers, Compromise
 from specdec_bench.analysis.capacities import is_at_ceiling
 from specdec_bench.analysis.experiments import Choice
+from specdec_bench.analysis.explanations import lost_hits
 from specdec_bench.analysis.intervals import Estimate
 from specdec_bench.analysis.recommendation import Recommendation, less_valid, validity
 from specdec_bench.analysis.service import Breach
@@ -27,7 +28,6 @@ _GAINS = {
 }
 _FLATTERING = (Kind.LOOPING, Kind.LOSSY, Kind.REMEMBERS, Kind.RANDOM_PROMPTS, Kind.FAILED_REQUESTS)
 _NOT_AS_ASKED = (Kind.LATE_REQUESTS, Kind.OUT_OF_PROMPTS)
-_FEWER_HITS = 0.2
 _FAR_APART = timedelta(hours=2)
 
 
@@ -39,14 +39,39 @@ def times(estimate: Estimate | None) -> str:
     return f"{estimate.value:.2f}× [{estimate.low:.2f}, {estimate.high:.2f}]".replace("inf", "∞")
 
 
-def verdict(study: Study, answer: Recommendation, labels: Labels, answers: Answers | None = None) -> str:
+def verdict(
+    study: Study, answer: Recommendation, labels: Labels, answers: Answers | None = None, with_doubts: bool = True
+) -> str:
     """A doubt that could change the decision is part of the verdict. `answers` has the verifications."""
     prefix = "what-if: " if answer.what_if else ""
     if answers and answer.reason == "refuted":
         return prefix + _refutation(answers, answer, labels)
-    confirmation, reservations = _after_verifying(answers, answer) if answers else ("", [])
-    doubts = "; ".join([*reservations, *_doubts(study, answer, labels)])
-    return prefix + _decision(answer, labels) + confirmation + (f" But {doubts}." if doubts else "")
+    confirmation = _after_verifying(answers, answer)[0] if answers else ""
+    found = "; ".join(doubts(study, answer, labels, answers)) if with_doubts else ""
+    return prefix + _decision(answer, labels) + confirmation + (f" But {found}." if found else "")
+
+
+def doubts(study: Study, answer: Recommendation, labels: Labels, answers: Answers | None) -> list[str]:
+    return [*(_after_verifying(answers, answer)[1] if answers else []), *_doubts(study, answer, labels)]
+
+
+def gain_name(answer: Recommendation) -> str:
+    return _GAINS[answer.goal.objective].removeprefix("the ")
+
+
+def compromise(best: Compromise, labels: Labels) -> str:
+    loss = f"By the estimates, it is at most {best.worst_loss:.0%} behind the best at any of them"
+    return f"One setting for all these loads: {labels[best.choice]}. {loss}."
+
+
+def use(answer: Recommendation, labels: Labels) -> str:
+    winner = answer.winner
+    assert winner
+    if winner.first.settings.speculation.schedule:
+        return f"use {method_and_length(winner)}{labels.suffix(winner)}"
+    if answer.what_if:
+        return f"with a drafter this good, use draft length {winner.draft_length}"
+    return f"use {winner.first.method}{labels.suffix(winner)} with draft length {winner.draft_length}"
 
 
 def _refutation(answers: Answers, answer: Recommendation, labels: Labels) -> str:
@@ -64,10 +89,10 @@ def _after_verifying(answers: Answers, answer: Recommendation) -> tuple[str, lis
         return "", [] if judgement.outcome == "passed" else [unproven]
     check = judgement.at(answer.experiment)
     elsewhere = ", ".join(str(each.run.load) for each in judgement.checks if each.rejects)
-    doubts = [f"it did not hold up when verified at {elsewhere}"] if elsewhere else []
+    failures = [f"it did not hold up when verified at {elsewhere}"] if elsewhere else []
     if check and check.state == "holds":
-        return f" Verified: {times(check.against_off)}.", doubts
-    return "", [f"its verification is undecided: {finding(check)}", *doubts] if check else doubts
+        return f" Verified: {times(check.against_off)}.", failures
+    return "", [f"its verification is undecided: {finding(check)}", *failures] if check else failures
 
 
 def finding(check: LoadCheck, fixed: str | None = None) -> str:
@@ -86,16 +111,12 @@ def finding(check: LoadCheck, fixed: str | None = None) -> str:
 def _decision(answer: Recommendation, labels: Labels) -> str:
     gain = _GAINS[answer.goal.objective]
     if (winner := answer.winner) and answer.speculates:
-        use = f"use {winner.first.method}{labels.suffix(winner)} with draft length {winner.draft_length}"
-        use = f"with a drafter this good, use draft length {winner.draft_length}" if answer.what_if else use
-        if winner.first.settings.speculation.schedule:
-            use = f"use {method_and_length(winner)}{labels.suffix(winner)}"
         if answer.off_carries_nothing:
-            return f"{use}, as off keeps the limits at no load."
+            return f"{use(answer, labels)}, as off keeps the limits at no load."
         off_bar = answer.experiment.off and answer.barred.get(answer.experiment.off)
         why = ", as off cannot keep up" if off_bar == "overloaded" else ", as off breaks the limit"
         why = why if answer.reason == "forced" else ""
-        return f"{use}{why}: {times(answer.rivals[winner])} {gain}."
+        return f"{use(answer, labels)}{why}: {times(answer.rivals[winner])} {gain}."
     text = {
         "no gain": "turn speculation off.",
         "all barred": "turn speculation off: no speculative job can be recommended.",
@@ -134,7 +155,7 @@ def _doubts(study: Study, answer: Recommendation, labels: Labels) -> Iterator[st
         kinds = {warning.kind for job in winner.done for warning in job.warnings}
         if flattering := [kind for kind in _FLATTERING if kind in kinds and not winner.what_if]:
             yield f"it was measured with {' and '.join(flattering)}: see the warnings"
-        if (hits := cache_hits(winner)) and hits[0] < hits[1] - max(_FEWER_HITS * hits[1], 0.02):
+        if hits := lost_hits(winner):
             yield f"the prefix cache's hit rate falls from {hits[1]:.0%} to {hits[0]:.0%}"
         if others := [c for c in answer.rivals if c is not winner and is_at_ceiling(c.done)]:
             yield f"{labels.listed(others)} reached the highest load too, so the best length is open"
@@ -162,12 +183,6 @@ def _doubts(study: Study, answer: Recommendation, labels: Labels) -> Iterator[st
         yield f"the search has not reached {_settings_of(answer.unexplored)}, which may be better"
     elif answer.winner and not answer.speculates and (never := _settings_of(left_out.get(False, []))):
         yield f"{never} never ran"
-
-
-def cache_hits(choice: Choice) -> tuple[float, float] | None:
-    """Return its hit rate and its baseline's."""
-    own, plain = (Choice(list(side)).mean("cache_hit_rate") for side in (choice.baselines, choice.baselines.values()))
-    return None if own is None or plain is None else (own, plain)
 
 
 def _settings_of(jobs: Sequence[JobRecord]) -> str:

@@ -1,7 +1,7 @@
 """Capacities in words and as a table: the most load that each choice carries within the limits, and what that costs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,13 +16,14 @@ from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.advice import times, why_barred
 from specdec_bench.reports.cautions import cannot_win
-from specdec_bench.reports.document import Block, Items, Line, Table
+from specdec_bench.reports.document import Block, Heading, Items, Line, Table
 from specdec_bench.reports.labels import Labels
 from specdec_bench.reports.tables import CHOICE_COLUMNS, estimate_columns, frame, identity_of
 from specdec_bench.reports.text import amount, between, limits_in_words, money
 from specdec_bench.results.records import JobRecord
 
 _LONG_RAMP = 0.15
+_MOST_IN_FULL = 2
 _FIGURES = [
     *(f"{name}{end}" for name in ("capacity", "capacity_gain") for end in ("", "_low", "_high")), "capacity_per_gpu",
     "output_tokens_per_s", "output_tokens_per_s_per_gpu", "cost_per_million_tokens", "highest_kept", "lowest_missed",
@@ -129,6 +130,42 @@ def capacity_blocks(found: CapacityAnswer, labels: Labels) -> Iterator[Block]:
     yield capacity_figures(found, labels)
 
 
+def capacities_briefly(
+    found: Sequence[CapacityAnswer], labels: Labels, names: Mapping[Experiment, str]
+) -> Iterator[Block]:
+    if len(found) <= _MOST_IN_FULL:
+        for each in found:
+            yield from [Heading(f"Capacity: {names[each.sweep.experiments[0]]}", 3)] if len(found) > 1 else []
+            yield from capacity_blocks(each, labels)
+        return
+    for limits, same in grouped(found, lambda each: limits_in_words(each.experiment.limits, each.goal.limits)).items():
+        titles = ["capacity", "against off", *(["cost of a\nmillion tokens"] if same[0].goal.gpu_price else [])]
+        rows = [[names[each.sweep.experiments[0]], *_best_cells(each, labels)][: 2 + len(titles)] for each in same]
+        yield from (Heading(f"Capacity within {limits}", 3), Table(["workload", "best"], titles, rows))
+    notes = ((note, names[each.sweep.experiments[0]]) for each in found for note in capacity_notes(each, labels))
+    kinds = grouped(notes, lambda each: each[0][-20:]).values()
+    if texts := [
+        f"{same[0][1]}: {same[0][0]}" + f" Similar in {len(same) - 1} more." * (len(same) > 1) for same in kinds
+    ]:
+        yield Items(texts)
+
+
+def _best_cells(found: CapacityAnswer, labels: Labels) -> list[str]:
+    if not (best := _best(found)):
+        return ["–", "none", "–", "–"]
+    proven = not best.choice.draft_length or (found.answer and found.answer.speculates)
+    gain = times(best.gain) if best.choice.draft_length else ""
+    return [labels[best.choice] + ("" if proven else ", unproven"), _load(found, best), gain, money(best.cost)]
+
+
+def _best(found: CapacityAnswer) -> Carried | None:
+    answer = found.answer
+    able = [row for row in found.rows if row.capacity and not (answer and row.choice in answer.barred)]
+    chosen = (row for row in able if answer and answer.speculates and row.choice is answer.winner)
+    largest = max(able, key=lambda row: (row.capacity.value if row.capacity else 0, row.per_gpu or 0), default=None)
+    return next(chosen, largest)
+
+
 def capacity_figures(found: CapacityAnswer, labels: Labels) -> Table:
     unit = found.experiment.anchor.settings.load.key.replace("request_rate", "requests/s")
     titles = [f"capacity,\n{unit}", "against off", f"tokens/s{_a_gpu(found)}"]
@@ -149,14 +186,9 @@ def capacity_figures(found: CapacityAnswer, labels: Labels) -> Table:
 def headline(found: CapacityAnswer, labels: Labels) -> str:
     within = f"Within {limits_in_words(found.experiment.limits, found.goal.limits)}"
     answer, off = found.answer, next((row for row in found.rows if not row.choice.draft_length), None)
-    able = [row for row in found.rows if row.capacity and not (answer and row.choice in answer.barred)]
-    if not able:
+    if not (best := _best(found)):
         others = " that can be recommended" if any(row.capacity for row in found.rows) else ""
         return f"{within}, no setting{others} carries any load that was tried."
-    chosen = (row for row in able if answer and answer.speculates and row.choice is answer.winner)
-    best = next(chosen, None) or max(
-        able, key=lambda row: (row.capacity.value if row.capacity else 0, row.per_gpu or 0)
-    )
     what_if = "what-if: " if best.choice.what_if else ""
     text = f"{what_if}{within}, {_subject(found, best, labels)} carries {_load(found, best)}"
     if best.gain and best is not off:

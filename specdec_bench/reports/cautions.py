@@ -5,14 +5,16 @@ import re
 from collections.abc import Iterator, Sequence
 
 from specdec_bench.analysis.experiments import Choice
+from specdec_bench.analysis.explanations import cache_hits
 from specdec_bench.analysis.recommendation import Recommendation
 from specdec_bench.analysis.settling import most_lost, to_settle
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
-from specdec_bench.reports.advice import cache_hits, times, why_barred
+from specdec_bench.reports.advice import times, why_barred
 from specdec_bench.reports.labels import Labels
 from specdec_bench.reports.text import counted
 
+IMPOSED = "Its acceptance was imposed, so there is no setting to paste."
 _LENGTHS_DIFFER = 0.1
 _HITS_DIFFER = 0.02
 _MANY_LAUNCHES = 200
@@ -93,7 +95,7 @@ def _about_fairness(study: Study, answer: Recommendation, labels: Labels) -> Ite
 
 def _about_winner(study: Study, answer: Recommendation, winner: Choice, labels: Labels) -> Iterator[str]:
     if winner.what_if:
-        yield "Its acceptance was imposed, so there is no setting to paste."
+        yield IMPOSED
     if winner.parity == "warn":
         detail = next(job.parity_detail for job in winner.jobs if job.parity == "warn")
         yield f"Its parity check warns. {detail.summary if detail else ''}".rstrip()

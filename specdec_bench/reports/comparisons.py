@@ -62,13 +62,17 @@ class ComparedJob(Match):
         return [f"{key}: {shown(first)} → {shown(second)}" for key, (first, second) in changed.items()]
 
 
-def in_words(matches: Sequence[Match]) -> list[ComparedJob]:
+def label_of(choice: Choice) -> str:
+    return f"{choice.first.name}, {choice.first.workload}, {load_of(choice.first)}"
+
+
+def in_words(matches: Sequence[Match], with_losses: bool = True) -> list[ComparedJob]:
     jobs = [ComparedJob(**vars(match)) for match in matches]
     for job in jobs:
-        job.label = f"{job.choice.first.name}, {job.choice.first.workload}, {load_of(job.choice.first)}"
+        job.label = label_of(job.choice)
         for change in job.found:
             (job.doubts if change in _ONLY_DOUBTS else job.faults).append(_change(change, job.choice, job.new))
-        for metric, proven in job.losses.items():
+        for metric, proven in job.losses.items() if with_losses else []:
             loss = f"{METRIC_NAMES[metric]} fell by {1 - job.ratios[metric].value:.1%}"
             if proven:
                 job.faults.append(loss)

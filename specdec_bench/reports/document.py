@@ -5,6 +5,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 Tone = Literal["plain", "strong", "good", "settled", "doubt", "bad", "faint"]
+TONES: dict[str, Tone] = {"use": "good", "off": "settled", "undecided": "doubt", "no answer": "bad"}
+
+
+class Toned(str):
+    """This is a table's cell in a colour."""
+
+    tone: Tone
+
+    def __new__(cls, text: str, tone: Tone) -> "Toned":
+        cell = super().__new__(cls, text)
+        cell.tone = tone
+        return cell
 
 
 @dataclass(frozen=True)

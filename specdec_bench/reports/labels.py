@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
+from string import ascii_uppercase
 from typing import Any
 
 from specdec_bench.analysis.experiments import Choice, Experiment, LoadSweep
@@ -10,14 +11,21 @@ from specdec_bench.analysis.study import Study
 from specdec_bench.digests import digest
 from specdec_bench.grouping import grouped
 from specdec_bench.results.records import JobRecord
+from specdec_bench.results.settings import Load
 
 _IN_TITLE = ("model", "engine", "workload", "temperature", "concurrency", "request_rate", "speed", "draft_length")
+_LONGEST = 24
 
 
 class Labels(dict[LoadSweep | Experiment | Choice, str]):
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, short: bool = False) -> None:
+        """With `short`, a mapping axis is called by its `label`, and a letter stands for each long setting."""
         sweeps, brackets = study.sweeps, study.brackets
-        for title, alike in grouped(sweeps, _title).items():
+        self._short = short
+        self.key: dict[str, str] = {}
+        drafting = [choice for _, choice in study.choices() if choice.draft_length]
+        self._all_imposed = all(choice.what_if for choice in drafting)
+        for title, alike in grouped(sweeps, self._title).items():
             self._add(title, {sweep: _facts(sweep.experiments[0]) for sweep in alike})
         self.update({bracket: self[sweep] for sweep, bracket in brackets.items()})
         for sweep in (*sweeps, *brackets.values()):
@@ -31,10 +39,29 @@ class Labels(dict[LoadSweep | Experiment | Choice, str]):
     def apart(self, experiments: Sequence[Experiment]) -> dict[Experiment, str]:
         """Name the settings of experiments that had the same traffic, by the matrix if that tells them apart."""
         distinct = list(dict.fromkeys(experiments))
-        by_axes = _distinctions([dict(flattened(each.anchor.matrix or {})) for each in distinct])
+        by_axes = _distinctions([dict(flattened(self._axes(each.anchor))) for each in distinct])
         by_facts = _distinctions([_facts(each) for each in distinct])
         names = by_facts if any("#" in name or not name for name in by_axes) else by_axes
-        return {each: name or str(each.anchor.engine) for each, name in zip(distinct, names, strict=True)}
+        if self._short:
+            labelled = [_own_labels(each.anchor) for each in distinct]
+            names = labelled if all(labelled) and len(set(labelled)) == len(labelled) else names
+        return {e: self._shortened(name) or str(e.anchor.engine) for e, name in zip(distinct, names, strict=True)}
+
+    def briefly(self, sweeps: Sequence[LoadSweep]) -> dict[LoadSweep, str]:
+        """Name each by its workload, and by whatever else tells it from the others."""
+        firsts = {sweep: sweep.experiments[0] for sweep in sweeps}
+        varied = [key for key in ("model", "engine") if len({getattr(e.anchor, key) for e in firsts.values()}) > 1]
+
+        def start(sweep: LoadSweep) -> str:
+            anchor = firsts[sweep].anchor
+            return ", ".join([str(anchor.workload), *(self._shortened(_short(getattr(anchor, k))) for k in varied)])
+
+        names: dict[LoadSweep, str] = {}
+        for name, alike in grouped(sweeps, start).items():
+            for same in grouped(alike, lambda sweep: firsts[sweep].anchor.settings.load.key).values():
+                rest = self.apart([firsts[sweep] for sweep in same]) if len(same) > 1 else {}
+                names |= {sweep: f"{name}, {rest[firsts[sweep]]}" if rest else name for sweep in same}
+        return names
 
     def suffix(self, choice: Choice) -> str:
         return self[choice].removeprefix(method_and_length(choice))
@@ -44,7 +71,33 @@ class Labels(dict[LoadSweep | Experiment | Choice, str]):
 
     def _add(self, name: str, facts: Mapping[Any, dict[str, Any]]) -> None:
         for named, extra in zip(facts, _distinctions(list(facts.values())), strict=True):
-            self[named] = f"{name} ({extra})" if extra else name
+            self[named] = f"{name} ({self._shortened(extra)})" if extra else name
+
+    def _shortened(self, text: str) -> str:
+        if not self._short or len(text) <= _LONGEST:
+            return text
+        lap, place = divmod(len(self.key), len(ascii_uppercase))
+        return self.key.setdefault(text, f"{ascii_uppercase[place]}{lap or ''}")
+
+    def _axes(self, job: JobRecord) -> dict[str, Any]:
+        axes = job.matrix or {}
+        return {axis: _label_of(value) or value for axis, value in axes.items()} if self._short else axes
+
+    def _title(self, sweep: LoadSweep) -> str:
+        first = sweep.experiments[0].anchor
+        matrices = [self._axes(job) for experiment in sweep.experiments for job in experiment.jobs]
+        details = [str(first.workload)]
+        details += [] if first.temperature is None else [f"temperature {first.temperature:g}"]
+        details += ["as recorded"] if first.settings.workload.replay else []
+        details += [f"from {first.origin}"] if first.origin else []
+        drafting = [choice for each in sweep.experiments for choice in each.choices if choice.draft_length]
+        details += ["what-if"] if drafting and all(choice.what_if for choice in drafting) else []
+        details += [
+            f"{axis} {self._shortened(shown(value))}"
+            for axis, value in matrices[0].items()
+            if axis not in _IN_TITLE and all(matrix.get(axis) == value for matrix in matrices)
+        ]
+        return f"{_short(str(first.model))} on {first.engine}: {', '.join(details)}"
 
     def _name_choices(self, choices: Sequence[Choice]) -> None:
         names = {drafter: _short(drafter) for choice in choices if (drafter := choice.first.draft_model)}
@@ -60,10 +113,30 @@ class Labels(dict[LoadSweep | Experiment | Choice, str]):
                 job = choice.first
                 details = [names[job.draft_model]] if len(names) > 1 and job.draft_model else []
                 details += [f"{key}={value}" for key, value in job.settings.speculation.args.items() if varied]
-                details += _what_if(choice, several=len({each.curve for each in alike} - {()}) > 1)
+                if self._short and details:
+                    details = [_family_label(choice, alike) or self._shortened(", ".join(details))]
+                several = len({each.curve for each in alike} - {()}) > 1
+                if several or not (self._short and self._all_imposed):
+                    details += map(self._shortened, _what_if(choice, several))
                 details += ["earlier"] if job.earlier_baseline else []
                 suffix = (f" ({', '.join(details)})" if details else "") + ("" if job.current else " (old)")
                 self[choice] = method_and_length(choice) + suffix
+
+
+def _label_of(value: Any) -> str | None:
+    return shown(value["label"]) if isinstance(value, Mapping) and value.get("label") is not None else None
+
+
+def _own_labels(job: JobRecord) -> str:
+    return ", ".join(filter(None, map(_label_of, (job.matrix or {}).values())))
+
+
+def _family_label(choice: Choice, alike: Sequence[Choice]) -> str | None:
+    """Return the labels of the axes that tell its drafter from all the others, if there are such."""
+    matrices = {each.family: each.first.matrix or {} for each in alike}
+    axes = [key for key in matrices[choice.family] if len({_label_of(m.get(key)) for m in matrices.values()}) > 1]
+    names = {family: ", ".join(filter(None, (_label_of(m.get(key)) for key in axes))) for family, m in matrices.items()}
+    return names[choice.family] if len(set(names.values())) == len(names) else None
 
 
 def _what_if(choice: Choice, several: bool) -> list[str]:
@@ -80,25 +153,19 @@ def load_of(job: JobRecord) -> str:
     return str(job.settings.load)
 
 
+def loads_in_words(experiments: Sequence[Experiment]) -> str:
+    return sizes_in_words([each.anchor.settings.load for each in experiments])
+
+
+def sizes_in_words(loads: Sequence[Load]) -> str:
+    if loads[0].searched:
+        return f"the {loads[0]}"
+    sizes = ", ".join(f"{load.size:g}" for load in loads)
+    return f"{sizes} requests/s" if loads[0].key == "request_rate" else f"{loads[0].key} {sizes}"
+
+
 def shown(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
-def _title(sweep: LoadSweep) -> str:
-    first = sweep.experiments[0].anchor
-    matrices = [job.matrix or {} for experiment in sweep.experiments for job in experiment.jobs]
-    details = [str(first.workload)]
-    details += [] if first.temperature is None else [f"temperature {first.temperature:g}"]
-    details += ["as recorded"] if first.settings.workload.replay else []
-    details += [f"from {first.origin}"] if first.origin else []
-    drafting = [choice for experiment in sweep.experiments for choice in experiment.choices if choice.draft_length]
-    details += ["what-if"] if drafting and all(choice.what_if for choice in drafting) else []
-    details += [
-        f"{axis} {shown(value)}"
-        for axis, value in matrices[0].items()
-        if axis not in _IN_TITLE and all(matrix.get(axis) == value for matrix in matrices)
-    ]
-    return f"{_short(str(first.model))} on {first.engine}: {', '.join(details)}"
 
 
 def _short(model: str) -> str:

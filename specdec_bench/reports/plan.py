@@ -2,26 +2,50 @@
 
 import math
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 
 from specdec_bench.analysis.goals import Budget
+from specdec_bench.grouping import grouped
 from specdec_bench.planning.model import Finding, Job, Launch, Plan
-from specdec_bench.reports.text import counted, say, table
+from specdec_bench.reports.text import at_most, counted, paragraph, say, table
 
+_MOST_LAUNCHES, _MOST_JOBS = 4, 24
 _STYLES = {"warn": "yellow", "adjust": "cyan", "unavailable": "yellow", "waived": "cyan"}
 _WORDS = {"warn": "warning", "adjust": "adjusted", "unavailable": "cannot run here", "waived": "waived"}
 
 
-def show_plan(console: Console, plan: Plan) -> None:
+def show_plan(console: Console, plan: Plan, details: bool = False) -> None:
     say(console, summary(plan), "bold")
+    planned = {job.job_id for job in plan.jobs}
+    for path, jobs in plan.cells.items():
+        if own := [job for job in jobs if job.job_id in planned]:
+            paragraph(console, f"{path}: {_cell_in_words(plan, own)}")
+    if plan.findings:
+        say(console)
+        show_findings(console, sorted(plan.findings, key=lambda finding: finding.level != "unavailable"))
+    if not details and (len(plan.launches) > _MOST_LAUNCHES or len(plan.jobs) > _MOST_JOBS):
+        say(console, "\n--details shows every job and command.", "dim")
+        return
     for launch in plan.launches:
         say(console)
         _show_launch(console, launch)
-    if plan.findings:
-        say(console)
-        show_findings(console, plan.findings)
+
+
+def _cell_in_words(plan: Plan, jobs: Sequence[Job]) -> str:
+    setups = [job.setup for job in jobs]
+    engines = at_most(list(dict.fromkeys(f"{each.model} on {each.engine.name}" for each in setups)), 2)
+    drafting = grouped((each.speculation for each in setups if each.speculation.enabled), lambda each: each.method)
+    lengths = {method: sorted({each.draft_length or 0 for each in same}) for method, same in drafting.items()}
+    drafts = [f"{method} {', '.join(map(str, each))}" for method, each in lengths.items()]
+    launches, gpus = len({job.launch_id for job in jobs}), max(each.gpus for each in setups)
+    size = (
+        f"{counted(len(jobs), 'job')} in {counted(launches, 'launch')}"
+        + f", on up to {counted(gpus, 'GPU')} each" * bool(gpus)
+    )
+    stopped = sum(job.job_id in plan.obstacles for job in jobs)
+    return "; ".join([engines, *drafts, size, *[f"{stopped:,} cannot run here"] * bool(stopped)]) + "."
 
 
 def summary(plan: Plan) -> str:

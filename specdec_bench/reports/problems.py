@@ -13,16 +13,20 @@ from specdec_bench.results.records import JobRecord
 
 _NAMED = 2
 _LOGS = 4
+_MOST_FAILURES = 4
 _EACH_ITS_OWN = (WarningKind.RULE, WarningKind.SETTING, WarningKind.IMPORTED, WarningKind.RERUN_FAILED)
 
 
-def problems(jobs: Sequence[JobRecord], folder: str) -> Iterator[Block]:
+def problems(jobs: Sequence[JobRecord], folder: str, briefly: bool = False) -> Iterator[Block]:
     """`folder` stands in for jobs that do not name their own."""
     by_status = defaultdict(list, grouped((job for job in jobs if job.current), lambda job: job.status))
-    if warnings := list(_warnings(by_status["done"])):
+    if warnings := list(_warnings(by_status["done"], briefly)):
         yield from (Line("Warnings", "doubt"), Items(warnings))
-    for error, group in grouped(by_status["failed"], lambda job: str(job.error)).items():
-        yield from (Line(f"Failed: {_names(group)}", "bad"), Items([error]), *_logs(group, folder))
+    failures = list(grouped(by_status["failed"], lambda job: str(job.error)).values())
+    for group in failures[:_MOST_FAILURES] if briefly else failures:
+        yield from (Line(f"Failed: {_names(group)}", "bad"), Items([str(group[0].error)]), *_logs(group, folder))
+    if briefly and (others := [job for group in failures[_MOST_FAILURES:] for job in group]):
+        yield Line(f"Failed otherwise, as the details say: {_names(others)}", "bad")
     if lossy := [job for job in by_status["done"] if job.parity == "fail"]:
         summaries = dict.fromkeys(f"{job.name}: {job.parity_detail.summary}." for job in lossy if job.parity_detail)
         yield from (Line(f"Failed parity: {_names(lossy)}", "bad"), Items(list(summaries)))
@@ -36,11 +40,14 @@ def problems(jobs: Sequence[JobRecord], folder: str) -> Iterator[Block]:
         yield Line(f"Still to run: {_names(pending)}", "strong")
 
 
-def _warnings(jobs: Sequence[JobRecord]) -> Iterator[str]:
+def _warnings(jobs: Sequence[JobRecord], briefly: bool) -> Iterator[str]:
     pairs = ((job, kind, text) for job in jobs for kind, text in job.warnings)
     for found in grouped(pairs, lambda each: each[2] if each[1] in _EACH_ITS_OWN else each[1]).values():
         (first, _, text), concerned = found[0], list(dict.fromkeys(job for job, *_ in found))
-        if len({warning for *_, warning in found}) > 1 and len(concerned) > 1:
+        if briefly and len(concerned) > 1:
+            alike = "In" if len({warning for *_, warning in found}) == 1 else "Similar in"
+            yield f"{text} {alike} {'every job' if len(concerned) == len(jobs) else counted(len(concerned), 'job')}."
+        elif len({warning for *_, warning in found}) > 1 and len(concerned) > 1:
             yield f"{text} That is {_names([first])}; similar in {_names(concerned[1:])}."
         else:
             where = "In every job." if len(concerned) == len(jobs) > 1 else f"In {_names(concerned)}."

@@ -7,6 +7,7 @@ import pandas as pd
 
 from specdec_bench.analysis.capacities import cost_per_million_tokens
 from specdec_bench.analysis.ranking import Contender, Ranking
+from specdec_bench.grouping import grouped
 from specdec_bench.reports.advice import times
 from specdec_bench.reports.document import Block, Heading, Items, Table
 from specdec_bench.reports.labels import Labels, load_of
@@ -27,6 +28,7 @@ _COLUMNS = [
     "proven",
     "what_if",
 ]
+_MOST_IN_FULL = 2
 _BY = {
     "per_user": "speed per user",
     "throughput": "tokens/s a GPU",
@@ -59,10 +61,32 @@ def _figures(ranking: Ranking, entry: Contender, gpu_price: float | None) -> dic
     return row
 
 
+def rankings_briefly(rankings: Sequence[Ranking], labels: Labels, gpu_price: float | None) -> Iterator[Block]:
+    """Of many rankings, give each one's first two."""
+    if len(rankings) <= _MOST_IN_FULL:
+        yield from (block for ranking in rankings for block in ranking_blocks(ranking, labels, gpu_price))
+        return
+    for objective, same in grouped(rankings, lambda each: each.objective).items():
+        yield Heading(f"Leaders by {_BY[objective]}", 3)
+        yield Table(
+            ["workload", "load", "leader", "second"], ["against the leader"], [_first_two(r, labels) for r in same]
+        )
+    if notes := _notes([entry for ranking in rankings for entry in ranking.entries[:2]]):
+        yield Items(notes)
+
+
+def _first_two(ranking: Ranking, labels: Labels) -> list[str]:
+    names, anchor = labels.apart([e.experiment for e in ranking.entries]), ranking.entries[0].experiment.anchor
+    two = (f"{names[e.experiment]}, " * (len(names) > 1) + _marked(e, labels) for e in ranking.entries[:2])
+    return [str(anchor.workload), load_of(anchor), *two, times(ranking.entries[1].against_leader)]
+
+
+def _marked(entry: Contender, labels: Labels) -> str:
+    return labels[entry.choice] + ("" if entry.proven else " *") + ("" if entry.keeps_limits else " †")
+
+
 def ranking_blocks(ranking: Ranking, labels: Labels, gpu_price: float | None) -> Iterator[Block]:
     entries, anchor = ranking.entries, ranking.entries[0].experiment.anchor
-    if len(entries) < 2:
-        return
     yield Heading(f"Ranking by {_BY[ranking.objective]}: {anchor.workload}, {load_of(anchor)}", 3)
     own = ranking.objective in ("capacity", "energy")
     titles = [_BY[ranking.objective].replace(" ", "\n", 1)] if own else []
@@ -76,7 +100,7 @@ def ranking_blocks(ranking: Ranking, labels: Labels, gpu_price: float | None) ->
     rows = [
         [
             names[entry.experiment],
-            labels[entry.choice] + ("" if entry.proven else " *") + ("" if entry.keeps_limits else " †"),
+            _marked(entry, labels),
             *([between(entry.score) if entry.score else "none"] if own else []),
             amount(entry.per_user.value if entry.per_user else None),
             amount(entry.per_gpu),
@@ -86,9 +110,13 @@ def ranking_blocks(ranking: Ranking, labels: Labels, gpu_price: float | None) ->
         for entry in entries
     ]
     yield Table(["setting", "at its best"], titles, rows)
+    if notes := _notes(entries):
+        yield Items(notes)
+
+
+def _notes(entries: Sequence[Contender]) -> list[str]:
     notes = [] if all(each.proven for each in entries) else ["* Its gain over its own baseline is not proven."]
     notes += [] if all(each.keeps_limits for each in entries) else ["† It breaks a limit, or cannot keep up."]
     if len({each.choice.first.model for each in entries}) > 1:
         notes.append("The models differ. If their tokenizers do too, their tokens are not of one size.")
-    if notes:
-        yield Items(notes)
+    return notes

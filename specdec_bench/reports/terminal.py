@@ -5,16 +5,7 @@ from collections.abc import Iterable
 from rich.console import Console
 
 from specdec_bench.reports.document import Block, Code, Heading, Items, Line, Table
-from specdec_bench.reports.text import paragraph, say, table
-
-_STYLES = {
-    "strong": "bold",
-    "good": "bold green",
-    "settled": "bold blue",
-    "doubt": "bold yellow",
-    "bad": "bold red",
-    "faint": "dim",
-}
+from specdec_bench.reports.text import STYLES, paragraph, say, table
 
 
 def show(console: Console, blocks: Iterable[Block]) -> None:
@@ -29,7 +20,7 @@ def show(console: Console, blocks: Iterable[Block]) -> None:
             case Heading(text):
                 paragraph(console, text, "", "bold underline")
             case Line(text, tone):
-                paragraph(console, text, "", _STYLES.get(tone))
+                paragraph(console, text, "", STYLES.get(tone))
             case Items(texts):
                 for text in texts:
                     paragraph(console, text)

@@ -16,6 +16,14 @@ if TYPE_CHECKING:
     from specdec_bench.cells.schema import Limits
 
 WIDTH = 100
+STYLES = {
+    "strong": "bold",
+    "good": "bold green",
+    "settled": "bold blue",
+    "doubt": "bold yellow",
+    "bad": "bold red",
+    "faint": "dim",
+}
 _LATENCIES = {"ttft_ms": "TTFT", "tpot_ms": "TPOT", "e2e_ms": "a whole reply in"}
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -44,6 +52,10 @@ def paragraph(console: Console, text: str, bullet: str = "- ", style: str | None
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
+
+
+def at_most(names: Sequence[str], most: int, separator: str = ", ") -> str:
+    return separator.join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def amount(value: float | None) -> str:
@@ -84,5 +96,5 @@ def table(
     for title in figures:
         layout.add_column(Text(safe(title)), justify="right", no_wrap=not fold_titles, overflow="fold")
     for row in rows:
-        layout.add_row(*(Text(safe(cell)) for cell in row))
+        layout.add_row(*(Text(safe(cell), STYLES.get(getattr(cell, "tone", ""), "")) for cell in row))
     return layout

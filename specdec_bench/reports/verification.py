@@ -11,7 +11,7 @@ from specdec_bench.analysis.verified import StoredTrials
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.advice import finding, times
 from specdec_bench.reports.document import Block, Code, Heading, Items, Line, Table, Tone
-from specdec_bench.reports.labels import Labels, method_and_length
+from specdec_bench.reports.labels import Labels, method_and_length, sizes_in_words
 from specdec_bench.reports.problems import problems
 from specdec_bench.results.kinds import WarningKind
 
@@ -76,11 +76,7 @@ def _speed(check: LoadCheck) -> float:
 
 
 def _loads(checks: Sequence[LoadCheck]) -> str:
-    loads = [check.run.load for check in checks]
-    if loads[0].searched:
-        return f"the {loads[0]}"
-    sizes = ", ".join(f"{load.size:g}" for load in loads)
-    return f"{sizes} requests/s" if loads[0].key == "request_rate" else f"{loads[0].key} {sizes}"
+    return sizes_in_words([check.run.load for check in checks])
 
 
 def _notes(judgement: Judgement, labels: Labels) -> Iterator[str]:

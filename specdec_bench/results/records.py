@@ -21,6 +21,7 @@ from specdec_bench.results.settings import Fingerprint, JobSettings, Provenance
 Row = dict[str, Any]
 """A row is a record as a file holds it. A column that it lacks is null."""
 JobStatus = Literal["pending", "done", "failed", "waived", "unavailable"]
+Graphs = Literal["full", "piecewise", "off"]
 LARGEST_RATIO = 1000.0
 """A failed request counts as this many times over its limits."""
 _LEAST_STEADY_SHARE = 0.2
@@ -132,6 +133,12 @@ class JobRecord:
     valid_tool_call_requests: int | None = None
     valid_tool_call_share: float | None = None
     """Each share is of that many requests, which asked for JSON or offered tools."""
+    kv_cache_tokens: int | None = None
+    cuda_graphs: Graphs | None = None
+    graph_tokens: int | None = None
+    overlap: bool | None = None
+    gpu_utilization: float | None = None
+    prefill_stall_share: float | None = None
 
     # The rest are no columns of the table.
     parity_pass: ParityPass | None = None
@@ -292,3 +299,6 @@ class RequestRecord(msgspec.Struct, kw_only=True, gc=False):
     """This is a JSON list, of each call's `name` and `arguments`."""
     valid_json: bool | None = None
     valid_tool_call: bool | None = None
+    accepted_by_step: Sequence[int] | None = None
+    drafted_by_step: Sequence[int] | None = None
+    reasoning_tokens: int | None = None

@@ -15,7 +15,7 @@ LATENCIES = ("ttft_ms", "tpot_ms", "step_ms", "e2e_ms")
 STATISTICS = ("mean", "p50", "p90", "p99")
 
 _SCALARS = {int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
-_TOKEN_LISTS = dict.fromkeys(("chunk_tokens", "token_ids"), pa.list_(pa.int32()))
+_TOKEN_LISTS = dict.fromkeys(("chunk_tokens", "token_ids", "accepted_by_step", "drafted_by_step"), pa.list_(pa.int32()))
 
 
 def _arrow_type(hint: Any) -> pa.DataType:

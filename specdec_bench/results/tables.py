@@ -38,7 +38,7 @@ class Snapshot:
         return pa.concat_tables(self.requests(columns))
 
     def requests(self, columns: list[str]) -> Iterator[pa.Table]:
-        schema = pa.schema([REQUESTS.field(name) for name in columns], REQUESTS.metadata)
+        schema = _schema_of(columns)
         yield table_of(b"", schema)
         if self.parts is None:
             with opening(self.folder / "requests.parquet") as file:
@@ -47,6 +47,20 @@ class Snapshot:
             for table in part.requests(schema):
                 ids = pa.repeat(job.job_id, len(table)) if job.earlier_baseline else None
                 yield table if ids is None else table.set_column(columns.index("job_id"), "job_id", ids)
+
+    def requests_of(self, job: JobRecord, columns: list[str]) -> Iterator[pa.Table]:
+        schema = _schema_of(columns)
+        if self.parts is not None:
+            yield from self.parts[job].requests(schema) if job in self.parts else []
+            return
+        with opening(path := self.folder / "requests.parquet") as file:
+            names = [name for name in columns if name in file.schema_arrow.names]
+            own = [("job_id", "==", job.job_id), ("attempt", "==", job.attempt or 0)]
+            yield conform(pq.read_table(path, columns=names, filters=own), schema)
+
+
+def _schema_of(columns: list[str]) -> pa.Schema:
+    return pa.schema([REQUESTS.field(name) for name in columns], REQUESTS.metadata)
 
 
 def read_folder(folder: Path, everything: bool = False, retiring: bool = True) -> Snapshot:

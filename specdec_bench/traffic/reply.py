@@ -8,6 +8,8 @@ from typing import Any
 from specdec_bench.engines.protocol import Chunk, Drafts
 
 _PROPER_ENDS = ("stop", "length", "tool_calls", "function_call")
+_THOUGHT, _END_OF_THOUGHT = b"<think>", "</think>"
+"""A server without a reasoning parser leaves these in the text."""
 
 
 @dataclass(slots=True)
@@ -28,6 +30,7 @@ class Reply:
     token_ids: "array[int]" = field(default_factory=lambda: array("i"))
     text: bytearray = field(default_factory=bytearray)
     reasoning: bytearray = field(default_factory=bytearray)
+    reasoning_tokens: int | None = None
     tool_calls: dict[int, tuple[bytearray, bytearray]] | None = None
     """Each call's number maps to its name and its arguments."""
     asked: str | Mapping[str, Any] | None = None
@@ -60,6 +63,8 @@ class Reply:
             self.text += chunk.text.encode()
         if chunk.reasoning:
             self.reasoning += chunk.reasoning.encode()
+        if chunk.reasoning or _END_OF_THOUGHT in chunk.text:
+            self.reasoning_tokens = len(self.token_ids) or chunk.output_tokens
         if chunk.tool_calls:
             self._add_calls(chunk.tool_calls)
         if chunk.cached_tokens is not None:
@@ -106,6 +111,8 @@ class Reply:
         """A reply is good only if the engine finished it properly."""
         self.ended_s = now_s
         self.output_tokens = self.output_tokens or len(self.token_ids) or None
+        if self.reasoning_tokens is None and self.text.startswith(_THOUGHT):
+            self.reasoning_tokens = self.output_tokens
         self._add_silent_end()
         self._derive_drafts()
         if error:

@@ -23,7 +23,7 @@ def test_the_baseline_differs_only_in_speculation(launches):
     assert baseline[:5] == ["vllm", "serve", "acme/tiny", "--host", "127.0.0.1"]
     assert "--no-enable-prefix-caching" in baseline and after("--generation-config", baseline) == "vllm"
     config = '{"method": "mtp", "num_speculative_tokens": 3}'
-    assert job == [*baseline, "--speculative-config", config, "--per-request-spec-decode-metrics", "summary"]
+    assert job == [*baseline, "--speculative-config", config, "--per-request-spec-decode-metrics", "detailed"]
 
 
 def test_usage_reporting_is_off_and_internal_traffic_stays_on_loopback(launches):

@@ -15,6 +15,7 @@ class Card:
     energy_mj: int | None = 1000
     used: int = 0
     throttle: int = 0
+    busy: int = 100
     pids: list = field(default_factory=list)
     slices: list = field(default_factory=list)
 
@@ -36,6 +37,7 @@ def install(monkeypatch, cards):
         "GetUUID": lambda card: card.uuid,
         "GetTotalEnergyConsumption": lambda card: known(card.energy_mj),
         "GetMemoryInfo": lambda card, version=None: SimpleNamespace(used=card.used),
+        "GetUtilizationRates": lambda card: SimpleNamespace(gpu=card.busy),
         "GetCurrentClocksThrottleReasons": lambda card: card.throttle,
         "GetComputeRunningProcesses": lambda card: [SimpleNamespace(pid=pid) for pid in card.pids],
     }

@@ -30,7 +30,7 @@ class Behaviour:
     draft_length: int = 0
     accepts: tuple = (0, 1, 3, 0)
     """Drafts accepted in each step, over and over; None is a step without a draft."""
-    per_request: bool = False
+    per_request: bool | str | None = False
     token_ids: bool = True
     stop_after: int | None = None
     reply_text: str | None = None
@@ -185,6 +185,7 @@ class Server:
         cached = max(0, len(prefixes & self.prefixes) - how.hits_lost_to_drafts * bool(how.draft_length))
         self.prefixes |= prefixes
         made, drafted, histogram = 0, 0, [0] * (how.draft_length + 1)
+        by_step = []
         due_ms, step_ms = how.ttft_ms, how.step_ms + (how.schedule_step_ms if how.schedule else 0)
 
         def send(choice, **fields):
@@ -209,6 +210,7 @@ class Server:
             if length and accepted is not None:
                 size += self.verify(length, min(accepted, length), histogram)
                 drafted += length
+                by_step.append((size - 1, length))
             ids = [100 + (n % 4 if fault == "loop" else n) for n in range(made, min(made + size, limit))]
             text = "".join(f" w{token}" for token in ids) if how.reply_text is None else how.reply_text * (step == 0)
             made += len(ids)
@@ -225,6 +227,8 @@ class Server:
             "num_accepted_draft_tokens": sum(accepted * steps for accepted, steps in enumerate(histogram)),
             "acceptance_histogram": histogram,
         }
+        if how.per_request == "detailed" and by_step:
+            counts["per_step_accepted"], counts["per_step_drafted"] = zip(*by_step, strict=True)
         send(None, **({"metrics": {"speculative_decoding": counts}} if how.per_request else {}))
         return event(writer, "[DONE]", last=True)
 
@@ -382,7 +386,7 @@ async def main():
         "served_name": flags.served_model_name or flags.model,
         "max_model_len": flags.max_model_len,
         "draft_length": flags.speculative_config.get("num_speculative_tokens", 0),
-        "per_request": bool(getattr(flags, "per_request", None)),
+        "per_request": getattr(flags, "per_request", None),
         "caches": bool(flags.enable_prefix_caching and flags.enable_prompt_tokens_details),
         "api_key": os.environ.get("VLLM_API_KEY"),
     }

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation
@@ -20,7 +20,7 @@ from specdec_bench.engines.flags import (
 from specdec_bench.engines.methods import Drafter, review_method
 from specdec_bench.engines.pasting import after_exports
 from specdec_bench.engines.programs import ask, missing_program, version_question
-from specdec_bench.engines.protocol import Caveat, Counters, Engine, Probe, Remark, Request, Served, Setup
+from specdec_bench.engines.protocol import Caveat, Counters, Engine, Facts, Probe, Remark, Request, Served, Setup
 from specdec_bench.engines.sglang import command, wire
 from specdec_bench.engines.versions import version_in, version_of_program
 from specdec_bench.results.settings import NOTHING_ADJUSTED, Adjusted
@@ -51,7 +51,8 @@ _RESERVED = {
 }
 _THRESHOLDS = ("speculative-accept-threshold-single", "speculative-accept-threshold-acc")
 _WIDTHS = ("speculative-eagle-topk", "speculative-ngram-max-bfs-breadth")
-_EFFECTIVE = ("attention_backend", "kv_cache_dtype", "max_running_requests", "page_size", "disable_overlap_schedule")
+_EFFECTIVE = ("attention_backend", "kv_cache_dtype", "max_running_requests", "page_size", "disable_overlap_schedule",
+              "disable_cuda_graph", "max_total_num_tokens")  # fmt: skip
 _RUNNING_LIMIT = "effective_max_running_requests_per_dp"
 
 
@@ -149,6 +150,16 @@ class SgLang(Engine):
         if limit := sum(state.get(_RUNNING_LIMIT) or 0 for state in info.get("internal_states") or []):
             effective["max_running_requests"] = limit
         return Served(name, info.get("version"), cards[0].max_model_len if cards else None, effective)
+
+    def facts(self, setup: Setup, served: Served, log: Iterable[bytes]) -> Facts:
+        room, no_graphs, no_overlap = map(
+            served.settings.get, ("max_total_num_tokens", "disable_cuda_graph", "disable_overlap_schedule")
+        )
+        return Facts(
+            kv_cache_tokens=room and room * setup.engine.data_parallel,
+            cuda_graphs=None if no_graphs is None or not setup.gpus else "off" if no_graphs else "full",
+            overlap=None if no_overlap is None else not no_overlap,
+        )
 
     async def counters(self, control: Control) -> Counters:
         return wire.read_counters(await control.text("/metrics"))

@@ -87,7 +87,7 @@ def invocation(setup: Setup, start: Start) -> Invocation:
     if setup.speculation.enabled:
         flags["speculative-config"] = speculative_config(setup.speculation)
         if request_counts is None and release(start.version or setup.engine.version) >= _FIRST_WITH_REQUEST_COUNTS:
-            request_counts = "summary"
+            request_counts = "detailed"
         flags["per-request-spec-decode-metrics"] = None if request_counts in ("none", False) else request_counts
     env = (_ONE_NODE if start.nodes == 1 else {}) | variables(settings)
     private = {_KEY_FILE: f'api-key: ["{start.api_key}"]\n'} if start.api_key and not start.node_rank else {}

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation
 from specdec_bench.engines import openai_api, protocol
@@ -11,9 +11,10 @@ from specdec_bench.engines.flags import BASELINE_WOULD_SPECULATE, SET_BY_HARNESS
 from specdec_bench.engines.methods import Drafter, review_method
 from specdec_bench.engines.pasting import after_exports
 from specdec_bench.engines.programs import missing_program
-from specdec_bench.engines.protocol import Caveat, Counters, Engine, Probe, Remark, Request, Served, Setup
+from specdec_bench.engines.protocol import Caveat, Counters, Engine, Facts, Probe, Remark, Request, Served, Setup
 from specdec_bench.engines.versions import release, version_of_program
 from specdec_bench.engines.vllm import command, wire
+from specdec_bench.engines.vllm.log import read_facts
 from specdec_bench.results.settings import NOTHING_ADJUSTED, Adjusted
 
 _METHODS: dict[str, Drafter] = {
@@ -136,6 +137,9 @@ class Vllm(Engine):
                 f"the server has {offered}, not '{setup.model}'. Correct 'model' or the server."
             )
         return Served(right[0].id, await openai_api.ask_version(control), right[0].max_model_len)
+
+    def facts(self, setup: Setup, served: Served, log: Iterable[bytes]) -> Facts:
+        return read_facts(log, setup.engine.data_parallel)
 
     async def counters(self, control: Control) -> Counters:
         return wire.read_counters(await control.text("/metrics"))

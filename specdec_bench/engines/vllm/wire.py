@@ -32,6 +32,8 @@ class _VllmCounts(msgspec.Struct, gc=False):
     num_draft_tokens: int
     num_accepted_draft_tokens: int
     acceptance_histogram: tuple[int, ...] = ()
+    per_step_accepted: tuple[int, ...] | None = None
+    per_step_drafted: tuple[int, ...] | None = None
 
 
 class _Metrics(msgspec.Struct, gc=False):
@@ -51,7 +53,8 @@ def decode(data: bytes) -> Chunk:
     if event.metrics is not None and (counts := event.metrics.speculative_decoding) is not None:
         by_position = Drafts.by_position(counts.acceptance_histogram)
         drafted, accepted = counts.num_draft_tokens, counts.num_accepted_draft_tokens
-        chunk.drafts = Drafts(counts.num_spec_steps, drafted, accepted, by_position)
+        by_step = counts.per_step_accepted or (), counts.per_step_drafted or ()
+        chunk.drafts = Drafts(counts.num_spec_steps, drafted, accepted, by_position, "all", *by_step)
     return chunk
 
 

@@ -11,9 +11,9 @@ from specdec_bench.analysis.experiments import Choice, Experiment, LoadSweep
 from specdec_bench.analysis.ranking import Contender, Ranking
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
-from specdec_bench.reports.contents import Report
 from specdec_bench.reports.html.drawing import FAINT, Chart, colour, drawing, label
 from specdec_bench.reports.labels import load_of
+from specdec_bench.reports.report import Report
 
 _NAMES = {
     "decode": "Per-user speed-up",
@@ -22,23 +22,49 @@ _NAMES = {
     "capacity": "Capacity against off",
 }
 _LOSS_TO_GAIN = LinearSegmentedColormap.from_list("gain", ["#f08c4a", "#f1f1ee", "#5aa2f5"])
-_MOST_CATEGORIES = 24
+_MOST_CATEGORIES, _MOST_LINES = 24, 9
 
 
-def speedup_by_length(report: Report, sweep: LoadSweep) -> Chart:
-    metric, study = report.goal.of(sweep.experiments[0].is_search).metric, report.study
-    predicted = dict(pair for tuning in report.tunings for pair in tuning.predictions(report.goal.objective))
-    chart = Chart(f"{_NAMES[metric]} by draft length, with 95% intervals")
+def speedups_by_length(report: Report, sweep: LoadSweep) -> list[Chart]:
+    """Where drafters times loads would be too many lines, each drafter has a chart of its own."""
+    metric = report.goal.of(sweep.experiments[0].is_search).metric
     lines = [
         (experiment, choices)
         for experiment in sweep.experiments
-        for choices in grouped(_with_estimate(study, experiment, metric), lambda choice: choice.family).values()
+        for choices in grouped(_with_estimate(report.study, experiment, metric), lambda choice: choice.family).values()
     ]
+    by_family = list(grouped(lines, lambda line: line[1][0].family).values())
+    if len(by_family) < 2 or len(sweep.experiments) < 2:
+        return [_by_length(report, metric, lines, "")]
+    return [_by_length(report, metric, same, f"{_drafter(report, same[0][1][0])}: ") for same in by_family]
+
+
+def _drafter(report: Report, choice: Choice) -> str:
+    return f"{choice.first.method}{report.labels.suffix(choice)}"
+
+
+def _legible(report: Report, choices: Sequence[Choice]) -> list[Choice]:
+    """Of too many choices, keep "off" and each drafter's fastest length."""
+    if len({report.labels[choice] for choice in choices}) <= _MOST_LINES:
+        return list(choices)
+
+    def speed(choice: Choice) -> float:
+        estimate = report.study.speedups(choice).estimates.get("decode")
+        return estimate.value if estimate else 0
+
+    kept = {report.labels[max(same, key=speed)] for same in grouped(choices, lambda choice: choice.family).values()}
+    return [choice for choice in choices if report.labels[choice] in kept]
+
+
+def _by_length(report: Report, metric: str, lines: Sequence[tuple[Experiment, list[Choice]]], drafter: str) -> Chart:
+    study = report.study
+    predicted = dict(pair for tuning in report.tunings for pair in tuning.predictions(report.goal.objective))
+    chart = Chart(f"{drafter}{_NAMES[metric]} by draft length, with 95% intervals")
     several_families = len({choices[0].family for _, choices in lines}) > 1
     with drawing(chart, "draft length", "× the baseline") as axes:
         for number, (experiment, choices) in enumerate(lines):
-            family = f", {choices[0].first.method}{report.labels.suffix(choices[0])}" if several_families else ""
-            name, color = load_of(experiment.anchor) + family, colour(number)
+            name = _drafter(report, choices[0]) if several_families else load_of(experiment.anchor)
+            color = colour(number)
             estimates = [study.speedups(choice).estimates[metric] for choice in choices]
             lengths, values = [choice.draft_length for choice in choices], np.array([e.value for e in estimates])
             # With two repeats an interval can be vast, and would flatten everything else.
@@ -87,7 +113,7 @@ def heat_map(report: Report, sweep: LoadSweep) -> Chart:
 
 def frontier(report: Report, sweep: LoadSweep) -> Chart:
     chart = Chart("Tokens per GPU against speed per user: each line is one choice over the loads")
-    done = (choice for each in sweep.experiments for choice in each.choices if choice.done)
+    done = _legible(report, [choice for each in sweep.experiments for choice in each.choices if choice.done])
     with drawing(chart, "tokens/s for each user", "output tokens/s a GPU") as axes:
         for number, (name, choices) in enumerate(grouped(done, lambda choice: report.labels[choice]).items()):
             axes.plot(*_over_loads(choices), "o-", color=_colour_of(choices[0], number), label=label(name))
@@ -110,7 +136,7 @@ def ranked_frontier(report: Report, rankings: Sequence[Ranking]) -> Chart:
     )
 
     def name(entry: Contender, names: Mapping[Experiment, str]) -> str:
-        drafter = f"{entry.choice.first.method}{report.labels.suffix(entry.choice)}" if several else ""
+        drafter = _drafter(report, entry.choice) if several else ""
         return ", ".join(filter(None, [names[entry.experiment] if len(names) > 1 else "", drafter]))
 
     with drawing(chart, "tokens/s for each user", "output tokens/s a GPU", 4.2) as axes:
@@ -154,7 +180,7 @@ def probes(report: Report, experiment: Experiment) -> Chart:
 def acceptance_by_position(report: Report, experiment: Experiment) -> Chart:
     chart = Chart("Acceptance by position in the draft")
     with drawing(chart, "draft token", "verify steps that accept it") as axes:
-        for number, choice in enumerate(experiment.choices):
+        for number, choice in enumerate(_legible(report, experiment.choices)):
             if shares := choice.by_position:
                 name = label(report.labels[choice])
                 axes.plot(range(1, len(shares) + 1), shares, "o-", color=colour(number), label=name)
@@ -165,7 +191,7 @@ def acceptance_by_position(report: Report, experiment: Experiment) -> Chart:
 
 
 def acceptance_by_category(report: Report, experiment: Experiment) -> Chart:
-    lengths = {choice: report.study.acceptance_by_category(choice) for choice in experiment.choices}
+    lengths = {choice: report.study.acceptance_by_category(choice) for choice in _legible(report, experiment.choices)}
     every = sorted({name for found in lengths.values() for name in found})
     names = every[:_MOST_CATEGORIES]
     chart = Chart("Acceptance length by category" + (f" (the first {len(names)})" if every != names else ""))
@@ -186,7 +212,7 @@ def latencies(
     chart = Chart(f"{figure} of single requests")
     shares = np.linspace(0, 1, 101)
     with drawing(chart, f"{figure}, ms", "requests at or below") as axes:
-        for number, choice in enumerate(experiment.choices):
+        for number, choice in enumerate(_legible(report, experiment.choices)):
             tables = [requests[job.key] for job in choice.done if job.key in requests]
             values = np.concatenate([[], *(_latency(table, figure).dropna() for table in tables)])
             if len(values):

@@ -17,7 +17,7 @@ from specdec_bench.reports.text import safe
 INK, FAINT, GRID = "#010101", "#020202", "#030303"
 _VARIABLES = {INK: "ink", FAINT: "faint", GRID: "grid"}
 _SERIES = ["#2f81f7", "#e8710a", "#12a37f", "#c65fc6", "#d1a000", "#e5484d", "#26b0c9", "#8e7cf0", "#8b9a3c", "#b0785a"]
-_LONGEST_LABEL = 36
+_LONGEST_LABEL, _LEGEND_CHARACTERS = 60, 84
 _STYLE = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -56,8 +56,10 @@ def drawing(chart: Chart, x: str, y: str, height: float = 3.4) -> Iterator[Axes]
         yield axes
         if not axes.has_data():
             return
-        if axes.get_legend_handles_labels()[0]:
-            figure.legend(loc="outside upper left", ncols=3)
+        if names := axes.get_legend_handles_labels()[1]:
+            columns = max(1, _LEGEND_CHARACTERS // (max(map(len, names)) + 8))
+            figure.set_figheight(height + 0.2 * ((len(names) - 1) // columns))
+            figure.legend(loc="outside upper left", ncols=columns)
         text = io.StringIO()
         no_metadata = dict.fromkeys(("Date", "Creator", "Format", "Type"))
         figure.savefig(text, format="svg", transparent=True, metadata=no_metadata)

@@ -1,33 +1,25 @@
-"""What a report says, in any format: the answer, and the figures behind it."""
+"""The details of a report: each load's verdict, and the figures behind it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
-import pandas as pd
-
-from specdec_bench.analysis.answers import Answers, judged_sweeps
-from specdec_bench.analysis.experiments import Choice, Experiment
-from specdec_bench.analysis.goals import Goal
+from specdec_bench.analysis.answers import Answers
+from specdec_bench.analysis.experiments import Choice, Experiment, LoadSweep
 from specdec_bench.analysis.gpu_time import seconds_by_phase
-from specdec_bench.analysis.ranking import Ranking, find_rankings
 from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.variation import BASELINE_DEVIATION, SPECULATIVE_DEVIATION
-from specdec_bench.analysis.verified import StoredTrials
 from specdec_bench.grouping import grouped
 from specdec_bench.reports import advice
-from specdec_bench.reports.capacity import CapacityAnswer, capacity_blocks, find_capacities, probes_table
+from specdec_bench.reports.capacity import capacity_blocks, probes_table
 from specdec_bench.reports.cautions import cautions
-from specdec_bench.reports.document import Block, Code, Heading, Items, Line, Table, Tone
+from specdec_bench.reports.document import TONES, Block, Code, Heading, Items, Line, Table
+from specdec_bench.reports.explanations import bins_side_by_side, why_blocks
 from specdec_bench.reports.labels import Labels, load_of
 from specdec_bench.reports.problems import problems
 from specdec_bench.reports.ranking import ranking_blocks
-from specdec_bench.reports.rounds import spending
+from specdec_bench.reports.report import Report
 from specdec_bench.reports.verification import trial_problems, verification
-from specdec_bench.results.tunings import Tuning
 
 _SIDE_BY_SIDE = 3
-_TONES: dict[str, Tone] = {"use": "good", "off": "settled", "undecided": "doubt", "no answer": "bad"}
 _MEANS = {
     "acceptance_length": ("accept.\nlength", "{:.2f}"),
     "tokens_per_step": ("tokens\n/step", "{:.2f}"),
@@ -46,98 +38,88 @@ _SERVICE = {
 }
 
 
-@dataclass(frozen=True)
-class Report:
-    folders: Sequence[str]
-    study: Study
-    labels: Labels
-    goal: Goal
-    answers: Sequence[Answers]
-    timings: pd.DataFrame
-    tunings: Sequence[Tuning] = ()
-    trials: Sequence[StoredTrials] = ()
-
-    @property
-    def measured(self) -> list[Experiment]:
-        return [each for each in self.study.experiments if any(job.done or job.probes for job in each.jobs)]
-
-    @cached_property
-    def capacities(self) -> list[CapacityAnswer]:
-        return find_capacities(self.study, self.goal)
-
-    @cached_property
-    def rankings(self) -> list[Ranking]:
-        experiments = [each for sweep in judged_sweeps(self.study, self.goal) for each in sweep.experiments]
-        return find_rankings(self.study, experiments, self.goal)
-
-
-def answer(report: Report) -> Iterator[Block]:
+def whole(report: Report) -> Iterator[Block]:
+    measured = report.measured
     for answers in report.answers:
-        shown = {each: found for each, found in answers.by_load.items() if any(job.done for job in each.jobs)}
-        carried = [
-            each for each in report.capacities if answers.sweep in (each.sweep, report.study.brackets.get(each.sweep))
-        ]
-        if shown or carried:
-            yield Heading(report.labels[answers.sweep], 3)
-        for experiment, found in shown.items():
+        if found := list(verdicts(report, answers)):
+            yield from (Heading(report.labels[answers.sweep], 3), *found)
+        for experiment in measured_sweep(report, answers).experiments:
+            yield from figures(report, experiment) if experiment in measured else []
+    if not measured:
+        yield Line("No job has a result.")
+    yield from (*rankings(report), *faults(report), *time_spent(report))
+
+
+def measured_sweep(report: Report, answers: Answers) -> LoadSweep:
+    """Answers by capacity are those of a bracket, which stands for a list of loads."""
+    return next((sweep for sweep, bracket in report.study.brackets.items() if bracket is answers.sweep), answers.sweep)
+
+
+def verdicts(report: Report, answers: Answers) -> Iterator[Block]:
+    for experiment, found in answers.by_load.items():
+        if experiment in report.loads:
             verdict = advice.verdict(report.study, found, report.labels, answers)
-            yield Line(f"{load_of(experiment.anchor)}: {verdict}", _TONES[found.outcome])
+            yield Line(f"{load_of(experiment.anchor)}: {verdict}", TONES[found.outcome])
             if notes := list(cautions(report.study, found, report.labels)):
                 yield Items(notes)
             if setting := answers.settings.get(experiment):
                 yield Code(setting)
-        if best := answers.compromise:
-            loss = f"By the estimates, it is at most {best.worst_loss:.0%} behind the best at any of them"
-            yield Line(f"One setting for all these loads: {report.labels[best.choice]}. {loss}.")
-        for capacity in carried:
-            yield from capacity_blocks(capacity, report.labels)
-        yield from verification(answers, report.labels)
-    for ranking in report.rankings:
+    if best := answers.compromise:
+        yield Line(advice.compromise(best, report.labels))
+        yield from [Code(answers.compromise_setting)] if answers.compromise_setting else []
+    for capacity in (each for each in report.capacities if each.sweep is measured_sweep(report, answers)):
+        yield from capacity_blocks(capacity, report.labels)
+    yield from verification(answers, report.labels)
+
+
+def rankings(report: Report) -> Iterator[Block]:
+    for ranking in report.contested:
         yield from ranking_blocks(ranking, report.labels, report.goal.gpu_price)
-    if not report.measured:
-        yield Line("No job has a result.")
-    for tuning in report.tunings:
-        yield from spending(tuning)
-    if basis := _basis(report):
-        yield Line(basis, "faint")
-    if spent := _time_spent(report):
-        yield Line(spent, "faint")
 
 
-def _basis(report: Report) -> str | None:
+def faults(report: Report) -> Iterator[Block]:
+    yield from problems(report.study.jobs, report.folders[0])
+    yield from trial_problems(report.trials, report.answers)
+
+
+def basis(report: Report) -> str | None:
     found = [speedups for _, choice in report.study.choices() if (speedups := report.study.speedups(choice)).prompts]
     if not found:
         return None
-    basis, assumed = (
-        "Brackets are 95% intervals over prompts and launches.",
-        [e for e in found if e.launch_variation == "default"],
-    )
-    if not assumed:
-        return basis
+    covered = "Brackets are 95% intervals over prompts and launches."
+    if not (assumed := [each for each in found if each.launch_variation == "default"]):
+        return covered
     where = "Without repeats" if len(assumed) == len(found) else "Where nothing comparable has repeats"
     sizes = f"{SPECULATIVE_DEVIATION:.0%} with speculation and {BASELINE_DEVIATION:.0%} without"
-    return f"{basis} {where}, launches are taken to vary by {sizes}. Repeats measure that."
+    return f"{covered} {where}, launches are taken to vary by {sizes}. Repeats measure that."
 
 
-def _time_spent(report: Report) -> str | None:
+def time_spent(report: Report) -> Iterator[Block]:
     phases = seconds_by_phase(report.study.jobs)
     if not (total_s := sum(phases.values())):
-        return None
+        return
     shares = {"measuring": 0.0} | {phase: seconds / total_s for phase, seconds in phases.items()}
     spent = ", ".join(
         f"{share:.0%} {phase}" for phase, share in shares.items() if share >= 0.005 or phase == "measuring"
     )
-    return f"The launches took {f'{total_s:.0f} s' if total_s < 120 else f'{total_s / 60:,.0f} min'}: {spent}."
+    took = f"{total_s:.0f} s" if total_s < 120 else f"{total_s / 60:,.0f} min"
+    yield Line(f"The launches took {took}: {spent}.", "faint")
+
+
+def main_table(report: Report, experiment: Experiment) -> Table:
+    if experiment.is_search:
+        return probes_table(experiment, report.labels)
+    titles = ["per-user\nspeed-up", "throughput\nspeed-up", *(title for title, _ in _MEANS.values())]
+    rows = [_main_row(report.study, report.labels, choice) for choice in experiment.choices]
+    return Table(["method,\ndraft length"], titles, rows)
 
 
 def figures(report: Report, experiment: Experiment) -> Iterator[Block]:
     study, labels = report.study, report.labels
     yield Heading(labels[experiment], 3)
+    yield main_table(report, experiment)
     if experiment.is_search:
-        yield probes_table(experiment, labels)
         return
-    titles = ["per-user\nspeed-up", "throughput\nspeed-up", *(title for title, _ in _MEANS.values())]
-    yield Table(["method,\ndraft length"], titles, [_main_row(study, labels, choice) for choice in experiment.choices])
     columns = {
         name: each for name, each in _SERVICE.items() if any(c.mean(name) is not None for c in experiment.choices)
     }
@@ -156,6 +138,8 @@ def figures(report: Report, experiment: Experiment) -> Iterator[Block]:
         yield _details(study, labels, drafting)
     if remarks := list(_remarks(labels, drafting)):
         yield Items(remarks)
+    yield from why_blocks([report.explanations[c] for c in drafting if c in report.explanations], labels)
+    yield from bins_side_by_side(experiment, labels, report.breakdowns)
     for start in range(0, len(drafting), _SIDE_BY_SIDE):
         yield from _categories(study, labels, drafting[start : start + _SIDE_BY_SIDE])
 
@@ -218,12 +202,3 @@ def _categories(study: Study, labels: Labels, choices: Sequence[Choice]) -> Iter
 
 def _figure(form: str, value: float | None) -> str:
     return "–" if value is None else form.format(value)
-
-
-def outline(report: Report) -> Iterator[Block]:
-    yield from answer(report)
-    for experiment in report.measured:
-        yield from figures(report, experiment)
-    yield from problems(report.study.jobs, report.folders[0])
-    yield from trial_problems(report.trials, report.answers)
-    yield Line(f"Results: {', '.join(report.folders)}", "faint")

@@ -1,0 +1,80 @@
+"""The one setting to deploy for each workload, at all of its loads."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from specdec_bench.analysis.answers import Answers
+from specdec_bench.analysis.experiments import Choice, LoadSweep
+from specdec_bench.analysis.recommendation import Recommendation
+from specdec_bench.grouping import grouped
+from specdec_bench.reports import advice
+from specdec_bench.reports.document import TONES, Block, Code, Line, Tone
+from specdec_bench.reports.labels import load_of, loads_in_words
+from specdec_bench.reports.report import Report
+from specdec_bench.reports.text import at_most
+
+_MOST_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class _Advice:
+    text: str
+    tone: Tone
+    setting: str | None = None
+
+
+def deploying(report: Report) -> Iterator[Block]:
+    by_sweep = grouped(report.loads, lambda each: report.loads[each][0].sweep)
+    leading = _leaders(report)
+    named = [
+        (report.row_names[loads[0]], found)
+        for sweep, loads in by_sweep.items()
+        if sweep in leading or len(by_sweep) <= _MOST_SHOWN
+        if (found := _advice(report, report.loads[loads[0]][0], [report.loads[each][1] for each in loads]))
+    ]
+    groups = sorted(
+        grouped(named, lambda each: each[1]).values(), key=lambda same: (not same[0][1].setting, -len(same))
+    )
+    pasted = None
+    for same in groups[:_MOST_SHOWN]:
+        found, names = same[0][1], at_most([name for name, _ in same], _MOST_SHOWN, "; ")
+        yield Line(f"{names}: {found.text}" if len(by_sweep) > 1 else found.text, found.tone)
+        if found.setting and found.setting != pasted:
+            yield Code(pasted := found.setting)
+    if groups and len(by_sweep) > sum(map(len, groups[:_MOST_SHOWN])) and len(by_sweep) > _MOST_SHOWN:
+        yield Line("The details have a setting for each of the other rows.", "faint")
+
+
+def _leaders(report: Report) -> set[LoadSweep]:
+    """Of the engine settings that had one workload, only that which leads at most loads is worth pasting."""
+    sweeps = {each: answers.sweep for answers in report.answers for each in answers.sweep.experiments}
+    firsts = (ranking.entries[0].experiment for ranking in report.rankings)
+    by_workload = grouped(firsts, lambda each: each.anchor.workload).values()
+    return {Counter(sweeps[each] for each in same).most_common(1)[0][0] for same in by_workload}
+
+
+def _advice(report: Report, answers: Answers, loads: Sequence[Recommendation]) -> _Advice | None:
+    first, labels = loads[0], report.labels
+    if len(loads) == 1:
+        verdict = advice.verdict(report.study, first, labels, answers, with_doubts=False)
+        text = f"{load_of(first.experiment.anchor)}: {verdict}"
+        return _Advice(text, TONES[first.outcome], answers.settings.get(first.experiment))
+    if answers.schedule_setting:
+        return _Advice("Use this schedule by batch size, which has passed its check.", "good", answers.schedule_setting)
+    if all(each.outcome == "off" for each in loads):
+        return _Advice("Turn speculation off, at every load.", "settled")
+    winners = grouped((each for each in loads if each.speculates), lambda each: _setting_of(each.winner))
+    if not winners:
+        return None
+    best = answers.compromise
+    if best and not answers.refuted:
+        tone: Tone = "good" if best.choice.draft_length else "settled"
+        return _Advice(advice.compromise(best, labels), tone, answers.compromise_setting)
+    won = max(winners.values(), key=len)
+    where = "every load" if len(won) == len(loads) else loads_in_words([each.experiment for each in won])
+    return _Advice(f"At {where}, {advice.use(won[0], labels)}.", "good", answers.settings.get(won[0].experiment))
+
+
+def _setting_of(choice: Choice | None) -> object:
+    return choice and (choice.family, choice.draft_length)

@@ -1,0 +1,209 @@
+"""Why a choice is as fast as it is: in words, with what to try, and as tables."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from specdec_bench.analysis.experiments import Choice, Experiment
+from specdec_bench.analysis.explanations import Cause, CauseKind, Explanation
+from specdec_bench.analysis.steps import Axis, Bin, Breakdowns
+from specdec_bench.analysis.study import Study
+from specdec_bench.grouping import grouped
+from specdec_bench.reports.document import Block, Items, Line, Table
+from specdec_bench.reports.labels import Labels
+from specdec_bench.reports.tables import CHOICE_COLUMNS, estimate_columns, frame, identity_of
+from specdec_bench.reports.text import amount, between
+
+_CAUSES: dict[CauseKind, tuple[str, str]] = {
+    "never right": (
+        "the drafter is almost never right: its first token is accepted in {0:.0%} of steps",
+        "Check that it was made for this checkpoint, tokenizer and chat template.",
+    ),
+    "few drafts": (
+        "only {0:.0%} of its steps have a draft",
+        "A lookup needs replies that repeat earlier text. Try a shorter match, or a trained drafter.",
+    ),
+    "context": (
+        "acceptance falls past a context of {0:,.0f} tokens, from {1:.2f} tokens a step to {2:.2f}",
+        "Use a drafter that was trained on longer contexts, and check its position limit and RoPE settings.",
+    ),
+    "reply position": (
+        "acceptance falls past token {0:,.0f} of a reply, from {1:.2f} tokens a step to {2:.2f}",
+        "Train the drafter on whole replies, reasoning included.",
+    ),
+    "graphs off": (
+        "it runs without the full CUDA graphs that the baseline has",
+        "The engine's log says what turned them off. Try another attention backend, or one fixed length.",
+    ),
+    "graphs too small": (
+        "a step has {0:,.0f} tokens, and the CUDA graphs hold only {1:,.0f}",
+        "Raise the largest graph's size, or draft less at this load.",
+    ),
+    "overlap off": (
+        "the engine does not overlap scheduling with the GPU's work for this method, as it does for the baseline",
+        "Try a newer version, or a method that keeps it.",
+    ),
+    "cache room": (
+        "the KV cache is too small for this load with speculation",
+        "Give the cache more memory, or use an FP8 cache or a shorter draft.",
+    ),
+    "cache hits": (
+        "the prefix cache's hit rate falls from {1:.0%} to {0:.0%}",
+        "Try a newer version or another method. If prefixes are short, try a smaller block size.",
+    ),
+    "prefills": (
+        "prefills interrupt it: {0:.0%} of its decode time is spent waiting for them, against {1:.0%}",
+        "Try a lower limit on a step's tokens, or run prefills elsewhere.",
+    ),
+    "host": (
+        "the GPU waits for its host: it is busy {0:.0%} of the time, against {1:.0%}",
+        "Give the engine faster cores of its own, and check that CUDA graphs cover the drafter.",
+    ),
+    "batch": (
+        "verifying is no longer cheap in this batch: a step costs {0:.2f}, against {1:.2f} at a load of {2:g}",
+        "Try a shorter draft at this load.",
+    ),
+}
+_FIGURES = [
+    "speedup", "speedup_low", "speedup_high", "tokens_per_step", "step_cost", "step_cost_low", "step_cost_high",
+    "break_even_tokens_per_step", "acceptance_rate", "break_even_acceptance_rate", "gain_ends_at",
+]  # fmt: skip
+_AXES: dict[Axis, str] = {
+    "context": "context length",
+    "reply position": "position in the reply",
+    "part": "part of the reply",
+}
+_SIDE_BY_SIDE = 6
+
+
+def evidence(cause: Cause) -> str:
+    text = _CAUSES[cause.kind][0].format(*cause.figures)
+    if cause.kind == "cache room":
+        preempted, room, before = cause.figures
+        seen = [f"it holds {room:,.0f} tokens against {before:,.0f}"] if room and before else []
+        text += ": " + ", and ".join([*seen, *([f"{preempted:,.0f} requests were preempted"] if preempted else [])])
+    return text
+
+
+def what_to_try(cause: Cause) -> str:
+    return _CAUSES[cause.kind][1]
+
+
+def split_in_words(found: Explanation) -> str | None:
+    if not (found.tokens_per_step and (cost := found.step_cost)):
+        return None
+    text = f"a step gives {found.tokens_per_step:.2f} tokens and costs {cost.value:.2f} plain steps."
+    rate, needed = found.choice.mean("acceptance_rate"), found.break_even_acceptance_rate
+    if needed is not None and rate is not None and needed > 0:
+        text += f" It accepts {rate:.0%} of its drafts, and "
+        text += f"breaks even at {needed:.0%}." if needed <= 1 else "would lose even if it accepted all."
+    return text
+
+
+def end_of_gain(found: Explanation) -> str:
+    loads = found.over_loads
+    unit = found.experiment.anchor.settings.load.key.replace("_", " ")
+    if end := found.gain_ends_at:
+        return f"By the estimates, its gain ends at a {unit} of about {end:,.3g}."
+    lasts = len(loads) > 1 and loads[-1][2] > 1
+    return f"At the heaviest load, {loads[-1][0]:g}, it is still ahead." if lasts else ""
+
+
+def why_blocks(found: Sequence[Explanation], labels: Labels) -> Iterator[Block]:
+    rows = [
+        [
+            labels[each.choice],
+            f"{each.tokens_per_step:.2f}",
+            between(cost),
+            *(
+                "–" if rate is None else f"{rate:.0%}"
+                for rate in (each.choice.mean("acceptance_rate"), each.break_even_acceptance_rate)
+            ),
+            amount(each.gain_ends_at),
+        ]
+        for each in found
+        if (cost := each.step_cost)
+    ]
+    if rows:
+        titles = [
+            "tokens\na step",
+            "step cost,\nin plain steps",
+            "accept.\nrate",
+            "breaks\neven at",
+            "gain ends\nat a load of",
+        ]
+        yield Table([""], titles, rows)
+    by_kind = grouped(((each.choice, cause) for each in found for cause in each.causes), lambda pair: pair[1].kind)
+    texts = [
+        f"With {labels[choice]}, {evidence(cause)}. {what_to_try(cause)}"
+        + f" Similar with {labels.listed(each for each, _ in others)}." * bool(others)
+        for (choice, cause), *others in by_kind.values()
+    ]
+    yield from [Items(texts)] if texts else []
+
+
+def explanation_table(found: Iterable[Explanation], labels: Labels) -> pd.DataFrame:
+    rows = (identity_of(labels, each.experiment, each.choice) | _row(each) for each in found)
+    return frame(
+        rows, ["experiment", "choice", *CHOICE_COLUMNS, *_FIGURES, "causes", "cause_kinds", "what_if"], _FIGURES
+    )
+
+
+def _row(found: Explanation) -> dict[str, Any]:
+    cost = found.step_cost
+    return {
+        **estimate_columns("speedup", found.speedup),
+        **estimate_columns("step_cost", cost),
+        "tokens_per_step": found.tokens_per_step,
+        "break_even_tokens_per_step": cost.value if cost else None,
+        "acceptance_rate": found.choice.mean("acceptance_rate"),
+        "break_even_acceptance_rate": found.break_even_acceptance_rate,
+        "gain_ends_at": found.gain_ends_at,
+        "causes": [f"{evidence(cause)}. {what_to_try(cause)}" for cause in found.causes],
+        "cause_kinds": [cause.kind for cause in found.causes],
+    }
+
+
+def bins_table(study: Study, labels: Labels, breakdowns: Breakdowns, axis: Axis) -> pd.DataFrame:
+    rows = (
+        identity_of(labels, experiment, choice)
+        | vars(each)
+        | {"tokens_per_step": each.tokens_per_step, "bin": _name(each, axis)}
+        for experiment, choice in study.choices()
+        if choice.draft_length and not experiment.is_search
+        for each in breakdowns.of(choice, axis)
+    )
+    edges = [] if axis == "part" else ["start", "end"]
+    figures = ["tokens_per_step", "steps", "tokens", "requests", "source", "what_if"]
+    return frame(rows, ["experiment", "choice", *CHOICE_COLUMNS, "bin", *edges, *figures])
+
+
+def _name(found: Bin, axis: Axis) -> str:
+    return ("reasoning", "answer")[found.start] if axis == "part" else f"{found.start:,} to {found.end - 1:,}"
+
+
+def bins_side_by_side(experiment: Experiment, labels: Labels, breakdowns: Breakdowns) -> Iterator[Block]:
+    """Imposed acceptance is the same everywhere."""
+    real = [choice for choice in experiment.choices if choice.draft_length and choice.done and not choice.what_if]
+    by_chunks = False
+    for axis, title in _AXES.items():
+        for choices in (real[start : start + _SIDE_BY_SIDE] for start in range(0, len(real), _SIDE_BY_SIDE)):
+            columns = [{each.start: each for each in breakdowns.of(choice, axis)} for choice in choices]
+            if len(bins := {start: each for column in columns for start, each in column.items()}) > 1:
+                by_chunks |= any(each.source == "chunks" for each in bins.values())
+                yield Table([f"tokens a step, by\n{title}"], _titles(labels, choices), list(_rows(bins, columns, axis)))
+    if by_chunks:
+        yield Line("The engine does not count each step here, so chunks stand in. Their mean fits its counts.", "faint")
+
+
+def _titles(labels: Labels, choices: Sequence[Choice]) -> list[str]:
+    return [labels[choice] for choice in choices]
+
+
+def _rows(bins: dict[int, Bin], columns: Sequence[dict[int, Bin]], axis: Axis) -> Iterator[list[str]]:
+    for start in sorted(bins):
+        yield [
+            _name(bins[start], axis),
+            *(amount(each[start].tokens_per_step if start in each else None) for each in columns),
+        ]
