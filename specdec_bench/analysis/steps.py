@@ -43,7 +43,7 @@ class Bin:
 
 
 @dataclass(frozen=True)
-class _Steps:
+class _RequestSteps:
     """These are one request's steps after the prefill."""
 
     prompt_tokens: int | None
@@ -77,7 +77,7 @@ class Breakdowns:
             found[axis].append(Bin(*_edges(axis, number), count, total, int(requests), min(sources)))
         return dict(found)
 
-    def _steps(self, job: JobRecord) -> Iterator[_Steps]:
+    def _steps(self, job: JobRecord) -> Iterator[_RequestSteps]:
         stride = math.ceil((job.requests or 1) / self._most_requests) if self._most_requests else 1
         trusts_chunks = self._chunks_are_steps(job)
         tables = (table.take(np.arange(0, len(table), stride)) for table in self._requests_of(job))
@@ -89,12 +89,12 @@ class Breakdowns:
                 np.add(row["accepted_by_step"] or [], 1.0),
             )
             if counted.sum() >= later:  # Otherwise steps without a draft lie between them, at unknown places.
-                yield _Steps(*lengths, np.diff(np.minimum([0, *counted.cumsum()], later)), "steps")
+                yield _RequestSteps(*lengths, np.diff(np.minimum([0, *counted.cumsum()], later)), "steps")
             elif trusts_chunks and len(row["chunk_tokens"] or []) > 1:
-                yield _Steps(*lengths, np.array(row["chunk_tokens"][1:], dtype=float), "chunks")
+                yield _RequestSteps(*lengths, np.array(row["chunk_tokens"][1:], dtype=float), "chunks")
             elif row["accepted_tokens"] is not None:
                 count = max(later - row["accepted_tokens"], row["verify_steps"] or 0, 1)
-                yield _Steps(*lengths, np.full(count, later / count), "requests")
+                yield _RequestSteps(*lengths, np.full(count, later / count), "requests")
 
     def _chunks_are_steps(self, job: JobRecord) -> bool:
         """Steps can merge into one chunk. Chunks stand in only where their mean is what the engine's counts give."""
@@ -107,7 +107,7 @@ class Breakdowns:
         )
 
 
-def _bin_numbers(steps: _Steps) -> Iterator[tuple[Axis, NDArray[np.int64]]]:
+def _bin_numbers(steps: _RequestSteps) -> Iterator[tuple[Axis, NDArray[np.int64]]]:
     """Each bin is twice as wide as the one before."""
 
     def numbers(axis: str, values: Sizes) -> NDArray[np.int64]:

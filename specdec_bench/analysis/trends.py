@@ -28,7 +28,7 @@ class Fit:
 
 
 @dataclass(eq=False)
-class Series:
+class Trend:
     choice: Choice
     start: int
     """The job first has a result in the run of this number, and every later one is set beside that."""
@@ -41,7 +41,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Regression:
-    series: Series
+    series: Trend
     metric: str
     first: int
     """This is the first run that is beyond the threshold."""
@@ -50,13 +50,13 @@ class Regression:
     recovered: bool = False
 
 
-def follow(studies: Sequence[Study], threshold: float) -> list[Series]:
-    found: list[Series] = []
+def follow(studies: Sequence[Study], threshold: float) -> list[Trend]:
+    found: list[Trend] = []
     known: set[Choice] = set()
     for start, study in enumerate(studies):
         if not any(choice.done and choice not in known for choice in study.latest):
             continue
-        fresh = {choice: Series(choice, start) for choice in study.latest if choice.done and choice not in known}
+        fresh = {choice: Trend(choice, start) for choice in study.latest if choice.done and choice not in known}
         for run, later in enumerate(studies[start + 1 :], start + 1):
             for match in find_regressions(study, later, threshold):
                 if match.old in fresh:
@@ -66,7 +66,7 @@ def follow(studies: Sequence[Study], threshold: float) -> list[Series]:
     return found
 
 
-def find_losses(found: Sequence[Series], threshold: float) -> Iterator[Regression]:
+def find_losses(found: Sequence[Trend], threshold: float) -> Iterator[Regression]:
     """A loss is proven by a run's own interval, or by the fit, allowing for every shape and series that was tried."""
     fits = {(series, metric): _fit(series.ratios(metric)) for series in found for metric in GATED}
     tried = sum(fit.shapes for fit in fits.values() if fit)

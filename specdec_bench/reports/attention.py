@@ -17,6 +17,7 @@ from specdec_bench.reports.text import counted
 from specdec_bench.reports.verification import trial_problems
 
 _MOST_NOTES = 8
+_END_OF_RANGE = re.compile(r"(?<=\d) to \d+")
 _FIGURES = re.compile(r"\d[\d.,]*")
 
 
@@ -61,7 +62,8 @@ def _cautions(report: Report) -> Iterator[Note]:
 def _note(report: Report, experiment: Experiment, text: str) -> Note:
     names = sorted({report.labels[each] for each in experiment.choices if each.draft_length}, key=len, reverse=True)
     listed = "|".join(map(re.escape, names)) or "$^"
-    return Note(experiment, text, _FIGURES.sub("", re.sub(f"(?:(?:{listed})(?:, )?)+", "", text)))
+    unnamed = re.sub(f"(?:(?:{listed})(?:, )?)+", "", _END_OF_RANGE.sub("", text))
+    return Note(experiment, text, _FIGURES.sub("", unnamed))
 
 
 def said_once(report: Report, notes: Iterable[Note]) -> list[str]:

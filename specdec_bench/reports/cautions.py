@@ -100,7 +100,7 @@ def _about_winner(study: Study, answer: Recommendation, winner: Choice, labels: 
         detail = next(job.parity_detail for job in winner.jobs if job.parity == "warn")
         yield f"Its parity check warns. {detail.summary if detail else ''}".rstrip()
     if answer.ties:
-        yield f"Cannot be told apart from it: {labels.listed(answer.ties)}.{_at_stake(study, answer)}"
+        yield f"Cannot be told apart from the winner: {labels.listed(answer.ties)}.{_at_stake(study, answer)}"
     if ahead := [
         c
         for c in answer.ties

@@ -22,6 +22,7 @@ class _Advice:
     text: str
     tone: Tone
     setting: str | None = None
+    begins_with_load: bool = False
 
 
 def deploying(report: Report) -> Iterator[Block]:
@@ -39,7 +40,10 @@ def deploying(report: Report) -> Iterator[Block]:
     pasted = None
     for same in groups[:_MOST_SHOWN]:
         found, names = same[0][1], at_most([name for name, _ in same], _MOST_SHOWN, "; ")
-        yield Line(f"{names}: {found.text}" if len(by_sweep) > 1 else found.text, found.tone)
+        yield Line(
+            f"{names}{',' if found.begins_with_load else ':'} {found.text}" if len(by_sweep) > 1 else found.text,
+            found.tone,
+        )
         if found.setting and found.setting != pasted:
             yield Code(pasted := found.setting)
     if groups and len(by_sweep) > sum(map(len, groups[:_MOST_SHOWN])) and len(by_sweep) > _MOST_SHOWN:
@@ -59,7 +63,7 @@ def _advice(report: Report, answers: Answers, loads: Sequence[Recommendation]) -
     if len(loads) == 1:
         verdict = advice.verdict(report.study, first, labels, answers, with_doubts=False)
         text = f"{load_of(first.experiment.anchor)}: {verdict}"
-        return _Advice(text, TONES[first.outcome], answers.settings.get(first.experiment))
+        return _Advice(text, TONES[first.outcome], answers.settings.get(first.experiment), begins_with_load=True)
     if answers.schedule_setting:
         return _Advice("Use this schedule by batch size, which has passed its check.", "good", answers.schedule_setting)
     if all(each.outcome == "off" for each in loads):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import PurePath
 from string import ascii_uppercase
 from typing import Any
@@ -14,7 +15,7 @@ from specdec_bench.results.records import JobRecord
 from specdec_bench.results.settings import Load
 
 _IN_TITLE = ("model", "engine", "workload", "temperature", "concurrency", "request_rate", "speed", "draft_length")
-_LONGEST = 24
+_LONGEST, _SHORTEST_RANGE = 24, 4
 
 
 class Labels(dict[LoadSweep | Experiment | Choice, str]):
@@ -66,8 +67,27 @@ class Labels(dict[LoadSweep | Experiment | Choice, str]):
     def suffix(self, choice: Choice) -> str:
         return self[choice].removeprefix(method_and_length(choice))
 
+    def drafter(self, choice: Choice) -> str:
+        return f"{choice.first.method if choice.draft_length else 'off'}{self.suffix(choice)}"
+
     def listed(self, choices: Iterable[Choice]) -> str:
-        return ", ".join(self[choice] for choice in choices)
+        """Many consecutive lengths of one drafter become a range."""
+
+        def run_of(numbered: tuple[int, Choice]) -> object:
+            place, choice = numbered
+            return (
+                choice
+                if choice.first.settings.speculation.schedule
+                else (self.drafter(choice), choice.draft_length - place)
+            )
+
+        runs = ([choice for _, choice in run] for _, run in groupby(enumerate(choices), run_of))
+        return ", ".join(
+            f"{method_and_length(run[0])} to {run[-1].draft_length}{self.suffix(run[0])}"
+            if len(run) >= _SHORTEST_RANGE
+            else ", ".join(self[choice] for choice in run)
+            for run in runs
+        )
 
     def _add(self, name: str, facts: Mapping[Any, dict[str, Any]]) -> None:
         for named, extra in zip(facts, _distinctions(list(facts.values())), strict=True):

@@ -42,7 +42,7 @@ def _cell_in_words(plan: Plan, jobs: Sequence[Job]) -> str:
     launches, gpus = len({job.launch_id for job in jobs}), max(each.gpus for each in setups)
     size = (
         f"{counted(len(jobs), 'job')} in {counted(launches, 'launch')}"
-        + f", on up to {counted(gpus, 'GPU')} each" * bool(gpus)
+        + f", on {'up to ' * (gpus > 1)}{counted(gpus, 'GPU')} each" * bool(gpus)
     )
     stopped = sum(job.job_id in plan.obstacles for job in jobs)
     return "; ".join([engines, *drafts, size, *[f"{stopped:,} cannot run here"] * bool(stopped)]) + "."
@@ -66,8 +66,12 @@ def budget_words(budget: Budget) -> str:
 
 
 def show_findings(console: Console, findings: Iterable[Finding]) -> None:
-    for finding in findings:
-        say(console, f"{finding.place}: {_WORDS[finding.level]}: {finding.message}", _STYLES[finding.level])
+    """What stops several cells is said once."""
+    for first, *more in grouped(
+        findings, lambda each: each.message if each.level == "unavailable" else id(each)
+    ).values():
+        place = at_most([each.place for each in (first, *more)], 1)
+        say(console, f"{place}: {_WORDS[first.level]}: {first.message}", _STYLES[first.level])
 
 
 def _load(job: Job) -> str:

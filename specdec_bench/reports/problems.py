@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from specdec_bench.analysis.experiments import Choice
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Code, Items, Line
 from specdec_bench.reports.text import counted
@@ -14,6 +15,7 @@ from specdec_bench.results.records import JobRecord
 _NAMED = 2
 _LOGS = 4
 _MOST_FAILURES = 4
+_MEANT_IN_A_WHAT_IF = (WarningKind.WHAT_IF, WarningKind.FAKED, WarningKind.LOOPING, WarningKind.CUT_OFF)
 _EACH_ITS_OWN = (WarningKind.RULE, WarningKind.SETTING, WarningKind.IMPORTED, WarningKind.RERUN_FAILED)
 
 
@@ -41,7 +43,9 @@ def problems(jobs: Sequence[JobRecord], folder: str, briefly: bool = False) -> I
 
 
 def _warnings(jobs: Sequence[JobRecord], briefly: bool) -> Iterator[str]:
-    pairs = ((job, kind, text) for job in jobs for kind, text in job.warnings)
+    only_what_ifs = {Choice([job]).what_if for job in jobs if job.draft_length} == {True}
+    meant = _MEANT_IN_A_WHAT_IF if briefly and only_what_ifs else ()
+    pairs = ((job, kind, text) for job in jobs for kind, text in job.warnings if kind not in meant)
     for found in grouped(pairs, lambda each: each[2] if each[1] in _EACH_ITS_OWN else each[1]).values():
         (first, _, text), concerned = found[0], list(dict.fromkeys(job for job, *_ in found))
         if briefly and len(concerned) > 1:

@@ -10,7 +10,7 @@ from specdec_bench.analysis.ranking import Contender, Ranking
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.advice import times
 from specdec_bench.reports.document import Block, Heading, Items, Table
-from specdec_bench.reports.labels import Labels, load_of
+from specdec_bench.reports.labels import Labels, load_of, loads_in_words
 from specdec_bench.reports.tables import CHOICE_COLUMNS, estimate_columns, frame, identity_of
 from specdec_bench.reports.text import amount, between, money
 
@@ -62,23 +62,34 @@ def _figures(ranking: Ranking, entry: Contender, gpu_price: float | None) -> dic
 
 
 def rankings_briefly(rankings: Sequence[Ranking], labels: Labels, gpu_price: float | None) -> Iterator[Block]:
-    """Of many rankings, give each one's first two."""
+    """Of many rankings, give the first two, and join the loads at which those are the same."""
     if len(rankings) <= _MOST_IN_FULL:
         yield from (block for ranking in rankings for block in ranking_blocks(ranking, labels, gpu_price))
         return
     for objective, same in grouped(rankings, lambda each: each.objective).items():
         yield Heading(f"Leaders by {_BY[objective]}", 3)
-        yield Table(
-            ["workload", "load", "leader", "second"], ["against the leader"], [_first_two(r, labels) for r in same]
-        )
-    if notes := _notes([entry for ranking in rankings for entry in ranking.entries[:2]]):
+        rows = [
+            [workload, loads_in_words([each.entries[0].experiment for each in alike]), *two, _closest(alike)]
+            for (workload, _, *two), alike in grouped(same, lambda each: _first_two(each, labels)).items()
+        ]
+        yield Table(["workload", "load", "leader", "second"], ["at its closest"], rows)
+    if notes := _notes([entry for ranking in rankings for entry in ranking.entries[:2]], with_proof=False):
         yield Items(notes)
 
 
-def _first_two(ranking: Ranking, labels: Labels) -> list[str]:
+def _first_two(ranking: Ranking, labels: Labels) -> tuple[str, ...]:
+    """The table of outcomes has the draft lengths."""
     names, anchor = labels.apart([e.experiment for e in ranking.entries]), ranking.entries[0].experiment.anchor
-    two = (f"{names[e.experiment]}, " * (len(names) > 1) + _marked(e, labels) for e in ranking.entries[:2])
-    return [str(anchor.workload), load_of(anchor), *two, times(ranking.entries[1].against_leader)]
+    two = (
+        f"{names[each.experiment]}, " * (len(names) > 1) + labels.drafter(each.choice) + " †" * (not each.keeps_limits)
+        for each in ranking.entries[:2]
+    )
+    return str(anchor.workload), anchor.settings.load.key, *two
+
+
+def _closest(rankings: Sequence[Ranking]) -> str:
+    ratios = filter(None, (each.entries[1].against_leader for each in rankings))
+    return times(max(ratios, key=lambda ratio: ratio.value, default=None))
 
 
 def _marked(entry: Contender, labels: Labels) -> str:
@@ -114,8 +125,9 @@ def ranking_blocks(ranking: Ranking, labels: Labels, gpu_price: float | None) ->
         yield Items(notes)
 
 
-def _notes(entries: Sequence[Contender]) -> list[str]:
-    notes = [] if all(each.proven for each in entries) else ["* Its gain over its own baseline is not proven."]
+def _notes(entries: Sequence[Contender], with_proof: bool = True) -> list[str]:
+    unproven = with_proof and not all(each.proven for each in entries)
+    notes = ["* Its gain over its own baseline is not proven."] if unproven else []
     notes += [] if all(each.keeps_limits for each in entries) else ["† It breaks a limit, or cannot keep up."]
     if len({each.choice.first.model for each in entries}) > 1:
         notes.append("The models differ. If their tokenizers do too, their tokens are not of one size.")

@@ -7,7 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from specdec_bench.analysis.regressions import GATED, MATCHED_BY
-from specdec_bench.analysis.trends import Regression, Series
+from specdec_bench.analysis.trends import Regression, Trend
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.comparisons import METRIC_NAMES, in_words, label_of
 from specdec_bench.reports.document import Block, Items, Line, Table
@@ -23,7 +23,7 @@ class History:
     runs: Sequence[str]
     """These are the folders or URLs, oldest first."""
     threshold: float
-    series: Sequence[Series]
+    series: Sequence[Trend]
     losses: Sequence[Regression]
 
     @cached_property
@@ -58,14 +58,14 @@ class History:
             rows, ["run", *names, *(f"{metric}_ratio{end}" for metric in GATED for end in ("", "_low", "_high"))]
         )
 
-    def _is_run(self, series: Series) -> bool:
+    def _is_run(self, series: Trend) -> bool:
         """A job that left the cell before the latest run is of no more concern."""
         latest = len(self.runs) - 1
         return any(
             run == series.start or (run in series.matches and series.matches[run].new) for run in (latest - 1, latest)
         )
 
-    def _other_faults(self, series: Series) -> Iterator[tuple[int, str]]:
+    def _other_faults(self, series: Trend) -> Iterator[tuple[int, str]]:
         faults = {run: in_words([match], with_losses=False)[0].faults for run, match in series.matches.items()}
         if (latest := faults.get(first := len(self.runs) - 1)) and self._is_run(series):
             while faults.get(first - 1):
@@ -95,16 +95,16 @@ class History:
             yield Line(f"The other {len(self.worst_first) - len(shown):,} jobs lost less.", "faint")
 
     @cached_property
-    def worst_first(self) -> list[Series]:
+    def worst_first(self) -> list[Trend]:
         measured = (series for series in self.series if series.ratios(self.metric_of(series)))
         return sorted(measured, key=lambda series: [*series.ratios(self.metric_of(series)).values()][-1])
 
-    def metric_of(self, series: Series) -> str:
+    def metric_of(self, series: Trend) -> str:
         """Return the metric to draw: one that regressed, or else the first that was measured."""
         lost = grouped(self.losses, lambda each: each.series).get(series, [])
         return next((each.metric for each in lost), None) or next(filter(series.ratios, GATED), GATED[0])
 
-    def _trend(self, series: Series) -> list[str]:
+    def _trend(self, series: Trend) -> list[str]:
         """The bars span at least twice the threshold, so that noise looks small."""
         ratios = series.ratios(metric := self.metric_of(series))
         high = max(ratios.values())

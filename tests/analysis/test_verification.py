@@ -153,7 +153,8 @@ def test_a_cells_own_schedule_is_no_fixed_length_and_must_match_one(tmp_path, li
     rows = specdec_bench.load(stored(tmp_path, tables)).recommend().to_dict("records")
     assert "use mtp schedule 3/1" in rows[1]["verdict"] and ("no setting to paste" in rows[1]["verdict"]) != offered
     assert pd.notna(rows[1]["setting"]) == pd.notna(rows[1]["schedule_setting"]) == offered
-    assert "One setting for all these loads: mtp 2." in report(tmp_path)
+    assert "One setting for all these loads: mtp 2." in report(tmp_path, "--details")
+    assert ("Use this schedule" if offered else "One setting for all these loads: mtp 2.") in report(tmp_path)
 
 
 @pytest.mark.long

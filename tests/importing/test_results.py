@@ -23,7 +23,7 @@ def test_real_results_import_with_their_known_values_and_share_a_report(bench):
     assert nvidia[["acceptance_length", "tokens_per_step", "step_ms_mean"]].isna().all()
     assert (nvidia["ttft_ms_mean"], nvidia["draft_length"]) == (357.5, 7)
     bench.run()
-    report = " ".join(cli("report", "old", bench.out).stdout.split())
+    report = " ".join(cli("report", "old", bench.out, "--details").stdout.split())
     assert (
         "Average_AL, in tokens per chunk, is 1.42" in report
         and "3.27× [no interval]" in report

@@ -1,8 +1,25 @@
+import itertools
+
 import pytest
 
 from tests.simulation import USUAL, changed, experiment, joined, stored, with_acceptance
 
 HOSTILE = "=cmd|<img src=x onerror=alert(1)> `a` [b](c) $x^$ @you"
+
+
+def large_sweep():
+    """Four workloads, five loads, three drafters at six or seven lengths, and "off": 420 jobs."""
+    found = []
+    for (workload, fit), load, (method, chance, longest) in itertools.product(
+        {"chat": 0.9, "code": 1.1, "summaries": 1.0, "stories": 0.7}.items(),
+        (1, 4, 8, 16, 32),
+        [("mtp", 0.8, 7), ("eagle3", 0.7, 7), ("ngram", 0.3, 6)],
+    ):
+        tokens = {k: sum((chance * fit) ** n for n in range(k + 1)) for k in range(1, longest + 1)}
+        truth = {k: made / (1 + k * (0.05 + load / 100)) for k, made in tokens.items()}
+        tables = experiment(truth, USUAL, repeats=1, prompts=40, concurrency=load, workload=workload, method=method)
+        found.append(with_acceptance(tables, chance * fit))
+    return joined(*found)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 
 import pytest
 from markdown_it import MarkdownIt
@@ -10,12 +11,16 @@ from tests.reports.conftest import HOSTILE
 
 def test_the_terminal_report_leads_with_the_answer_and_fits(folder):
     lines = cli("report", folder).stdout.splitlines()
-    assert any(line.startswith("concurrency 1: use mtp with draft length 3") for line in lines[:3])
+    assert any(re.search("concurrency 1 +use.* mtp 3", line) for line in lines[:12])
     assert max(len(line) for line in lines if not line.startswith("  --")) <= 100
 
 
 def test_markdown_keeps_names_as_text(folder):
-    html = MarkdownIt("commonmark").enable("table").render(cli("report", folder, "--format", "markdown").stdout)
+    html = (
+        MarkdownIt("commonmark")
+        .enable("table")
+        .render(cli("report", folder, "--details", "--format", "markdown").stdout)
+    )
     assert "<img" not in html and "<a " not in html and "@you" not in html
     assert "<td>=cmd|&lt;img src=x onerror=alert(1)&gt; `a` [b](c)" in html and "<strong>concurrency 1: use" in html
 

@@ -36,11 +36,7 @@ def speedups_by_length(report: Report, sweep: LoadSweep) -> list[Chart]:
     by_family = list(grouped(lines, lambda line: line[1][0].family).values())
     if len(by_family) < 2 or len(sweep.experiments) < 2:
         return [_by_length(report, metric, lines, "")]
-    return [_by_length(report, metric, same, f"{_drafter(report, same[0][1][0])}: ") for same in by_family]
-
-
-def _drafter(report: Report, choice: Choice) -> str:
-    return f"{choice.first.method}{report.labels.suffix(choice)}"
+    return [_by_length(report, metric, same, f"{report.labels.drafter(same[0][1][0])}: ") for same in by_family]
 
 
 def _legible(report: Report, choices: Sequence[Choice]) -> list[Choice]:
@@ -63,7 +59,7 @@ def _by_length(report: Report, metric: str, lines: Sequence[tuple[Experiment, li
     several_families = len({choices[0].family for _, choices in lines}) > 1
     with drawing(chart, "draft length", "× the baseline") as axes:
         for number, (experiment, choices) in enumerate(lines):
-            name = _drafter(report, choices[0]) if several_families else load_of(experiment.anchor)
+            name = report.labels.drafter(choices[0]) if several_families else load_of(experiment.anchor)
             color = colour(number)
             estimates = [study.speedups(choice).estimates[metric] for choice in choices]
             lengths, values = [choice.draft_length for choice in choices], np.array([e.value for e in estimates])
@@ -136,14 +132,19 @@ def ranked_frontier(report: Report, rankings: Sequence[Ranking]) -> Chart:
     )
 
     def name(entry: Contender, names: Mapping[Experiment, str]) -> str:
-        drafter = _drafter(report, entry.choice) if several else ""
+        drafter = report.labels.drafter(entry.choice) if several else ""
         return ", ".join(filter(None, [names[entry.experiment] if len(names) > 1 else "", drafter]))
 
     with drawing(chart, "tokens/s for each user", "output tokens/s a GPU", 4.2) as axes:
         for number, (text, same) in enumerate(grouped(entries, lambda each: name(*each)).items()):
             choices = [entry.choice for entry, _ in same]
             lengths = "/".join(dict.fromkeys(str(choice.draft_length or "off") for choice in choices))
-            axes.plot(*_over_loads(choices), "o-", color=colour(number), label=f"{label(text)} ({lengths})")
+            axes.plot(
+                *_over_loads(choices),
+                "o-",
+                color=colour(number),
+                label=label(text) + f" ({lengths})" * (text != lengths),
+            )
     return chart
 
 

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pandas as pd
 
@@ -34,19 +35,15 @@ def page(report: Report) -> str:
     ranked = [charts.ranked_frontier(report, same) for same in by_workload]
     by_sweep = {answers.sweep: _of_sweep(report, answers) for answers in report.answers[:_MOST_SWEEPS_DRAWN]}
     overview = [*ranked, *(by_sweep.pop(report.answers[0].sweep) if len(by_sweep) == 1 else [])]
+    if not overview:
+        firsts = [(sweep, drawn.pop(0)) for sweep, drawn in [*by_sweep.items()][:_MOST_IN_OVERVIEW]]
+        overview = [replace(c, caption=f"{report.row_names[sweep.experiments[0]]}: {c.caption}") for sweep, c in firsts]
+    provenances = {job: job.provenance for job in report.study.jobs if job.provenance}
     sections = [
-        (report.labels[each.sweep], [*_of_loads(report, each, by_sweep.get(each.sweep, []))]) for each in report.answers
-    ]
-    sections += [
-        (
-            "Rankings",
-            [*details.rankings(report), *([overview[_MOST_IN_OVERVIEW:]] if overview[_MOST_IN_OVERVIEW:] else [])],
-        ),
-        ("Warnings and failures", list(details.faults(report))),
-        (
-            "Provenance",
-            [*details.time_spent(report), *_provenance({j: j.provenance for j in report.study.jobs if j.provenance})],
-        ),
+        *((report.labels[a.sweep], [*_of_loads(report, a, by_sweep.get(a.sweep, []))]) for a in report.answers),
+        ("Rankings", [*details.rankings(report), *filter(None, [overview[_MOST_IN_OVERVIEW:]])]),
+        ("Warnings and failures", [*details.faults(report)]),
+        ("Provenance", [*details.time_spent(report), *_provenance(provenances)]),
     ]
     return template("page.html").render(
         title="Which draft length?",

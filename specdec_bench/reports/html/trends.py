@@ -2,7 +2,7 @@
 
 from matplotlib.ticker import MaxNLocator
 
-from specdec_bench.analysis.trends import Series
+from specdec_bench.analysis.trends import Trend
 from specdec_bench.reports.comparisons import METRIC_NAMES, label_of
 from specdec_bench.reports.html.blocks import template
 from specdec_bench.reports.html.drawing import FAINT, Chart, colour, drawing, label
@@ -16,13 +16,15 @@ def page(history: History) -> str:
     return template("page.html").render(title="Has it regressed?", answer=history.blocks(), overview=[charts])
 
 
-def _trend(history: History, series: Series) -> Chart:
+def _trend(history: History, series: Trend) -> Chart:
     metric = history.metric_of(series)
     ratios, chart = series.ratios(metric), Chart(f"{label_of(series.choice)}: {METRIC_NAMES[metric]}")
     with drawing(chart, "", "× its first run", 2.8) as axes:
         axes.plot(list(ratios), list(ratios.values()), "o-", color=colour(0))
         axes.axhline(1 - history.threshold, color=FAINT, linestyle="--", linewidth=1, label="threshold")
         for loss in (each for each in history.losses if each.series is series and each.metric == metric):
+            if loss.fit:
+                axes.plot(list(loss.fit.levels), list(loss.fit.levels.values()), ":", color=colour(5), label="fit")
             axes.axvline(loss.first, color=colour(5), linewidth=1, label=label(f"first in {history.runs[loss.first]}"))
         ticks = [int(tick) for tick in MaxNLocator(4, integer=True).tick_values(0, len(history.runs) - 1)]
         names = {
