@@ -1,8 +1,8 @@
-# Real speculation on any machine: prompt lookup on a 135M model, on the CPU. Small enough for a laptop,
-# and so too small to choose a deployment by. Lookup suits these prompts: their replies repeat the input.
+# Real speculation on any machine: prompt lookup on a 135M model, on the CPU. It is too small to choose a deployment by.
+# These prompts are lookup's best case. They ask for small edits of code, and this model often returns it unchanged.
 name: smollm2_135m_ngram_d{{ draft_length }}
 matrix:
-  draft_length: [2, 4, 8]
+  draft_length: [4, 8, 16]
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 engine:
   name: transformers
@@ -11,12 +11,10 @@ speculation:
   method: ngram
   draft_length: "{{ draft_length }}"
 sampling:
-  max_tokens: 40
-parity_prompts: 2
+  max_tokens: 96
+parity_prompts: 1
 # repeats: auto  # Measures in rounds until the answer is decided. One launch proves only a gain of about 1.4×.
 workloads:
   - name: editing
-    dataset: builtin:mixed
-    categories: [code_edit]
-    requests: 9
+    dataset: builtin:edits  # builtin:mixed gains far less. Your own prompts are best.
     warmup: 1

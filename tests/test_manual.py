@@ -35,6 +35,9 @@ def test_cells_and_waivers_plan(bench, code):
     if code.startswith("- job:"):
         assert "matches no job" in specdec_bench.plan(bench.cell(), waivers=file).findings[0].message
     else:
+        bench.prompts(
+            *({"messages": [{"role": "user", "content": "Hi"}], "timestamp": n} for n in (1, 2)), name="log.jsonl"
+        )
         assert specdec_bench.plan(file).jobs
 
 

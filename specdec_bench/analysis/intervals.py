@@ -194,8 +194,6 @@ def gains(estimates: Sequence[Estimate]) -> list[bool]:
     First one of them must pass Benjamini and Hochberg's test, which happens in at most 2.5% of experiments
     without any effect. Then each is judged by its own interval, so that a verdict agrees with what is shown.
     """
-    from scipy.stats import false_discovery_control  # It takes half a second, which only a verdict should cost.
-
     p_values = [estimate.p_gain for estimate in estimates]
-    some = bool(p_values) and bool(np.min(false_discovery_control(p_values)) <= (1 - CONFIDENCE) / 2)
+    some = any(p * len(p_values) / rank <= (1 - CONFIDENCE) / 2 for rank, p in enumerate(sorted(p_values), 1))
     return [some and p < (1 - CONFIDENCE) / 2 for p in p_values]

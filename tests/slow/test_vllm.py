@@ -75,13 +75,21 @@ def test_the_qwen_cell_runs_mtp_in_three_launches(run_on_cpu, tiny_checkpoint, t
 
 def test_ngram_runs_on_smollm2_with_acceptance_by_category(run_on_cpu, tmp_path):
     changes = ["engine.name=vllm", "matrix.draft_length=[3]", "workloads.0.concurrency=2", "sampling.max_tokens=32"]
-    changes.append("engine.args.dtype=float32")
+    changes += ["engine.args.dtype=float32", "workloads.0.dataset=builtin:mixed", "workloads.0.requests=4"]
+    changes += ["workloads.0.categories=[code_edit, extraction]"]
     result, results = run_on_cpu(ROOT / "cells/quickstart.yaml", *changes, "speculation.args={prompt_lookup_max: 3}")
     assert result.returncode == 0, result.stdout + result.stderr
     assert_counts_are_vllms(results.jobs, tmp_path / "scrapes")
     assert results.jobs.loc[1, "parity"] == "pass"
     categories = results.acceptance_by_category()
     assert len(categories) == 2 and categories["accepted_tokens"].sum() == results.jobs["accepted_tokens"].sum()
+    drafted = results.requests.dropna(subset="accepted_by_step")
+    assert len(drafted) and list(drafted["accepted_by_step"].map(sum)) == list(drafted["accepted_tokens"])
+    assert list(drafted["drafted_by_step"].map(len)) == list(drafted["verify_steps"])
+    plain, drafting = results.records
+    # A token takes 30 layers × 3 heads × 64 values × 4 bytes, for its key and for its value.
+    assert plain.kv_cache_tokens == pytest.approx(2**30 / (30 * 3 * 64 * 4 * 2), rel=0.02)
+    assert drafting.cuda_graphs == "off" and results.explain()["step_cost"].item() > 0
 
 
 def test_a_start_that_fails_gives_vllms_own_cause(run_on_cpu):
