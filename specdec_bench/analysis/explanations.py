@@ -122,7 +122,7 @@ def _of_engine(choice: Choice, plain: Choice) -> Iterator[Cause]:
         batch = (own.concurrency or choice.mean("concurrency_mean") or 1) / own.settings.engine.data_parallel
         if (needed := batch * (1 + choice.draft_length)) > own.graph_tokens and batch <= theirs.graph_tokens:
             yield Cause("graphs too small", (math.ceil(needed), own.graph_tokens))
-    if own.overlap is False and theirs.overlap is not False:
+    if own.overlap is False and theirs.overlap is not False and own.settings.gpus != 0:
         yield Cause("overlap off")
     room, before = choice.mean("kv_cache_tokens"), plain.mean("kv_cache_tokens")
     preempted = (choice.mean("preemptions") or 0) > 1.5 * (plain.mean("preemptions") or 0)

@@ -23,7 +23,8 @@ COUNTS = {"tokens_per_step": 2.5, "acceptance_rate": 0.5, "acceptance_by_positio
 
 
 def load(speedup, concurrency=1, plain=None, **columns):
-    tables = experiment({3: speedup}, concurrency=concurrency, prompts=2 * concurrency + 8, repeats=2)
+    jobs, requests = experiment({3: speedup}, concurrency=concurrency, prompts=2 * concurrency + 8, repeats=2)
+    tables = jobs.assign(settings=[json.dumps(json.loads(text) | {"gpus": 1}) for text in jobs["settings"]]), requests
     return changed(changed(tables, 0, **HEALTHY | (plain or {})), 3, **HEALTHY | COUNTS | columns)
 
 

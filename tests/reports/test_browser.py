@@ -21,7 +21,11 @@ def test_the_page_works_offline_in_light_and_dark_and_names_stay_text(folder, tm
             page.on(kind, lambda event: events.append(event))
         page.goto(file.as_uri())
         assert [event.url for event in events] == [file.as_uri()]
-        assert "concurrency 1: use mtp with draft length 3" in page.inner_text("#answer")
+        assert "concurrency 1\tuse" in page.inner_text("#answer")
+        verdict = page.get_by_text("concurrency 1: use mtp with draft length 3")
+        assert not verdict.is_visible()
+        page.click("nav a >> nth=0")
+        verdict.wait_for()
         assert HOSTILE in page.inner_text("#answer") and not page.locator("img, script").count()
         assert page.locator("figure svg").count() == 3 + 2 * 4
         assert page.locator("svg text", has_text="=cmd|<img").count() == 2

@@ -89,7 +89,8 @@ def test_ngram_runs_on_smollm2_with_acceptance_by_category(run_on_cpu, tmp_path)
     plain, drafting = results.records
     # A token takes 30 layers × 3 heads × 64 values × 4 bytes, for its key and for its value.
     assert plain.kv_cache_tokens == pytest.approx(2**30 / (30 * 3 * 64 * 4 * 2), rel=0.02)
-    assert drafting.cuda_graphs == "off" and results.explain()["step_cost"].item() > 0
+    assert drafting.cuda_graphs == "off" and drafting.overlap is False
+    assert "overlap off" not in results.explain()["cause_kinds"].item()  # There is no GPU to wait.
 
 
 def test_a_start_that_fails_gives_vllms_own_cause(run_on_cpu):
