@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from specdec_bench.analysis.goals import Goal
 from specdec_bench.api.results import Results
 from specdec_bench.reports import data, tables
-from specdec_bench.reports.capacity import capacity_table
+from specdec_bench.reports.capacity_table import capacity_table
 from specdec_bench.reports.markdown import markdown
 from specdec_bench.reports.ranking import ranking_table
 from specdec_bench.reports.summary import outline

@@ -23,7 +23,7 @@ from specdec_bench.api.pasting import setting_to_paste
 from specdec_bench.errors import BadInput
 from specdec_bench.grouping import grouped
 from specdec_bench.reports import tables
-from specdec_bench.reports.capacity import capacity_table
+from specdec_bench.reports.capacity_table import capacity_table
 from specdec_bench.reports.explanations import bins_table, explanation_table
 from specdec_bench.reports.html.blocks import for_a_notebook
 from specdec_bench.reports.labels import Labels

@@ -34,7 +34,7 @@ class Fields:
     schemas: bool = False
     temperature: float = 0.0
     max_tokens: int = 0
-    """These two are the highest."""
+    """The temperature and `max_tokens` are the highest of any request."""
     sampling: dict[str, float] = field(default_factory=dict)
     """Some engines cannot speculate with these, and each has a value that is not neutral."""
 

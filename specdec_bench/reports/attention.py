@@ -32,8 +32,9 @@ class Note:
 def attention(report: Report) -> Iterator[Block]:
     grave, others = said_once(report, _doubts(report)), said_once(report, _cautions(report))
     texts = grave + others[: max(_MOST_NOTES - len(grave), _MOST_NOTES // 2)]
-    more = len(grave) + len(others) - len(texts)
-    found: list[Block] = [Items(texts + [f"The details have {counted(more, 'more note')}."] * bool(more))] * bool(texts)
+    if more := len(grave) + len(others) - len(texts):
+        texts.append(f"The details have {counted(more, 'more note')}.")
+    found: list[Block] = [Items(texts)] if texts else []
     found += problems(report.study.jobs, report.folders[0], briefly=True)
     found += trial_problems(report.trials, report.answers)
     if found:
@@ -85,4 +86,4 @@ def _where(report: Report, experiments: Sequence[Experiment]) -> str:
     if len(by_row) > 2:
         return f"at {len(concerned):,} of {len(report.loads):,} loads"
     named = len({report.row_names[each] for each in report.loads}) > 1
-    return "at " + " and ".join(loads_in_words(same) + f" ({name})" * named for name, same in by_row.items())
+    return "at " + " and ".join(loads_in_words(same) + (f" ({name})" if named else "") for name, same in by_row.items())

@@ -1,126 +1,21 @@
-"""Capacities in words and as a table: the most load that each choice carries within the limits, and what that costs."""
+"""Capacities in words, and as tables for readers."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
-
-import pandas as pd
 
 from specdec_bench.analysis import capacities
-from specdec_bench.analysis.experiments import Choice, Experiment, LoadSweep
-from specdec_bench.analysis.goals import Goal
-from specdec_bench.analysis.intervals import Estimate
-from specdec_bench.analysis.recommendation import Recommendation, recommend
-from specdec_bench.analysis.study import Study
+from specdec_bench.analysis.carried import CapacityAnswer, Carried
+from specdec_bench.analysis.experiments import Experiment
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.advice import times, why_barred
 from specdec_bench.reports.cautions import cannot_win
 from specdec_bench.reports.document import Block, Heading, Items, Line, Table
 from specdec_bench.reports.labels import Labels
-from specdec_bench.reports.tables import CHOICE_COLUMNS, estimate_columns, frame, identity_of
 from specdec_bench.reports.text import amount, between, limits_in_words, money
 from specdec_bench.results.records import JobRecord
 
 _LONG_RAMP = 0.15
 _MOST_IN_FULL = 2
-_FIGURES = [
-    *(f"{name}{end}" for name in ("capacity", "capacity_gain") for end in ("", "_low", "_high")), "capacity_per_gpu",
-    "output_tokens_per_s", "output_tokens_per_s_per_gpu", "cost_per_million_tokens", "highest_kept", "lowest_missed",
-]  # fmt: skip
-_COLUMNS = [
-    "experiment", "choice", *(column for column in CHOICE_COLUMNS if column not in ("concurrency", "request_rate",
-    "speed")), "load", *_FIGURES, "state", "searched", "recommended", "gpus", "repeats", "probes", "what_if",
-]  # fmt: skip
-
-
-@dataclass(frozen=True)
-class Carried:
-    choice: Choice
-    capacity: Estimate | None
-    """It is None if no load kept the limits."""
-    gain: Estimate | None
-    tokens_per_s: float | None
-    cost: float | None
-
-    @property
-    def state(self) -> str:
-        if not self.capacity:
-            return "none" if capacities.has_no_capacity(self.choice.done) else "unknown"
-        return "ceiling" if math.isinf(self.capacity.above) else "found"
-
-    @property
-    def per_gpu(self) -> float | None:
-        return self.tokens_per_s and self.tokens_per_s / self.choice.gpus
-
-
-@dataclass(frozen=True)
-class CapacityAnswer:
-    sweep: LoadSweep
-    """This is the search, or the list of loads that was read as one."""
-    experiment: Experiment
-    goal: Goal
-    answer: Recommendation | None
-    rows: Sequence[Carried]
-
-    @property
-    def is_concurrency(self) -> bool:
-        return self.experiment.anchor.settings.load.searched == "concurrency"
-
-    @property
-    def searched(self) -> bool:
-        return self.sweep.experiments[0] is self.experiment
-
-
-def find_capacities(study: Study, goal: Goal) -> list[CapacityAnswer]:
-    found = []
-    for sweep in study.sweeps:
-        for experiment in (each for each in study.brackets.get(sweep, sweep).experiments if each.is_search):
-            current = [
-                c for c in experiment.choices if c.done and c.first.current and (c.draft_length or c is experiment.off)
-            ]
-            rows = [_carried(study, experiment, choice, goal) for choice in current]
-            found += [CapacityAnswer(sweep, experiment, goal, recommend(study, experiment, goal), rows)] if rows else []
-    return found
-
-
-def _carried(study: Study, experiment: Experiment, choice: Choice, goal: Goal) -> Carried:
-    if capacities.has_no_capacity(choice.done) or not (capacity := study.level(choice, "capacity")):
-        return Carried(choice, None, None, None, None)
-    if experiment.anchor.settings.load.searched == "concurrency" and capacity.low < 1:
-        capacity = replace(capacity, below=capacity.below + math.log(capacity.low)) if capacity.low else capacity
-    gain = study.speedups(choice).estimates.get("capacity") if choice.draft_length else Estimate(1.0, 0.0, math.inf)
-    gain = None if experiment.off and capacities.has_no_capacity(experiment.off.done) else gain
-    tokens_per_s = capacities.tokens_per_s_at(choice.done, capacity.value)
-    cost = capacities.cost_per_million_tokens(tokens_per_s and tokens_per_s / choice.gpus, goal.gpu_price)
-    return Carried(choice, capacity, gain, tokens_per_s, cost)
-
-
-def capacity_table(found: Sequence[CapacityAnswer], labels: Labels) -> pd.DataFrame:
-    return frame((_row(each, row, labels) for each in found for row in each.rows), _COLUMNS, _FIGURES)
-
-
-def _row(found: CapacityAnswer, row: Carried, labels: Labels) -> dict[str, Any]:
-    choice, readings = row.choice, [job.capacity for job in row.choice.done if job.capacity]
-    nothing = 0.0 if row.state == "none" else None
-    own = {
-        "load": found.experiment.anchor.settings.load.searched,
-        "capacity": nothing,
-        "capacity_per_gpu": row.capacity.value / choice.gpus if row.capacity else nothing,
-        "output_tokens_per_s": row.tokens_per_s,
-        "output_tokens_per_s_per_gpu": row.per_gpu,
-        "cost_per_million_tokens": row.cost,
-        "highest_kept": max(filter(None, (each.kept for each in readings)), default=None),
-        "lowest_missed": min(filter(None, (each.missed for each in readings)), default=None),
-        "state": row.state,
-        "searched": found.searched,
-        "recommended": bool(found.answer and found.answer.winner is choice and found.answer.outcome != "undecided"),
-        "gpus": choice.first.settings.gpus,
-        "repeats": len({(probe.folder, probe.repeat) for job in choice.done for probe in job.probes}),
-        "probes": sum(len(job.probes) for job in choice.done),
-    }
-    own |= estimate_columns("capacity", row.capacity) | estimate_columns("capacity_gain", row.gain)
-    return identity_of(labels, found.experiment, choice) | own
 
 
 def capacity_blocks(found: CapacityAnswer, labels: Labels) -> Iterator[Block]:
@@ -143,11 +38,9 @@ def capacities_briefly(
         rows = [[names[each.sweep.experiments[0]], *_best_cells(each, labels)][: 2 + len(titles)] for each in same]
         yield from (Heading(f"Capacity within {limits}", 3), Table(["workload", "best"], titles, rows))
     notes = ((note, names[each.sweep.experiments[0]]) for each in found for note in capacity_notes(each, labels))
-    kinds = grouped(notes, lambda each: each[0][-20:]).values()
-    if texts := [
-        f"{same[0][1]}: {same[0][0]}" + f" Similar in {len(same) - 1} more." * (len(same) > 1) for same in kinds
-    ]:
-        yield Items(texts)
+    kinds = grouped(notes, lambda each: each[0][-20:]).values()  # A note ends with its remedy.
+    texts = [f"{name}: {note}" + (f" Similar in {len(more)} more." if more else "") for (note, name), *more in kinds]
+    yield from [Items(texts)] if texts else []
 
 
 def _best_cells(found: CapacityAnswer, labels: Labels) -> list[str]:

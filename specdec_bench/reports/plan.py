@@ -40,12 +40,11 @@ def _cell_in_words(plan: Plan, jobs: Sequence[Job]) -> str:
     lengths = {method: sorted({each.draft_length or 0 for each in same}) for method, same in drafting.items()}
     drafts = [f"{method} {', '.join(map(str, each))}" for method, each in lengths.items()]
     launches, gpus = len({job.launch_id for job in jobs}), max(each.gpus for each in setups)
-    size = (
-        f"{counted(len(jobs), 'job')} in {counted(launches, 'launch')}"
-        + f", on {'up to ' * (gpus > 1)}{counted(gpus, 'GPU')} each" * bool(gpus)
-    )
-    stopped = sum(job.job_id in plan.obstacles for job in jobs)
-    return "; ".join([engines, *drafts, size, *[f"{stopped:,} cannot run here"] * bool(stopped)]) + "."
+    size = f"{counted(len(jobs), 'job')} in {counted(launches, 'launch')}"
+    size += f", on up to {gpus} GPUs each" if gpus > 1 else ", on 1 GPU each" if gpus else ""
+    if stopped := sum(job.job_id in plan.obstacles for job in jobs):
+        size += f"; {stopped:,} cannot run here"
+    return "; ".join([engines, *drafts, size]) + "."
 
 
 def summary(plan: Plan) -> str:

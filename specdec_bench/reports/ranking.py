@@ -80,11 +80,12 @@ def rankings_briefly(rankings: Sequence[Ranking], labels: Labels, gpu_price: flo
 def _first_two(ranking: Ranking, labels: Labels) -> tuple[str, ...]:
     """The table of outcomes has the draft lengths."""
     names, anchor = labels.apart([e.experiment for e in ranking.entries]), ranking.entries[0].experiment.anchor
-    two = (
-        f"{names[each.experiment]}, " * (len(names) > 1) + labels.drafter(each.choice) + " †" * (not each.keeps_limits)
-        for each in ranking.entries[:2]
-    )
-    return str(anchor.workload), anchor.settings.load.key, *two
+
+    def name(entry: Contender) -> str:
+        setting = f"{names[entry.experiment]}, " if len(names) > 1 else ""
+        return f"{setting}{labels.drafter(entry.choice)}{'' if entry.keeps_limits else ' †'}"
+
+    return str(anchor.workload), anchor.settings.load.key, *map(name, ranking.entries[:2])
 
 
 def _closest(rankings: Sequence[Ranking]) -> str:

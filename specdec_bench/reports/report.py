@@ -7,6 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from specdec_bench.analysis.answers import Answers, judged_sweeps
+from specdec_bench.analysis.carried import CapacityAnswer, find_capacities
 from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.explanations import Explanation, find_explanations
 from specdec_bench.analysis.goals import Goal
@@ -15,7 +16,6 @@ from specdec_bench.analysis.recommendation import Recommendation
 from specdec_bench.analysis.steps import Breakdowns
 from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.verified import StoredTrials
-from specdec_bench.reports.capacity import CapacityAnswer, find_capacities
 from specdec_bench.reports.labels import Labels
 from specdec_bench.results.tunings import Tuning
 

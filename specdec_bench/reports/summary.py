@@ -62,7 +62,7 @@ def _decision(report: Report) -> Iterator[Block]:
     ]
     for answers in checked:
         if blocks := [each for each in verification(answers, report.labels) if isinstance(each, Line | Items)]:
-            yield from [Heading(report.labels[answers.sweep], 3)] * (len(report.answers) > 1) + blocks
+            yield from [Heading(report.labels[answers.sweep], 3), *blocks] if len(report.answers) > 1 else blocks
     for tuning in report.tunings:
         yield from spending(tuning)
     if texts := list(_why(report)):
@@ -80,7 +80,7 @@ def _what_was_run(report: Report) -> Iterator[Block]:
     hosts = at_most(list(dict.fromkeys(job.host for job in done if job.host)), _MOST_NAMED)
     days = sorted(f"{job.finished_at:%Y-%m-%d}" for job in done if job.finished_at)
     when = " to ".join(dict.fromkeys(days[:1] + days[-1:]))
-    yield Line(f"{count}{f' on {devices}' * bool(devices)}{f' ({hosts})' * bool(hosts)}{f', {when}' * bool(when)}.")
+    yield Line("".join([count, devices and f" on {devices}", hosts and f" ({hosts})", when and f", {when}", "."]))
     if any(answer.what_if for _, answer in report.loads.values()):
         yield Line("What-if: acceptance was imposed, to show what a drafter this good would give. Nothing is to paste.")
 
@@ -107,7 +107,7 @@ def _why(report: Report) -> Iterator[str]:
     found = [report.explanations[choice] for choice in bests if choice in report.explanations]
     by_sweep = grouped(found, lambda each: each.sweep)
     for same in by_sweep.values() if len(by_sweep) <= _MOST_SPLITS else []:
-        yield from _split(report, same, f" ({report.row_names[same[0].experiment]})" * (len(by_sweep) > 1))
+        yield from _split(report, same, f" ({report.row_names[same[0].experiment]})" if len(by_sweep) > 1 else "")
     slowest_first = sorted(found, key=lambda each: each.speedup.value)
     yield from said_once(
         report,

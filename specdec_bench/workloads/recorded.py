@@ -152,7 +152,7 @@ def _with_numbers(body: dict[str, Any]) -> dict[str, Any]:
                 raise ValueError
         except (TypeError, ValueError):
             raise BadEntry(
-                f"'{key}' is {brief(body[key])}. Give a {'whole ' * (kind is int)}number, or remove it."
+                f"'{key}' is {brief(body[key])}. Give a {'whole ' if kind is int else ''}number, or remove it."
             ) from None
         if key in body and not isinstance(body[key], int):
             body[key] = kind(number)

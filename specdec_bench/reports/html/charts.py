@@ -143,7 +143,7 @@ def ranked_frontier(report: Report, rankings: Sequence[Ranking]) -> Chart:
                 *_over_loads(choices),
                 "o-",
                 color=colour(number),
-                label=label(text) + f" ({lengths})" * (text != lengths),
+                label=text if text == lengths else f"{label(text)} ({lengths})",
             )
     return chart
 
