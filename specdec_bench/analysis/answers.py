@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from specdec_bench.analysis.experiments import Choice, Experiment, LoadSweep
 from specdec_bench.analysis.goals import Goal
+from specdec_bench.analysis.intervals import Estimate
 from specdec_bench.analysis.recommendation import Recommendation, recommend
 from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.verification import Judgement, LoadCheck, LoadRun, judge_schedule, schedule_of
@@ -51,6 +52,8 @@ class Compromise:
     choice: Choice
     worst_loss: float
     """This is the largest share of the best choice's speed that it gives up at any load."""
+    slowest: tuple[Experiment, Estimate] | None = None
+    """If it is slower than "off" at any load, this is the worst."""
 
 
 def find_compromise(answers: Sequence[Recommendation]) -> Compromise | None:
@@ -58,7 +61,13 @@ def find_compromise(answers: Sequence[Recommendation]) -> Compromise | None:
     winners = {(answer.winner.family, answer.winner.draft_length) if answer.winner else None for answer in answers}
     if None in winners or len(winners) < 2:
         return None
-    return next((each for each, loads in _least_loss_first(answers) if loads == len(answers)), None)
+    if not (best := next((each for each, loads in _least_loss_first(answers) if loads == len(answers)), None)):
+        return None
+    own = best.choice.family, best.choice.draft_length
+    speeds = ((a.experiment, e) for a in answers for c, e in a.rivals.items() if (c.family, c.draft_length) == own)
+    return replace(
+        best, slowest=min((each for each in speeds if each[1].value < 1), key=lambda each: each[1].value, default=None)
+    )
 
 
 def _least_loss_first(answers: Sequence[Recommendation]) -> list[tuple[Compromise, int]]:

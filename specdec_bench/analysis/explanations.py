@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from specdec_bench.analysis.experiments import Choice, Experiment, LoadSweep
 from specdec_bench.analysis.intervals import Estimate
-from specdec_bench.analysis.steps import Breakdowns, fall
+from specdec_bench.analysis.steps import Breakdowns, find_fall
 from specdec_bench.analysis.study import Study
 
 CauseKind = Literal[
@@ -17,7 +17,8 @@ CauseKind = Literal[
     "cache room", "cache hits", "prefills", "host", "batch",
 ]  # fmt: skip
 _NEVER_RIGHT = 0.05
-_FEW_DRAFTS = 0.25
+_FEW_DRAFTS, _FEWEST_DRAFTS = 0.25, 0.1
+_FEWEST_PREEMPTED, _PREEMPTED_SHARE = 2, 0.05
 _FEWER_HITS = 0.2
 _INTERRUPTED, _MORE_INTERRUPTED = 0.25, 0.1
 _IDLE, _MORE_IDLE = 0.8, 0.1
@@ -28,7 +29,14 @@ _COSTLIER = 1.3
 class Cause:
     kind: CauseKind
     figures: tuple[float, ...] = ()
-    """This is the evidence: its own figure first, and then what that is set beside."""
+    """The choice's own figure comes first, and then those that it is set beside."""
+    is_remedy_tried: bool = False
+
+
+class AtLoad(NamedTuple):
+    size: float
+    choice: Choice
+    speedup: float
 
 
 @dataclass(eq=False)
@@ -56,10 +64,10 @@ class Explanation:
         if rate is None or not (tokens and cost):
             return None
         drafts = (tokens - 1) / rate if rate > _NEVER_RIGHT and tokens > 1 else self.choice.draft_length
-        return max(0.0, cost.value - 1) / drafts
+        return max(0.0, cost.value - 1) / drafts if drafts >= _FEWEST_DRAFTS else None
 
     @cached_property
-    def over_loads(self) -> list[tuple[float, Choice, float]]:
+    def over_loads(self) -> list[AtLoad]:
         """Return the same setting and its speed-up at each load, the lightest first."""
         own = self.choice.family, self.choice.draft_length
         same = (
@@ -69,7 +77,7 @@ class Explanation:
             if (c.family, c.draft_length) == own and c.first.current
         )
         found = ((c, self.study.speedups(c).estimates.get("decode")) for c in same)
-        return [(c.first.settings.load.size, c, estimate.value) for c, estimate in found if estimate]
+        return [AtLoad(c.first.settings.load.size, c, estimate.value) for c, estimate in found if estimate]
 
     @property
     def gain_ends_at(self) -> float | None:
@@ -96,18 +104,22 @@ class Explanation:
         if steps is not None and self.tokens_per_step and (tokens := choice.mean("output_tokens")):
             drafting = steps * self.tokens_per_step / tokens
             yield from [Cause("few drafts", (drafting,))] if drafting < _FEW_DRAFTS else []
-        by_context, by_position = (fall(self.breakdowns.of(choice, axis)) for axis in ("context", "reply position"))
-        # The context grows along a reply too, so the axis with the steeper fall is named.
-        if by_context and not (by_position and by_position[1] - by_position[2] >= by_context[1] - by_context[2]):
-            yield Cause("context", by_context)
-        elif by_position:
-            yield Cause("reply position", by_position)
+        if fall := find_fall(self.breakdowns.of(choice, "prompt")):
+            yield Cause("context", fall)
+        if fall := find_fall(self.breakdowns.of(choice, "reply position"), within_requests=True):
+            yield Cause("reply position", fall)
 
     def _of_batch(self) -> Iterator[Cause]:
-        lightest, choice, speedup = self.over_loads[0] if self.over_loads else (0, self.choice, 1)
-        cost, least = self.step_cost, (choice.mean("tokens_per_step") or math.inf) / speedup
-        if cost and choice is not self.choice and cost.value > _COSTLIER * least and cost.low > least:
-            yield Cause("batch", (cost.value, least, lightest))
+        if not ((cost := self.step_cost) and self.over_loads) or (lightest := self.over_loads[0]).choice is self.choice:
+            return
+        least = (lightest.choice.mean("tokens_per_step") or math.inf) / lightest.speedup
+        if cost.value > _COSTLIER * least and cost.low > least:
+            own = self.choice
+            tried = any(
+                c.done and c.family == own.family and 0 < c.draft_length < own.draft_length
+                for c in self.experiment.choices
+            )
+            yield Cause("batch", (cost.value, least, lightest.size), is_remedy_tried=tried or own.draft_length == 1)
 
 
 def _of_engine(choice: Choice, plain: Choice) -> Iterator[Cause]:
@@ -125,7 +137,8 @@ def _of_engine(choice: Choice, plain: Choice) -> Iterator[Cause]:
     if own.overlap is False and theirs.overlap is not False and own.settings.gpus != 0:
         yield Cause("overlap off")
     room, before = choice.mean("kv_cache_tokens"), plain.mean("kv_cache_tokens")
-    preempted = (choice.mean("preemptions") or 0) > 1.5 * (plain.mean("preemptions") or 0)
+    few = max(_FEWEST_PREEMPTED, _PREEMPTED_SHARE * (choice.mean("requests") or 0))
+    preempted = (choice.mean("preemptions") or 0) > max(few, 1.5 * (plain.mean("preemptions") or 0))
     needed = (choice.mean("concurrency_peak") or 0) * _tokens_per_request(choice)
     if preempted or (room and before and room < needed <= before):
         yield Cause("cache room", (choice.mean("preemptions") or 0, room or 0, before or 0))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +17,13 @@ from specdec_bench.results.records import JobRecord
 
 STEP_COLUMNS = ["status", "prompt_tokens", "output_tokens", "reasoning_tokens", "verify_steps", "accepted_tokens",
                 "accepted_by_step", "chunk_tokens"]  # fmt: skip
-Axis = Literal["context", "reply position", "part"]
+Axis = Literal["context", "prompt", "reply position", "part"]
 Source = Literal["steps", "chunks", "requests"]
 """A step's size is the engine's own count, or that of a chunk, or else the mean of its request."""
-_FIRST_EDGES = {"context": 128, "reply position": 16}
+_FIRST_EDGES = {"context": 128, "prompt": 128, "reply position": 16}
 _CHUNKS_MAY_DIFFER = 0.05
 _ROWS_AT_ONCE = 1024
+_FEWEST_STEPS, _FEWEST_REQUESTS = 200, 3
 
 Sizes = NDArray[np.float64]
 
@@ -36,6 +37,9 @@ class Bin:
     tokens: float
     requests: int
     source: Source
+    earlier_steps: float
+    earlier_tokens: float
+    """The requests that reach this bin had these in the bins before it."""
 
     @property
     def tokens_per_step(self) -> float:
@@ -64,17 +68,24 @@ class Breakdowns:
         return self._of_choice(choice).get(axis, [])
 
     def _find(self, choice: Choice) -> dict[Axis, list[Bin]]:
-        sums: dict[tuple[Axis, int], NDArray[np.float64]] = defaultdict(lambda: np.zeros(3))
+        sums: dict[tuple[Axis, int], NDArray[np.float64]] = defaultdict(lambda: np.zeros(5))
         sources: set[Source] = set()
         for steps in (steps for job in choice.done for steps in self._steps(job)):
             sources.add(steps.source)
             for axis, numbers in _bin_numbers(steps):
                 counts, tokens = np.bincount(numbers), np.bincount(numbers, steps.sizes)
                 for number in np.flatnonzero(counts).tolist():
-                    sums[axis, number] += (counts[number], tokens[number], 1)
+                    sums[axis, number] += (
+                        counts[number],
+                        tokens[number],
+                        1,
+                        counts[:number].sum(),
+                        tokens[:number].sum(),
+                    )
         found: dict[Axis, list[Bin]] = defaultdict(list)
-        for (axis, number), (count, total, requests) in sorted(sums.items()):
-            found[axis].append(Bin(*_edges(axis, number), count, total, int(requests), min(sources)))
+        coarsest: Source = max(sources, key=get_args(Source).index, default="steps")
+        for (axis, number), (count, total, requests, *earlier) in sorted(sums.items()):
+            found[axis].append(Bin(*_edges(axis, number), count, total, int(requests), coarsest, *earlier))
         return dict(found)
 
     def _steps(self, job: JobRecord) -> Iterator[_RequestSteps]:
@@ -116,6 +127,7 @@ def _bin_numbers(steps: _RequestSteps) -> Iterator[tuple[Axis, NDArray[np.int64]
     positions = 1 + steps.sizes.cumsum() - steps.sizes
     if steps.prompt_tokens is not None:
         yield "context", numbers("context", steps.prompt_tokens + positions)
+        yield "prompt", numbers("prompt", np.full(len(positions), float(steps.prompt_tokens)))
     if steps.source != "requests":
         yield "reply position", numbers("reply position", positions)
         yield "part", (positions >= (steps.reasoning_tokens or 0)).astype(np.int64)
@@ -127,16 +139,29 @@ def _edges(axis: Axis, number: int) -> tuple[int, int]:
     return _FIRST_EDGES[axis] * 2 ** (number - 1) if number else 0, _FIRST_EDGES[axis] * 2**number
 
 
-def fall(bins: Sequence[Bin], least_steps: int = 200) -> tuple[int, float, float] | None:
-    """Return where a step's accepted drafts fall by over a third for good, and the tokens per step on each side."""
-    found = []
-    for cut in range(1, len(bins)):
-        sides = bins[:cut], bins[cut:]
-        steps = [sum(each.steps for each in side) for side in sides]
-        if min(steps) >= least_steps and all(max(each.requests for each in side) > 2 for side in sides):
-            before, after = (
-                sum(each.tokens for each in side) / count for side, count in zip(sides, steps, strict=True)
-            )
-            if before > 1.2 and after - 1 < (before - 1) * 2 / 3:
-                found.append(((before - after) ** 2 / (1 / steps[0] + 1 / steps[1]), bins[cut].start, before, after))
-    return max(found)[1:] if found else None
+class Fall(NamedTuple):
+    past_tokens: int
+    tokens_per_step_before: float
+    tokens_per_step_after: float
+
+
+def find_fall(bins: Sequence[Bin], within_requests: bool = False) -> Fall | None:
+    """Find where a step's accepted drafts fall by over a third for good.
+
+    `within_requests` compares only those that reach both sides, since long replies may be of a harder kind throughout.
+    """
+    found: dict[Fall, float] = {}
+    for cut, first in enumerate(bins[1:], 1):
+        earlier, later = bins[:cut], bins[cut:]
+        steps_before, tokens_before = (first.earlier_steps, first.earlier_tokens) if within_requests else _sums(earlier)
+        steps_after, tokens_after = _sums(later)
+        requests = min(max(each.requests for each in side) for side in (earlier, later))
+        if min(steps_before, steps_after) >= _FEWEST_STEPS and requests >= _FEWEST_REQUESTS:
+            before, after = tokens_before / steps_before, tokens_after / steps_after
+            if before > 1.2 and max(after, first.tokens_per_step) - 1 < (before - 1) * 2 / 3:
+                found[Fall(first.start, before, after)] = (before - after) ** 2 / (1 / steps_before + 1 / steps_after)
+    return max(found, key=found.__getitem__, default=None)
+
+
+def _sums(bins: Sequence[Bin]) -> tuple[float, float]:
+    return sum(each.steps for each in bins), sum(each.tokens for each in bins)

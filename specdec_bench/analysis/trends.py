@@ -1,30 +1,14 @@
 """Follow each job over many runs, and find a loss that came at once or by degrees."""
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-
-import numpy as np
+from dataclasses import dataclass, field
+from itertools import takewhile
 
 from specdec_bench.analysis.experiments import Choice
-from specdec_bench.analysis.intervals import CONFIDENCE, Estimate, Floats
+from specdec_bench.analysis.intervals import CONFIDENCE
+from specdec_bench.analysis.levels import Fit, find_levels, fit_latest, height
 from specdec_bench.analysis.regressions import GATED, Match, find_regressions
 from specdec_bench.analysis.study import Study
-
-_FEWEST_FOR_A_FIT = 5
-_LEAST_NOISE = 0.003
-
-
-@dataclass(frozen=True)
-class Fit:
-    """A series is level up to the run `onset`, and then drops at once or slides."""
-
-    onset: int
-    slides: bool
-    levels: dict[int, float]
-    change: Estimate
-    """This is the last run's level over the first's. Its error comes from how the runs scatter around the fit."""
-    shapes: int
 
 
 @dataclass(eq=False)
@@ -41,7 +25,7 @@ class Trend:
 
 @dataclass(frozen=True)
 class Regression:
-    series: Trend
+    trend: Trend
     metric: str
     first: int
     """This is the first run that is beyond the threshold."""
@@ -50,7 +34,7 @@ class Regression:
     recovered: bool = False
 
 
-def follow(studies: Sequence[Study], threshold: float) -> list[Trend]:
+def find_trends(studies: Sequence[Study], threshold: float) -> list[Trend]:
     found: list[Trend] = []
     known: set[Choice] = set()
     for start, study in enumerate(studies):
@@ -66,49 +50,34 @@ def follow(studies: Sequence[Study], threshold: float) -> list[Trend]:
     return found
 
 
-def find_losses(found: Sequence[Trend], threshold: float) -> Iterator[Regression]:
-    """A loss is proven by a run's own interval, or by the fit, allowing for every shape and series that was tried."""
-    fits = {(series, metric): _fit(series.ratios(metric)) for series in found for metric in GATED}
-    tried = sum(fit.shapes for fit in fits.values() if fit)
-    for (series, metric), fit in fits.items():
-        ratios = series.ratios(metric)
-        proven = [run for run, match in series.matches.items() if match.losses.get(metric)]
-        beyond = fit and (fit.change.inverse * (1 - threshold)).p_gain * tried < 1 - CONFIDENCE
-        if fit and beyond:
-            first = next(run for run, level in fit.levels.items() if level < 1 - threshold)
-            yield Regression(series, metric, min([first, *proven]), fit.change.value, fit)
-        elif proven:
-            last = ratios[max(ratios)]
-            worst = min(ratios[run] for run in proven)
-            yield Regression(
-                series, metric, proven[0], last if last < 1 - threshold else worst, None, last >= 1 - threshold
-            )
+def find_losses(trends: Sequence[Trend], threshold: float) -> Iterator[Regression]:
+    """A loss is proven by a run's own interval, or by the fit, allowing for every shape and job that was tried."""
+    levels = {(trend, metric): find_levels(trend.ratios(metric)) for trend in trends for metric in GATED}
+    fits = {key: fit_latest(found) for key, found in levels.items()}
+    tried = sum(fit.shapes_tried for fit in fits.values() if fit)
+    for (trend, metric), fit in fits.items():
+        ratios, least = trend.ratios(metric), 1 - threshold
+        proven = [run for run, match in trend.matches.items() if match.losses.get(metric)]
+        is_beyond = fit and (fit.change.inverse * least).p_gain * tried < 1 - CONFIDENCE
+        if fit and is_beyond and min([*ratios.values()][-2:]) < fit.reference * least:
+            first = next(run for run, figure in fit.fitted.items() if figure < fit.reference * least)
+            between = [run for run in _lasting(ratios, fit.reference * least) if run not in fit.fitted]
+            yield Regression(trend, metric, min([first, *between]), fit.change.value, fit)
+        elif {*proven} & {*(lasting := _lasting(ratios, least))}:
+            yield Regression(trend, metric, lasting[0], ratios[lasting[-1]])
+        elif dips := [
+            *proven,
+            *(run for level in levels[trend, metric][:-1] if height(level) < least for run in level),
+        ]:
+            yield Regression(trend, metric, min(dips), min(ratios[run] for run in dips), recovered=True)
 
 
-def _fit(ratios: dict[int, float]) -> Fit | None:
-    if (count := len(ratios)) < _FEWEST_FOR_A_FIT:
-        return None
-    runs, logs = np.array(list(ratios)), np.log(list(ratios.values()))
-    fits = []
-    for onset in runs[1:]:
-        ramp = np.maximum(runs - onset + 1, 0)
-        for slides, shape in ((False, np.sign(ramp)), (True, ramp / ramp[-1])):
-            squares, change, error = _least_squares(shape, logs)
-            levels = dict(zip(runs.tolist(), np.exp(change * shape).tolist(), strict=True))
-            fits.append(
-                (
-                    round(squares, 12),
-                    slides,
-                    Fit(int(onset), slides, levels, Estimate(math.exp(change), error, count - 3), 0),
-                )
-            )
-    # Neighbouring shapes are nearly the same test, so they do not count in full.
-    return replace(min(fits, key=lambda each: each[:2])[2], shapes=math.ceil(math.sqrt(len(fits))))
+def _lasting(ratios: dict[int, float], least: float) -> list[int]:
+    """Return the runs at the end of the series that are all below this."""
+    return [*takewhile(lambda run: ratios[run] < least, reversed(ratios))][::-1]
 
 
-def _least_squares(shape: Floats, logs: Floats) -> tuple[float, float, float]:
-    centred = shape - shape.mean()
-    change = float(centred @ logs / (centred @ centred))
-    squares = float(np.square(logs - logs.mean() - change * centred).sum())
-    noise = max(math.sqrt(squares / (len(logs) - 3)), _LEAST_NOISE)
-    return squares, change, noise / math.sqrt(centred @ centred)
+def never_finished(studies: Sequence[Study], trends: Sequence[Trend]) -> list[Choice]:
+    """Return the latest run's failed jobs that have no result in any run."""
+    followed = {match.new for trend in trends for match in trend.matches.values()}
+    return [choice for choice in studies[-1].latest if choice.failed and not choice.done and choice not in followed]

@@ -8,11 +8,12 @@ from pathlib import Path
 import pandas as pd
 
 from specdec_bench.analysis.regressions import DEFAULT_THRESHOLD, find_regressions
-from specdec_bench.analysis.trends import find_losses, follow
+from specdec_bench.analysis.trends import find_losses, find_trends, never_finished
 from specdec_bench.api.results import Folders, Results
 from specdec_bench.errors import BadInput, brief
 from specdec_bench.reports.comparisons import ComparedJob, comparison_table, in_words
 from specdec_bench.reports.trends import History
+from specdec_bench.results.storage import is_url
 
 
 @dataclass(frozen=True)
@@ -45,17 +46,28 @@ def history(
     """Follow each job over folders or URLs, in the order in which they were measured."""
     _check(threshold)
     named = [runs, *more] if isinstance(runs, str | Path | Results) else [*runs, *more]
-    opened = {str(each.names[0]): each for each in (r if isinstance(r, Results) else Results(r) for r in named)}
+    results = (each if isinstance(each, Results) else Results(each) for each in named)
+    opened = [*{each.names[0] if is_url(each.names[0]) else each.folder.resolve(): each for each in results}.values()]
     if len(opened) < 2:
         raise BadInput.at("history", "a trend takes two runs or more. Name each one's folder, as in nightly/*.")
-    ends = {
-        name: max(filter(None, (j.finished_at for j in each.records)), default=None) for name, each in opened.items()
-    }
-    # A run without a finished job has no time. The order that was given then stands.
-    names = sorted(opened, key=lambda name: ends[name] or 0) if all(ends.values()) else list(opened)
-    if not (series := follow([opened[name].study for name in names], threshold)):
+    opened = _oldest_first(opened)
+    studies = [each.study for each in opened]
+    if not (trends := find_trends(studies, threshold)):
         raise BadInput.at("history", "none of these folders has a finished job. Run their cells first.")
-    return History(names, threshold, series, list(find_losses(series, threshold)))
+    losses = list(find_losses(trends, threshold))
+    return History([each.names[0] for each in opened], threshold, trends, losses, never_finished(studies, trends))
+
+
+def _oldest_first(runs: list[Results]) -> list[Results]:
+    """A run without a finished job has no time, so only the order that was given can place it."""
+    ends = {run: max(times) for run in runs if (times := [j.finished_at for j in run.records if j.finished_at])}
+    in_order = sorted(ends, key=ends.__getitem__)
+    if in_order == list(ends):
+        return runs
+    if undated := [run for run in runs if run not in ends]:
+        cause = "no job of this run finished, so it has no time, and the other runs are not in order"
+        raise BadInput.at(undated[0].names[0], f"{cause}. Name the runs oldest first, or leave it out.")
+    return in_order
 
 
 def _check(threshold: float) -> None:

@@ -116,6 +116,8 @@ def history(
     from specdec_bench.api import comparing
 
     _check_output(output)
+    if output and _BY_SUFFIX.get(output.suffix.lower()) != "html":
+        raise BadInput.at(output, "-o writes a page. End its name with .html, or redirect --markdown to this file.")
     found = comparing.history(folders, threshold=threshold)
     _print(found.blocks(), as_markdown)
     if output:

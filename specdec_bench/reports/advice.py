@@ -14,7 +14,7 @@ from specdec_bench.analysis.service import Breach
 from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.verification import LoadCheck
 from specdec_bench.grouping import grouped
-from specdec_bench.reports.labels import Labels, method_and_length
+from specdec_bench.reports.labels import Labels, load_of, method_and_length
 from specdec_bench.reports.text import changes
 from specdec_bench.results.kinds import WarningKind as Kind
 from specdec_bench.results.records import JobRecord
@@ -46,13 +46,13 @@ def verdict(
     prefix = "what-if: " if answer.what_if else ""
     if answers and answer.reason == "refuted":
         return prefix + _refutation(answers, answer, labels)
-    confirmation = _after_verifying(answers, answer)[0] if answers else ""
+    confirmation = after_verifying(answers, answer)[0] if answers else ""
     found = "; ".join(doubts(study, answer, labels, answers)) if with_doubts else ""
     return prefix + _decision(answer, labels) + confirmation + (f" But {found}." if found else "")
 
 
 def doubts(study: Study, answer: Recommendation, labels: Labels, answers: Answers | None) -> list[str]:
-    return [*(_after_verifying(answers, answer)[1] if answers else []), *_doubts(study, answer, labels)]
+    return [*(after_verifying(answers, answer)[1] if answers else []), *_doubts(study, answer, labels)]
 
 
 def gain_name(answer: Recommendation) -> str:
@@ -61,6 +61,9 @@ def gain_name(answer: Recommendation) -> str:
 
 def compromise(best: Compromise, labels: Labels) -> str:
     loss = f"By the estimates, it is at most {best.worst_loss:.0%} behind the best at any of them"
+    if best.slowest:
+        experiment, estimate = best.slowest
+        loss += f". At {load_of(experiment.anchor)} it is slower than off, {times(estimate)}"
     return f"One setting for all these loads: {labels[best.choice]}. {loss}."
 
 
@@ -80,7 +83,7 @@ def _refutation(answers: Answers, answer: Recommendation, labels: Labels) -> str
     return f"no answer: {labels[choice]} did not hold up when verified: {finding(check)}. {chosen}."
 
 
-def _after_verifying(answers: Answers, answer: Recommendation) -> tuple[str, list[str]]:
+def after_verifying(answers: Answers, answer: Recommendation) -> tuple[str, list[str]]:
     judgement = answers.judgement_of(answer.winner)
     if not judgement:
         return "", []
@@ -137,6 +140,8 @@ def _decision(answer: Recommendation, labels: Labels) -> str:
         if answer.experiment.is_search:
             return "no answer: no probe was light enough for --limit. Only the cell's 'limits' steer a search."
         return "no answer: a capacity needs limits, and a search or a list of loads."
+    if answer.reason == "no interval" and answer.experiment.anchor.origin:
+        text = "no answer: an imported result has no interval."
     if not answer.rivals or answer.reason in ("offered load", "ceiling"):
         return text
     best = max(answer.rivals, key=lambda choice: answer.rivals[choice].value)

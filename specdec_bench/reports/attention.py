@@ -1,14 +1,14 @@
 """What could change the decision. A note that holds at several loads is said once."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from specdec_bench.analysis.experiments import Experiment
 from specdec_bench.analysis.settling import most_lost
 from specdec_bench.grouping import grouped
 from specdec_bench.reports import advice
-from specdec_bench.reports.cautions import IMPOSED, cautions
+from specdec_bench.reports.cautions import IMPOSED, cautions, parity_warning
 from specdec_bench.reports.document import Block, Heading, Items, Line
 from specdec_bench.reports.labels import loads_in_words
 from specdec_bench.reports.problems import problems
@@ -25,7 +25,7 @@ _FIGURES = re.compile(r"\d[\d.,]*")
 class Note:
     experiment: Experiment
     text: str
-    kind: str
+    kind: Hashable
     """Notes of one kind differ only in their figures and names."""
 
 
@@ -50,6 +50,7 @@ def _doubts(report: Report) -> Iterator[Note]:
         if answer.outcome == "no answer" and len(answers.by_load) > 1:
             texts.insert(0, advice.verdict(report.study, answer, report.labels, answers, False).removesuffix("."))
         yield from (_note(report, experiment, f"{text}.") for text in texts)
+        yield from (_note(report, experiment, text) for text in parity_warning(answer))
 
 
 def _cautions(report: Report) -> Iterator[Note]:
@@ -57,7 +58,9 @@ def _cautions(report: Report) -> Iterator[Note]:
     answers = sorted((answer for _, answer in report.loads.values()), key=lambda a: -(most_lost(report.study, a) or 0))
     for answer in answers:
         texts = cautions(report.study, answer, report.labels)
-        yield from (_note(report, answer.experiment, text) for text in texts if text != IMPOSED)
+        yield from (
+            _note(report, answer.experiment, text) for text in texts if text not in (IMPOSED, *parity_warning(answer))
+        )
 
 
 def _note(report: Report, experiment: Experiment, text: str) -> Note:
@@ -74,7 +77,11 @@ def said_once(report: Report, notes: Iterable[Note]) -> list[str]:
         equal = [note.experiment for note in same if note.text == first.text]
         similar = [note.experiment for note in same if note.experiment not in equal]
         text = f"{_where(report, equal)}: {first.text}" if len(report.loads) > 1 else first.text
-        texts.append(text[0].upper() + text[1:] + (f" Similar {_where(report, similar)}." if similar else ""))
+        is_name = text.startswith(tuple(report.labels[each] for each in first.experiment.choices))
+        texts.append(
+            (text if is_name else text[0].upper() + text[1:])
+            + (f" Similar {_where(report, similar)}." if similar else "")
+        )
     return texts
 
 

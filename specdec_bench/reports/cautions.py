@@ -96,9 +96,7 @@ def _about_fairness(study: Study, answer: Recommendation, labels: Labels) -> Ite
 def _about_winner(study: Study, answer: Recommendation, winner: Choice, labels: Labels) -> Iterator[str]:
     if winner.what_if:
         yield IMPOSED
-    if winner.parity == "warn":
-        detail = next(job.parity_detail for job in winner.jobs if job.parity == "warn")
-        yield f"Its parity check warns. {detail.summary if detail else ''}".rstrip()
+    yield from parity_warning(answer)
     if answer.ties:
         yield f"Cannot be told apart from the winner: {labels.listed(answer.ties)}.{_at_stake(study, answer)}"
     if ahead := [
@@ -111,6 +109,13 @@ def _about_winner(study: Study, answer: Recommendation, winner: Choice, labels: 
         yield _EDGES[answer.edge]
     for adjustment in own_adjustments(winner):
         yield f"Unlike its baseline, it ran with this change: {adjustment}"
+
+
+def parity_warning(answer: Recommendation) -> list[str]:
+    if not (answer.speculates and (winner := answer.winner) and winner.parity == "warn"):
+        return []
+    detail = next(job.parity_detail for job in winner.jobs if job.parity == "warn")
+    return [f"Its parity check warns. {detail.summary if detail else ''}".rstrip()]
 
 
 def own_adjustments(choice: Choice) -> list[str]:

@@ -27,11 +27,11 @@ class _Advice:
 
 def deploying(report: Report) -> Iterator[Block]:
     by_sweep = grouped(report.loads, lambda each: report.loads[each][0].sweep)
-    leading = _leaders(report)
+    beaten = _beaten(report)
     named = [
         (report.row_names[loads[0]], found)
         for sweep, loads in by_sweep.items()
-        if sweep in leading or len(by_sweep) <= _MOST_SHOWN
+        if sweep not in beaten
         if (found := _advice(report, report.loads[loads[0]][0], [report.loads[each][1] for each in loads]))
     ]
     groups = sorted(
@@ -46,16 +46,18 @@ def deploying(report: Report) -> Iterator[Block]:
         )
         if found.setting and found.setting != pasted:
             yield Code(pasted := found.setting)
-    if groups and len(by_sweep) > sum(map(len, groups[:_MOST_SHOWN])) and len(by_sweep) > _MOST_SHOWN:
+    if beaten or len(groups) > _MOST_SHOWN:
         yield Line("The details have a setting for each of the other rows.", "faint")
 
 
-def _leaders(report: Report) -> set[LoadSweep]:
-    """Of the engine settings that had one workload, only that which leads at most loads is worth pasting."""
+def _beaten(report: Report) -> set[LoadSweep]:
+    """Of the engine settings that had the same traffic, only that which leads at most loads is worth pasting."""
     sweeps = {each: answers.sweep for answers in report.answers for each in answers.sweep.experiments}
-    firsts = (ranking.entries[0].experiment for ranking in report.rankings)
-    by_workload = grouped(firsts, lambda each: each.anchor.workload).values()
-    return {Counter(sweeps[each] for each in same).most_common(1)[0][0] for same in by_workload}
+    met = [
+        (sweeps[e.experiment], sweeps[each.entries[0].experiment]) for each in report.contested for e in each.entries
+    ]
+    leaders = {sweep: Counter(first for _, first in same) for sweep, same in grouped(met, lambda pair: pair[0]).items()}
+    return {sweep for sweep, wins in leaders.items() if wins.most_common(1)[0][0] is not sweep}
 
 
 def _advice(report: Report, answers: Answers, loads: Sequence[Recommendation]) -> _Advice | None:
@@ -73,11 +75,13 @@ def _advice(report: Report, answers: Answers, loads: Sequence[Recommendation]) -
         return None
     best = answers.compromise
     if best and not answers.refuted:
-        tone: Tone = "good" if best.choice.draft_length else "settled"
+        tone: Tone = "doubt" if best.slowest else "good" if best.choice.draft_length else "settled"
         return _Advice(advice.compromise(best, labels), tone, answers.compromise_setting)
     won = max(winners.values(), key=len)
-    where = "every load" if len(won) == len(loads) else loads_in_words([each.experiment for each in won])
-    return _Advice(f"At {where}, {advice.use(won[0], labels)}.", "good", answers.settings.get(won[0].experiment))
+    where = "every load" if len(won) == len(answers.by_load) else loads_in_words([each.experiment for each in won])
+    doubts = advice.after_verifying(answers, won[0])[1]
+    text = f"At {where}, {advice.use(won[0], labels)}." + (f" But {'; '.join(doubts)}." if doubts else "")
+    return _Advice(text, "doubt" if doubts else "good", answers.settings.get(won[0].experiment))
 
 
 def _setting_of(choice: Choice | None) -> object:

@@ -1,6 +1,6 @@
 """Why a choice is as fast as it is: in words, with what to try, and as tables."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import pandas as pd
@@ -11,21 +11,21 @@ from specdec_bench.analysis.steps import Axis, Bin, Breakdowns
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Items, Line, Table
-from specdec_bench.reports.labels import Labels
+from specdec_bench.reports.labels import Labels, load_of
 from specdec_bench.reports.tables import CHOICE_COLUMNS, estimate_columns, frame, identity_of
 from specdec_bench.reports.text import amount, between
 
 _CAUSES: dict[CauseKind, tuple[str, str]] = {
     "never right": (
         "the drafter is almost never right: its first token is accepted in {0:.0%} of steps",
-        "Check that it was made for this checkpoint, tokenizer and chat template.",
+        "A drafter must be made for this checkpoint, tokenizer and chat template. A lookup needs replies that repeat.",
     ),
     "few drafts": (
         "only {0:.0%} of its steps have a draft",
         "A lookup needs replies that repeat earlier text. Try a shorter match, or a trained drafter.",
     ),
     "context": (
-        "acceptance falls past a context of {0:,.0f} tokens, from {1:.2f} tokens a step to {2:.2f}",
+        "acceptance falls for prompts of over {0:,.0f} tokens, from {1:.2f} tokens a step to {2:.2f}",
         "Use a drafter that was trained on longer contexts, and check its position limit and RoPE settings.",
     ),
     "reply position": (
@@ -87,7 +87,11 @@ def evidence(cause: Cause) -> str:
 
 
 def what_to_try(cause: Cause) -> str:
-    return _CAUSES[cause.kind][1]
+    return (
+        "If the gain is too small, spread this load over more replicas."
+        if cause.is_remedy_tried
+        else _CAUSES[cause.kind][1]
+    )
 
 
 def split_in_words(found: Explanation) -> str | None:
@@ -101,13 +105,14 @@ def split_in_words(found: Explanation) -> str | None:
     return text
 
 
-def end_of_gain(found: Explanation) -> str:
-    loads = found.over_loads
+def end_of_gain(found: Explanation, sound: Container[Choice]) -> str:
+    """`sound` has the choices at the heaviest load that nothing bars or has refuted."""
     unit = found.experiment.anchor.settings.load.key.replace("_", " ")
     if end := found.gain_ends_at:
         return f"By the estimates, its gain ends at a {unit} of about {end:,.3g}."
-    lasts = len(loads) > 1 and loads[-1][2] > 1
-    return f"At the heaviest load, {loads[-1][0]:g}, it is still ahead." if lasts else ""
+    heavier = (each for each in found.over_loads if each.size > found.choice.first.settings.load.size)
+    ahead = [each.choice for each in heavier if each.speedup > 1 and each.choice in sound]
+    return f"By the estimates, it is still ahead at {load_of(ahead[-1].first)}." if ahead else ""
 
 
 def why_blocks(found: Sequence[Explanation], labels: Labels) -> Iterator[Block]:
@@ -184,7 +189,7 @@ def _name(found: Bin, axis: Axis) -> str:
 
 
 def bins_side_by_side(experiment: Experiment, labels: Labels, breakdowns: Breakdowns) -> Iterator[Block]:
-    """Imposed acceptance is the same everywhere."""
+    """What-ifs are left out, since imposed acceptance is the same in every bin."""
     real = [choice for choice in experiment.choices if choice.draft_length and choice.done and not choice.what_if]
     by_chunks = False
     for axis, title in _AXES.items():

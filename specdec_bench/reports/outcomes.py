@@ -6,6 +6,7 @@ from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.recommendation import Recommendation
 from specdec_bench.grouping import grouped
 from specdec_bench.reports import advice
+from specdec_bench.reports.cautions import parity_warning
 from specdec_bench.reports.document import TONES, Block, Line, Table, Toned
 from specdec_bench.reports.labels import load_of
 from specdec_bench.reports.report import Report
@@ -35,7 +36,7 @@ def _gain(answer: Recommendation) -> str:
 
 def _mark(report: Report, experiment: Experiment) -> str:
     answers, answer = report.loads[experiment]
-    return _DOUBT if advice.doubts(report.study, answer, report.labels, answers) else ""
+    return _DOUBT if advice.doubts(report.study, answer, report.labels, answers) or parity_warning(answer) else ""
 
 
 def _title(report: Report) -> str:
@@ -43,20 +44,28 @@ def _title(report: Report) -> str:
 
 
 def _rows(report: Report) -> Table:
-    rows = []
-    for experiment, (_, answer) in report.loads.items():
-        best = best_of(answer)
-        row = [report.row_names[experiment], load_of(experiment.anchor)]
-        row += [Toned(answer.outcome + _mark(report, experiment), TONES[answer.outcome])]
-        row += [report.labels[best] if best else "–", _gain(answer)]
-        why = report.explanations.get(best) if best else None
+    rows, splits = [], []
+    for experiment, (answers, answer) in report.loads.items():
+        refuted, check = answers.refuted.get(experiment, (None, None))
+        best = refuted or best_of(answer)
+        outcome = Toned(answer.outcome + _mark(report, experiment), TONES[answer.outcome])
+        gain = advice.times(check.against_off) if check else _gain(answer)
         rows.append(
-            row + ([f"{why.tokens_per_step:.2f}", f"{why.step_cost.value:.2f}"] if why and why.step_cost else [])
+            [
+                report.row_names[experiment],
+                load_of(experiment.anchor),
+                outcome,
+                report.labels[best] if best else "–",
+                gain,
+            ]
         )
-    titles = [f"{_title(report)},\nagainst off", "tokens\na step", "step\ncost"][: max(map(len, rows)) - 4]
-    return Table(
-        ["workload", "load", "outcome", "best draft"], titles, [[*row, "–", "–"][: 4 + len(titles)] for row in rows]
-    )
+        why = report.explanations.get(best) if best and not refuted else None
+        splits.append([f"{why.tokens_per_step:.2f}", f"{why.step_cost.value:.2f}"] if why and why.step_cost else [])
+    titles = [f"{_title(report)},\nagainst off"]
+    if any(splits):
+        titles += ["tokens\na step", "step\ncost"]
+        rows = [row + (split or ["–", "–"]) for row, split in zip(rows, splits, strict=True)]
+    return Table(["workload", "load", "outcome", "best draft"], titles, rows)
 
 
 def _grids(report: Report) -> Iterator[Block]:
@@ -67,9 +76,9 @@ def _grids(report: Report) -> Iterator[Block]:
         parts = -(-len(loads) // _MOST_COLUMNS)
         width = -(-len(loads) // parts)
         yield from (_grid(report, same, loads[start : start + width]) for start in range(0, len(loads), width))
-    marks = "'?' is undecided, and '!' has a doubt below."
+    marks = "'?' is undecided; '!' has a doubt."
     more = f" The details have {len(by_row) - _MOST_GRID_ROWS:,} more rows." if len(by_row) > _MOST_GRID_ROWS else ""
-    yield Line(f"Each is the draft to use, and its {_title(report)} against off. {marks}{more}", "faint")
+    yield Line(f"The draft to use, and its {_title(report)} against off. {marks}{more}", "faint")
 
 
 def _column(experiment: Experiment) -> str:

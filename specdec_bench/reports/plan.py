@@ -40,7 +40,7 @@ def _cell_in_words(plan: Plan, jobs: Sequence[Job]) -> str:
     lengths = {method: sorted({each.draft_length or 0 for each in same}) for method, same in drafting.items()}
     drafts = [f"{method} {', '.join(map(str, each))}" for method, each in lengths.items()]
     launches, gpus = len({job.launch_id for job in jobs}), max(each.gpus for each in setups)
-    size = f"{counted(len(jobs), 'job')} in {counted(launches, 'launch')}"
+    size = _size(jobs, launches)
     size += f", on up to {gpus} GPUs each" if gpus > 1 else ", on 1 GPU each" if gpus else ""
     if stopped := sum(job.job_id in plan.obstacles for job in jobs):
         size += f"; {stopped:,} cannot run here"
@@ -48,16 +48,22 @@ def _cell_in_words(plan: Plan, jobs: Sequence[Job]) -> str:
 
 
 def summary(plan: Plan) -> str:
-    baselines = sum(not job.setup.speculation.enabled for job in plan.jobs)
-    jobs = f"{counted(len(plan.jobs) - baselines, 'job')} and {counted(baselines, 'baseline')}"
-    return f"{jobs} in {counted(len(plan.launches), 'launch')}"
+    return _size(plan.jobs, len(plan.launches))
+
+
+def _size(jobs: Sequence[Job], launches: int) -> str:
+    baselines = sum(not job.setup.speculation.enabled for job in jobs)
+    return (
+        f"{counted(len(jobs) - baselines, 'job')} and {counted(baselines, 'baseline')} in {counted(launches, 'launch')}"
+    )
 
 
 def budget_line(budget: Budget, is_default: bool) -> str:
     until = f"until each load is decided, or {budget_words(budget)} are spent in all"
     until += " (the default --budget)" if is_default else ""
-    longer = " A round with further prompts takes longer: a --budget such as 2.5h bounds the time."
-    return f"With 'repeats: auto', this is the first round. More follow {until}.{longer * (budget.launches < math.inf)}"
+    if budget.launches < math.inf:
+        until += ". A round with further prompts takes longer: a --budget such as 2.5h bounds the time"
+    return f"With 'repeats: auto', this is the first round. More follow {until}."
 
 
 def budget_words(budget: Budget) -> str:

@@ -49,7 +49,7 @@ def _warnings(jobs: Sequence[JobRecord], briefly: bool) -> Iterator[str]:
     for found in grouped(pairs, lambda each: each[2] if each[1] in _EACH_ITS_OWN else each[1]).values():
         (first, _, text), concerned = found[0], list(dict.fromkeys(job for job, *_ in found))
         if briefly and len(concerned) > 1:
-            alike = "In" if len({warning for *_, warning in found}) == 1 else "Similar in"
+            alike = "In" if len({warning for *_, warning in found}) == 1 else "Likewise in"
             yield f"{text} {alike} {'every job' if len(concerned) == len(jobs) else counted(len(concerned), 'job')}."
         elif len({warning for *_, warning in found}) > 1 and len(concerned) > 1:
             yield f"{text} That is {_names([first])}; similar in {_names(concerned[1:])}."

@@ -72,7 +72,7 @@ def rankings_briefly(rankings: Sequence[Ranking], labels: Labels, gpu_price: flo
             [workload, loads_in_words([each.entries[0].experiment for each in alike]), *two, _closest(alike)]
             for (workload, _, *two), alike in grouped(same, lambda each: _first_two(each, labels)).items()
         ]
-        yield Table(["workload", "load", "leader", "second"], ["at its closest"], rows)
+        yield Table(["workload", "load", "leader", "second"], ["second / leader, at most"], rows)
     if notes := _notes([entry for ranking in rankings for entry in ranking.entries[:2]], with_proof=False):
         yield Items(notes)
 
@@ -111,7 +111,7 @@ def ranking_blocks(ranking: Ranking, labels: Labels, gpu_price: float | None) ->
     names = labels.apart([entry.experiment for entry in entries])
     rows = [
         [
-            names[entry.experiment],
+            *([names[entry.experiment]] if len(names) > 1 else []),
             _marked(entry, labels),
             *([between(entry.score) if entry.score else "none"] if own else []),
             amount(entry.per_user.value if entry.per_user else None),
@@ -121,7 +121,7 @@ def ranking_blocks(ranking: Ranking, labels: Labels, gpu_price: float | None) ->
         ]
         for entry in entries
     ]
-    yield Table(["setting", "at its best"], titles, rows)
+    yield Table([*(["setting"] if len(names) > 1 else []), "at its best"], titles, rows)
     if notes := _notes(entries):
         yield Items(notes)
 

@@ -42,12 +42,13 @@ class Report:
 
     @cached_property
     def loads(self) -> dict[Experiment, tuple[Answers, Recommendation]]:
-        """These are the loads that have a baseline and any result."""
+        """Return each load that has a baseline and a result, or that failed where another load has one."""
         return {
             experiment: (answers, answer)
             for answers in self.answers
             for experiment, answer in answers.by_load.items()
-            if any(job.done for job in experiment.jobs)
+            if any(job.done or job.status == "failed" for job in experiment.jobs)
+            and any(job.done for each in answers.by_load for job in each.jobs)
         }
 
     @cached_property

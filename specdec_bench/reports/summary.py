@@ -1,10 +1,12 @@
 """The first screen of a report: what was run, each outcome, the setting to paste, why, and what needs attention."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from specdec_bench.analysis.explanations import Explanation
+from specdec_bench.analysis.ranking import Ranking
 from specdec_bench.grouping import grouped
 from specdec_bench.reports import details
+from specdec_bench.reports.advice import times
 from specdec_bench.reports.attention import Note, attention, said_once
 from specdec_bench.reports.capacity import capacities_briefly
 from specdec_bench.reports.deploying import deploying
@@ -32,7 +34,7 @@ def outline(report: Report, with_details: bool = False) -> Iterator[Block]:
 
 
 def summary(report: Report, with_attention: bool = True) -> Iterator[Block]:
-    """The key comes before the labels' first use could puzzle, so they are all made first."""
+    """Making the blocks adds letters to the key, so they are all made before it is shown."""
     table, rest = list(_outcomes(report)), list(_decision(report))
     rest += attention(report) if with_attention else []
     yield from _what_was_run(report)
@@ -55,7 +57,7 @@ def _outcomes(report: Report) -> Iterator[Block]:
 
 def _decision(report: Report) -> Iterator[Block]:
     yield from capacities_briefly(report.capacities, report.labels, report.row_names)
-    yield from rankings_briefly(report.contested, report.labels, report.goal.gpu_price)
+    yield from rankings_briefly([*filter(_has_rivals, report.contested)], report.labels, report.goal.gpu_price)
     yield from deploying(report)
     checked = [
         each for each in report.answers if each.judgements or each.outdated or len(report.answers) <= _MOST_NAMED
@@ -67,6 +69,12 @@ def _decision(report: Report) -> Iterator[Block]:
         yield from spending(tuning)
     if texts := list(_why(report)):
         yield from (Heading("Why", 3), Items(texts))
+
+
+def _has_rivals(ranking: Ranking) -> bool:
+    """One drafter beside its own baseline is in the table of outcomes already."""
+    drafting = [entry for entry in ranking.entries if entry.choice.draft_length]
+    return len(drafting) > 1 or len({entry.experiment for entry in ranking.entries}) > 1
 
 
 def _what_was_run(report: Report) -> Iterator[Block]:
@@ -105,26 +113,44 @@ def _device(job: JobRecord) -> str | None:
 def _why(report: Report) -> Iterator[str]:
     bests = (best_of(answer) for _, answer in report.loads.values())
     found = [report.explanations[choice] for choice in bests if choice in report.explanations]
-    by_sweep = grouped(found, lambda each: each.sweep)
-    for same in by_sweep.values() if len(by_sweep) <= _MOST_SPLITS else []:
-        yield from _split(report, same, f" ({report.row_names[same[0].experiment]})" if len(by_sweep) > 1 else "")
-    slowest_first = sorted(found, key=lambda each: each.speedup.value)
-    yield from said_once(
-        report,
-        (
-            Note(
-                each.experiment,
-                f"with {report.labels[each.choice]}, {evidence(cause)}. {what_to_try(cause)}",
-                cause.kind,
-            )
-            for each in slowest_first
-            for cause in each.causes
-        ),
-    )
+    lightest = [same[0] for same in grouped(found, lambda each: each.sweep).values()]
+    if len(lightest) > _MOST_SPLITS:
+        lightest = [max(lightest, key=_speed), *(each for each in [min(found, key=_speed)] if _speed(each) < 1)]
+    for each in dict.fromkeys(lightest):
+        yield from _split(report, each)
+    others = [each for best in found for each in _other_drafters(report, best)]
+    losing = sorted((each for each in others if each.speedup.high < 1), key=_speed, reverse=True)
+    notes = [
+        Note(
+            e.experiment,
+            f"{report.labels[e.choice]} is its drafter's best, and loses: {times(e.speedup)}.",
+            e.choice.family,
+        )
+        for e in losing
+    ]
+    notes += [
+        Note(e.experiment, f"with {report.labels[e.choice]}, {evidence(cause)}. {what_to_try(cause)}", cause.kind)
+        for e in (*sorted(found, key=_speed), *losing)
+        for cause in e.causes
+    ]
+    yield from said_once(report, notes)
 
 
-def _split(report: Report, loads: Sequence[Explanation], name: str) -> Iterator[str]:
-    first = loads[0]
-    if split := split_in_words(first):
-        text = f"With {report.labels[first.choice]} at {load_of(first.experiment.anchor)}{name}, {split}"
-        yield f"{text} {end_of_gain(first)}".rstrip()
+def _speed(found: Explanation) -> float:
+    return found.speedup.value
+
+
+def _other_drafters(report: Report, best: Explanation) -> list[Explanation]:
+    """Return each other drafter's fastest length at the same load."""
+    choices = (c for c in best.experiment.choices if c in report.explanations and c.family != best.choice.family)
+    by_family = grouped((report.explanations[c] for c in choices if c.first.current), lambda each: each.choice.family)
+    return [max(same, key=_speed) for same in by_family.values()]
+
+
+def _split(report: Report, found: Explanation) -> Iterator[str]:
+    answers, _ = report.loads[found.experiment]
+    heaviest = [*answers.by_load.values()][-1]
+    name = f" ({report.row_names[found.experiment]})" if len(report.answers) > 1 else ""
+    if split := split_in_words(found):
+        text = f"With {report.labels[found.choice]} at {load_of(found.experiment.anchor)}{name}, {split}"
+        yield text if answers.refuted else f"{text} {end_of_gain(found, heaviest.rivals)}".rstrip()

@@ -98,7 +98,7 @@ def by_bin(table):
 def test_acceptance_that_falls_past_a_context_length(tmp_path):
     results = opened(tmp_path, with_steps(lambda n: [3 - 3 * (n % 2)] * 50, lambda n: (600, 5000)[n % 2]))
     assert by_bin(results.acceptance_by_context()) == {"512 to 1,023": 4, "4,096 to 8,191": 1}
-    assert "past a context of 4,096 tokens, from 4.00 tokens a step to 1.00" in results.explain()["causes"].item()[0]
+    assert "prompts of over 4,096 tokens, from 4.00 tokens a step to 1.00" in results.explain()["causes"].item()[0]
 
 
 def test_acceptance_that_falls_along_the_reply_and_after_the_reasoning(tmp_path):
@@ -112,6 +112,11 @@ def test_acceptance_that_falls_along_the_reply_and_after_the_reasoning(tmp_path)
     assert by_bin(results.acceptance_by_part()) == {"reasoning": 4, "answer": 1}
     assert results.explain()["cause_kinds"].item() == ["reply position"]
     assert "part of the reply" in cli("report", tmp_path, "--details").stdout
+
+
+def test_long_replies_that_are_harder_throughout_are_no_fall(tmp_path):
+    results = opened(tmp_path, with_steps(lambda n: [3] * 15 if n % 2 else [1] * 200, lambda n: 50))
+    assert results.explain()["causes"].item() == []
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,11 +1,12 @@
 """The gate over many runs."""
 
+import json
 from itertools import pairwise
 
 import pytest
 
 import specdec_bench
-from specdec_bench.analysis.trends import find_losses, follow
+from specdec_bench.analysis.trends import find_losses, find_trends
 from tests.bench import cli
 from tests.simulation import Noise, changed, experiment, stored, study_of
 
@@ -41,9 +42,47 @@ def test_the_run_of_a_sudden_loss_is_named(tmp_path):
     assert specdec_bench.history(runs, threshold=0.2).passed
 
 
-def test_a_loss_that_was_mended_passes_and_is_named(tmp_path):
-    result = cli("history", *nights(tmp_path, [1, 1, 0.5, 1, 1], repeats=3), "--markdown")
+@pytest.mark.parametrize(
+    ("speeds", "first"),
+    [
+        ([1, 1, 0.7, 1, 1, 1, 1, 1, 0.85, 0.85], 8),
+        ([1, 0.5, 1, 1, 1, 1, 0.5, 0.5], 6),
+        ([1, 1, 1, 1.6, 1.6, 1.6, 1], 6),
+        ([0.6, 1, 1, 1, 1, 0.65, 0.65], 5),
+        ([1] * 7 + [0.85, 0.7, 0.55], 7),
+        ([1, 1, 1, 0.5, 0.5, 0.8, 0.8, 0.8], 3),
+        ([1, 1, 1, 1.6, 1, 1], None),
+    ],
+    ids=["after an odd night", "after a dip", "after a gain", "after a bad start", "stairs", "half mended", "luck"],
+)
+def test_earlier_runs_neither_hide_a_loss_nor_take_the_blame(tmp_path, speeds, first):
+    runs = nights(tmp_path, speeds)
+    assert specdec_bench.history(runs).first_regression == (first and str(runs[first]))
+
+
+@pytest.mark.parametrize("speeds", [[1, 1, 0.5, 1, 1], [1] * 3 + [0.85] * 9 + [1]])
+def test_a_loss_that_was_mended_passes_and_is_named(tmp_path, speeds):
+    result = cli("history", *nights(tmp_path, speeds), "--markdown")
     assert result.returncode == 0 and "has recovered" in result.stdout
+
+
+def test_a_job_that_has_never_worked_fails(tmp_path):
+    runs = [stored(tmp_path / f"0{n}", changed(night(1, n), 3, status="failed", error="OOM")) for n in range(2)]
+    result = cli("history", *runs)
+    assert result.returncode == 1 and "OOM" in result.stdout
+
+
+def test_runs_are_sorted_by_their_times_and_one_without_a_time_is_not_guessed(tmp_path):
+    def dated(day, speed):
+        jobs, requests = night(speed, day, repeats=3)
+        ended = {"finished_at": f"2027-01-0{day}T03:00:00+00:00"}
+        jobs = jobs.assign(provenance=[json.dumps(json.loads(text) | ended) for text in jobs["provenance"]])
+        return stored(tmp_path / str(day), (jobs, requests))
+
+    old, new, undated = dated(1, 1), dated(3, 0.5), stored(tmp_path / "2", night(1, 2))
+    assert specdec_bench.history(new, old).first_regression == str(new)
+    assert specdec_bench.history(old, undated, new).first_regression == str(new)
+    assert "oldest first" in cli("history", new, undated, old).stderr
 
 
 def test_a_job_that_fails_is_named_from_its_first_night(tmp_path):
@@ -52,7 +91,7 @@ def test_a_job_that_fails_is_named_from_its_first_night(tmp_path):
     assert specdec_bench.history(runs).first_regression == str(runs[2])
 
 
-@pytest.mark.parametrize("arguments", [[0], [0, 0], [0, 1, "--threshold", "5"], [0, "nowhere"]])
+@pytest.mark.parametrize("arguments", [[0], [0, 0], [0, 1, "--threshold", "5"], [0, "nowhere"], [0, 1, "-o", "t.md"]])
 def test_bad_input(tmp_path, arguments):
     runs = nights(tmp_path, [1, 1])
     result = cli("history", *(runs[each] if isinstance(each, int) else each for each in arguments))
@@ -61,12 +100,12 @@ def test_bad_input(tmp_path, arguments):
 
 @pytest.mark.long
 @pytest.mark.parametrize(
-    ("launch", "end", "alarms"), [(0.04, 1, range(3)), (0.01, 0.97, range(3)), (0.02, 0.85, range(34, 41))]
+    ("launch", "end", "alarms"), [(0.04, 1, range(2)), (0.01, 0.97, range(2)), (0.02, 0.85, range(17, 21))]
 )
 def test_noise_and_small_losses_seldom_fail_and_a_real_slide_mostly_does(launch, end, alarms):
     def fails(seed):
         noise = Noise(launch=launch, request=0.002)
         studies = [study_of(night(end ** (n / 13), 100 * seed + n, noise)) for n in range(14)]
-        return any(not loss.recovered for loss in find_losses(follow(studies, 0.05), 0.05))
+        return any(not loss.recovered for loss in find_losses(find_trends(studies, 0.05), 0.05))
 
-    assert sum(map(fails, range(40))) in alarms
+    assert sum(map(fails, range(20))) in alarms

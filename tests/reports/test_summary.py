@@ -8,7 +8,7 @@ import pytest
 import specdec_bench
 from tests.bench import ROOT, cli
 from tests.reports.conftest import HOSTILE, large_sweep
-from tests.simulation import experiment, joined, stored
+from tests.simulation import changed, experiment, joined, stored, with_acceptance
 
 
 def test_a_real_sweep_fits_one_screen_and_is_labelled_as_a_what_if():
@@ -23,13 +23,47 @@ def test_420_jobs_fit_one_screen_and_the_details_have_every_load(tmp_path):
     assert len(re.findall(r"(?m)^concurrency \d+: ", whole)) == 20
 
 
+def screen(tmp_path, *tables):
+    return " ".join(cli("report", stored(tmp_path, joined(*tables))).stdout.split())
+
+
+def load(truth, concurrency=1, chance=0.8, **labels):
+    return with_acceptance(experiment(truth, concurrency=concurrency, **labels), chance)
+
+
+def test_a_load_that_crashed_is_no_part_of_every_load(tmp_path):
+    crashed = changed(changed(load({3: 1.5}, 16), 3, status="failed", error="OOM"), 0, status="failed", error="OOM")
+    text = screen(tmp_path, load({3: 2}), load({3: 1.8}, 8), crashed)
+    assert "concurrency 16 no answer" in text and "At concurrency 1, 8, use" in text and "still ahead" not in text
+
+
+@pytest.mark.parametrize("parity", ["pass", "fail"])
+def test_a_gain_lasts_only_to_a_load_at_which_it_may_win(tmp_path, parity):
+    text = screen(tmp_path, load({3: 2}), changed(load({3: 1.8}, 8), 3, parity=parity))
+    assert ("still ahead at concurrency 8" in text) == (parity == "pass")
+
+
+def test_the_one_setting_for_all_loads_says_where_it_loses(tmp_path):
+    assert "At concurrency 8 it is slower than off, 0.60×" in screen(tmp_path, load({3: 2}), load({3: 0.6}, 8))
+
+
+def test_a_drafter_that_loses_is_explained_beside_one_that_wins(tmp_path):
+    text = screen(tmp_path, load({3: 2}), load({3: 0.7}, chance=0.01, method="eagle3"))
+    assert "eagle3 3 is its drafter's best, and loses: 0.70×" in text and "almost never right" in text
+
+
+def test_a_shorter_draft_is_not_advised_where_it_was_slower(tmp_path):
+    text = screen(tmp_path, load({1: 1.5, 3: 2.4}), load({1: 1.1, 3: 1.5}, 8))
+    assert "no longer cheap" in text and "shorter draft" not in text
+
+
 def test_a_notebook_shows_the_answer_as_text(folder):
     page = specdec_bench.load(folder)._repr_html_()
     assert "mtp 3" in page and HOSTILE not in page and "&lt;img" in page
 
 
-def with_engine(flag, **axes):
-    jobs, requests = experiment({3: 2.0})
+def with_engine(flag, truth=None, **axes):
+    jobs, requests = experiment(truth or {3: 2.0})
     settings = [json.loads(text) for text in jobs["settings"]]
     texts = [json.dumps(each | {"engine": {"name": "vllm", "args": {"attention_backend": flag}}}) for each in settings]
     jobs = jobs.assign(settings=texts, matrix=json.dumps(axes), baseline_id=flag + jobs["baseline_id"])
@@ -40,6 +74,11 @@ def test_a_long_setting_gets_a_letter_and_a_key(tmp_path):
     report = cli("report", stored(tmp_path, joined(with_engine("FLASH_ATTN"), with_engine("TRITON_ATTN")))).stdout
     assert "chat, A" in report and re.search(r"A +engine.args.attention_backend=FLASH_ATTN", report)
     assert report.count("FLASH_ATTN") == 1 + report.count("--attention-backend FLASH_ATTN")
+
+
+def test_only_the_leading_engine_setting_is_to_paste(tmp_path):
+    text = screen(tmp_path, with_engine("SLOW", {2: 1.5}), with_engine("FAST", {4: 2.5}))
+    assert re.findall(r'num_speculative_tokens": (\d)', text) == ["4"]
 
 
 def test_a_mapping_axis_shows_its_label(tmp_path):
@@ -53,5 +92,5 @@ def test_a_large_plan_leads_with_its_cells_and_what_cannot_run(bench, details):
     lengths = {"matrix": {"k": [1, 2, 3, 4]}, "speculation": {"draft_length": "{{ k }}"}}
     cells = bench.cell(**lengths), bench.cell("big.yaml", gpus=64)
     plan = cli("plan", *cells, *details).stdout
-    assert "cell.yaml: acme/tiny on vllm; mtp 1, 2, 3, 4; 5 jobs in 5 launches" in plan.splitlines()[1]
+    assert "cell.yaml: acme/tiny on vllm; mtp 1, 2, 3, 4; 4 jobs and 1 baseline in 5 launches" in plan.splitlines()[1]
     assert "2 cannot run here" in " ".join(plan.split()) and plan.count("\n$ ") == 7 * len(details)

@@ -138,12 +138,12 @@ def ranked_frontier(report: Report, rankings: Sequence[Ranking]) -> Chart:
     with drawing(chart, "tokens/s for each user", "output tokens/s a GPU", 4.2) as axes:
         for number, (text, same) in enumerate(grouped(entries, lambda each: name(*each)).items()):
             choices = [entry.choice for entry, _ in same]
-            lengths = "/".join(dict.fromkeys(str(choice.draft_length or "off") for choice in choices))
+            lengths = ", ".join(dict.fromkeys(str(choice.draft_length or "off") for choice in choices))
             axes.plot(
                 *_over_loads(choices),
                 "o-",
                 color=colour(number),
-                label=text if text == lengths else f"{label(text)} ({lengths})",
+                label=text if text == lengths else f"{label(text)}, at {lengths}",
             )
     return chart
 

@@ -12,19 +12,21 @@ _MOST_CHARTS = 12
 
 
 def page(history: History) -> str:
-    charts = [_trend(history, series) for series in history.worst_first[:_MOST_CHARTS]]
+    charts = [_trend(history, trend) for trend in history.worst_first[:_MOST_CHARTS]]
     return template("page.html").render(title="Has it regressed?", answer=history.blocks(), overview=[charts])
 
 
-def _trend(history: History, series: Trend) -> Chart:
-    metric = history.metric_of(series)
-    ratios, chart = series.ratios(metric), Chart(f"{label_of(series.choice)}: {METRIC_NAMES[metric]}")
+def _trend(history: History, trend: Trend) -> Chart:
+    metric = history.metric_of(trend)
+    ratios, chart = trend.ratios(metric), Chart(f"{label_of(trend.choice)}: {METRIC_NAMES[metric]}")
     with drawing(chart, "", "× its first run", 2.8) as axes:
         axes.plot(list(ratios), list(ratios.values()), "o-", color=colour(0))
-        axes.axhline(1 - history.threshold, color=FAINT, linestyle="--", linewidth=1, label="threshold")
-        for loss in (each for each in history.losses if each.series is series and each.metric == metric):
+        losses = [each for each in history.losses if each.trend is trend and each.metric == metric]
+        least = next((each.fit.reference for each in losses if each.fit), 1) * (1 - history.threshold)
+        axes.axhline(least, color=FAINT, linestyle="--", linewidth=1, label="threshold")
+        for loss in losses:
             if loss.fit:
-                axes.plot(list(loss.fit.levels), list(loss.fit.levels.values()), ":", color=colour(5), label="fit")
+                axes.plot(list(loss.fit.fitted), list(loss.fit.fitted.values()), ":", color=colour(5), label="fit")
             axes.axvline(loss.first, color=colour(5), linewidth=1, label=label(f"first in {history.runs[loss.first]}"))
         ticks = [int(tick) for tick in MaxNLocator(4, integer=True).tick_values(0, len(history.runs) - 1)]
         names = {

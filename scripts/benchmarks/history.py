@@ -1,0 +1,34 @@
+"""How often `history` fails one job's nightly figures, when they have a known trend and seeded noise.
+
+.venv/bin/python scripts/benchmarks/history.py
+"""
+
+import numpy as np
+
+from specdec_bench.analysis.intervals import Estimate
+from specdec_bench.analysis.regressions import DEFAULT_THRESHOLD, Match
+from specdec_bench.analysis.trends import Trend, find_losses
+
+TRIALS = 400
+
+
+def fails(figures: list[float]) -> bool:
+    """No single night proves anything, as with one repeat."""
+    matches = {n: Match(None, None, {"decode": Estimate(each / figures[0])}) for n, each in enumerate(figures) if n}
+    return any(not loss.recovered for loss in find_losses([Trend(None, 0, matches)], DEFAULT_THRESHOLD))
+
+
+def main() -> None:
+    random = np.random.default_rng(0)
+    print("| Nights | They vary by | No change | A slide of 15% | A drop of 15%, halfway |")
+    for nights, noise in ((5, 0.02), (14, 0.02), (5, 0.05), (14, 0.05), (30, 0.05), (5, 0.15), (30, 0.15)):
+        slide = np.linspace(0, 1, nights)
+        rates = (
+            np.mean([fails(list(0.85**shape * random.lognormal(0, noise, nights))) for _ in range(TRIALS)])
+            for shape in (0 * slide, slide, slide > 0.5)
+        )
+        print(f"| {nights} | {noise:.0%} | {' | '.join(f'{rate:.1%}' for rate in rates)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
