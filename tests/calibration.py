@@ -64,7 +64,7 @@ def coverage(count, **scenario):
     def held(table, metric, truth):
         return ((table[f"{metric}_speedup_low"] <= truth) & (truth <= table[f"{metric}_speedup_high"])).mean()
 
-    table = tables.by_choice(study, labels := Labels(study.sweeps))
+    table = tables.by_choice(study, labels := Labels(study))
     truths = {"decode": _TRUE, "throughput": throughput, "ttft": 1.0, "energy": throughput}
     shares = {metric: held(table, metric, truth) for metric, truth in truths.items()}
     return shares | {"category": held(tables.by_category(study, labels), "decode", _TRUE)}

@@ -46,7 +46,8 @@ def attention(report: Report) -> Iterator[Block]:
 
 def _doubts(report: Report) -> Iterator[Note]:
     for experiment, (answers, answer) in report.loads.items():
-        texts = advice.doubts(report.study, answer, report.labels, answers)
+        # An only load has its doubts in its verdict.
+        texts = advice.doubts(report.study, answer, report.labels, answers) if len(report.loads) > 1 else []
         if answer.outcome == "no answer" and len(answers.by_load) > 1:
             texts.insert(0, advice.verdict(report.study, answer, report.labels, answers, False).removesuffix("."))
         yield from (_note(report, experiment, f"{text}.") for text in texts)

@@ -63,7 +63,7 @@ def _beaten(report: Report) -> set[LoadSweep]:
 def _advice(report: Report, answers: Answers, loads: Sequence[Recommendation]) -> _Advice | None:
     first, labels = loads[0], report.labels
     if len(loads) == 1:
-        verdict = advice.verdict(report.study, first, labels, answers, with_doubts=False)
+        verdict = advice.verdict(report.study, first, labels, answers, with_doubts=len(report.loads) == 1)
         text = f"{load_of(first.experiment.anchor)}: {verdict}"
         return _Advice(text, TONES[first.outcome], answers.settings.get(first.experiment), begins_with_load=True)
     if answers.schedule_setting:

@@ -61,7 +61,7 @@ def test_a_slow_schedule_of_a_what_if_is_rejected_with_one_launch_of_each_settin
     done = cli("verify", "cell.yaml", "--schedule", "{1: 3, 4: 0, 16: 3}")
     assert done.returncode == 1 and "the mtp schedule {1: 3, 4: 0, 16: 3} is rejected" in words(done)
     assert "No load reaches a batch of 5, so the schedule can be rejected here, but cannot pass" in words(done)
-    assert "against mtp 3 (what-if), and" in words(done) and "--speculative-config" not in done.stdout
+    assert "against mtp 3, and" in words(done) and "--speculative-config" not in done.stdout
     assert len(bench.starts()) == before + 3
     assert "13 done" in cli("status", bench.out).stdout
     assert "verify/launches" in cli("logs", bench.out, "cell_schedule").stdout
