@@ -1,5 +1,5 @@
 # Real speculation on any machine: prompt lookup on a 135M model, on the CPU. It is too small to choose a deployment by.
-# These prompts are lookup's best case. They ask for small edits of code, and this model often returns it unchanged.
+# These prompts were picked as lookup's best case: the model returns their code with one small edit, or none.
 name: smollm2_135m_ngram_d{{ draft_length }}
 matrix:
   draft_length: [4, 8, 16]

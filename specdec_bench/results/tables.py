@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -18,6 +19,7 @@ from specdec_bench.results.lock import taking_turns
 from specdec_bench.results.parity import judge_parity
 from specdec_bench.results.parts import Part, list_parts
 from specdec_bench.results.records import JobRecord
+from specdec_bench.results.request_index import RequestIndex
 from specdec_bench.results.rosters import read_rosters
 from specdec_bench.results.schema import JOBS, REQUESTS, conform, table_of
 from specdec_bench.results.settings import differences
@@ -50,13 +52,14 @@ class Snapshot:
 
     def requests_of(self, job: JobRecord, columns: list[str]) -> Iterator[pa.Table]:
         schema = _schema_of(columns)
-        if self.parts is not None:
-            yield from self.parts[job].requests(schema) if job in self.parts else []
-            return
-        with opening(path := self.folder / "requests.parquet") as file:
-            names = [name for name in columns if name in file.schema_arrow.names]
-            own = [("job_id", "==", job.job_id), ("attempt", "==", job.attempt or 0)]
-            yield conform(pq.read_table(path, columns=names, filters=own), schema)
+        if self.parts is None:
+            yield from self._index.of(job.job_id, job.attempt or 0, schema)
+        elif job in self.parts:
+            yield from self.parts[job].requests(schema)
+
+    @cached_property
+    def _index(self) -> RequestIndex:
+        return RequestIndex(self.folder / "requests.parquet")
 
 
 def _schema_of(columns: list[str]) -> pa.Schema:
