@@ -64,7 +64,7 @@ def test_laps_of_a_prompt_are_one_prompt_in_an_interval(bench):
 
 
 def test_a_rate_beyond_the_engine_is_named_with_what_it_can_do(bench, serve):
-    workload = {"request_rate": 8, "duration_s": 2, "warmup": 0}
+    workload = {"request_rate": 12, "duration_s": 3, "warmup": 0}
     [job] = bench.measure(serve(**PACE, slots=2), workload=workload).records
     assert job.keeps_up is False and job.service_rate == pytest.approx(2 / 0.34, rel=0.25)
     assert any(kind == "cannot keep up" for kind, _ in job.warnings)
