@@ -58,13 +58,12 @@ class Compromise:
 
 def find_compromise(answers: Sequence[Recommendation]) -> Compromise | None:
     """Return the one setting that loses least over all loads, unless the same one is the answer at each."""
-    winners = {(answer.winner.family, answer.winner.draft_length) if answer.winner else None for answer in answers}
+    winners = {answer.winner.setting if answer.winner else None for answer in answers}
     if None in winners or len(winners) < 2:
         return None
     if not (best := next((each for each, loads in _least_loss_first(answers) if loads == len(answers)), None)):
         return None
-    own = best.choice.family, best.choice.draft_length
-    speeds = ((a.experiment, e) for a in answers for c, e in a.rivals.items() if (c.family, c.draft_length) == own)
+    speeds = ((a.experiment, e) for a in answers for c, e in a.rivals.items() if c.setting == best.choice.setting)
     return replace(
         best, slowest=min((each for each in speeds if each[1].value < 1), key=lambda each: each[1].value, default=None)
     )
@@ -77,7 +76,7 @@ def _least_loss_first(answers: Sequence[Recommendation]) -> list[tuple[Compromis
         speeds = {choice: estimate.value for choice, estimate in answer.rivals.items()}
         speeds |= {off: 1.0} if (off := answer.experiment.off) and off not in answer.barred else {}
         losses += [(choice, 1 - speed / max(speeds.values())) for choice, speed in speeds.items()]
-    settings = grouped(losses, lambda each: (each[0].family, each[0].draft_length)).values()
+    settings = grouped(losses, lambda each: each[0].setting).values()
     found = [(Compromise(same[0][0], max(loss for _, loss in same)), len(same)) for same in settings]
     return sorted(found, key=lambda each: (-each[1], each[0].worst_loss))
 

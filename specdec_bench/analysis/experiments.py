@@ -43,6 +43,11 @@ class Choice:
         return identity.series_key(self.first.settings), self.curve
 
     @property
+    def setting(self) -> tuple[Hashable, int]:
+        """It is equal for the same speculation at different loads."""
+        return self.family, self.draft_length
+
+    @property
     def what_if(self) -> bool:
         """An engine's own switch may have imposed the acceptance, too."""
         return bool(self.curve) or any(kind == WarningKind.FAKED for job in self.jobs for kind, _ in job.warnings)

@@ -69,12 +69,8 @@ class Explanation:
     @cached_property
     def over_loads(self) -> list[AtLoad]:
         """Return the same setting and its speed-up at each load, the lightest first."""
-        own = self.choice.family, self.choice.draft_length
         same = (
-            c
-            for e in self.sweep.experiments
-            for c in e.choices
-            if (c.family, c.draft_length) == own and c.first.current
+            c for e in self.sweep.experiments for c in e.choices if c.setting == self.choice.setting and c.first.current
         )
         found = ((c, self.study.speedups(c).estimates.get("decode")) for c in same)
         return [AtLoad(c.first.settings.load.size, c, estimate.value) for c, estimate in found if estimate]

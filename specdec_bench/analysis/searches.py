@@ -34,7 +34,7 @@ def bracket_of(sweep: LoadSweep, service: Service, more: Mapping[str, float]) ->
         return None
     current = (c for e in sweep.experiments for c in e.choices if c.first.current and (c.draft_length or c is e.off))
     choices = []
-    for same in grouped(current, lambda choice: (choice.family, choice.draft_length)).values():
+    for same in grouped(current, lambda choice: choice.setting).values():
         by_load = [ran for choice in same if (ran := choice.done or [job for job in choice.failed if job.requests])]
         fit = next((c for c in same if c.parity == "fail"), None) or next((c for c in same if c.done), same[0])
         job = next((job for job in fit.done if job.parity == fit.parity), fit.first)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from specdec_bench.analysis.answers import Answers
-from specdec_bench.analysis.experiments import Choice, LoadSweep
+from specdec_bench.analysis.experiments import LoadSweep
 from specdec_bench.analysis.recommendation import Recommendation
 from specdec_bench.grouping import grouped
 from specdec_bench.reports import advice
@@ -70,7 +70,7 @@ def _advice(report: Report, answers: Answers, loads: Sequence[Recommendation]) -
         return _Advice("Use this schedule by batch size, which has passed its check.", "good", answers.schedule_setting)
     if all(each.outcome == "off" for each in loads):
         return _Advice("Turn speculation off, at every load.", "settled")
-    winners = grouped((each for each in loads if each.speculates), lambda each: _setting_of(each.winner))
+    winners = grouped((each for each in loads if each.speculates), lambda each: each.winner and each.winner.setting)
     if not winners:
         return None
     best = answers.compromise
@@ -82,7 +82,3 @@ def _advice(report: Report, answers: Answers, loads: Sequence[Recommendation]) -
     doubts = advice.after_verifying(answers, won[0])[1]
     text = f"At {where}, {advice.use(won[0], labels)}." + (f" But {'; '.join(doubts)}." if doubts else "")
     return _Advice(text, "doubt" if doubts else "good", answers.settings.get(won[0].experiment))
-
-
-def _setting_of(choice: Choice | None) -> object:
-    return choice and (choice.family, choice.draft_length)

@@ -36,7 +36,7 @@ class Report:
         """Tables for programs keep the whole labels."""
         return replace(self, labels=Labels(self.study, short=True))
 
-    @property
+    @cached_property
     def measured(self) -> list[Experiment]:
         return [each for each in self.study.experiments if any(job.done or job.probes for job in each.jobs)]
 
@@ -60,7 +60,7 @@ class Report:
         experiments = [each for sweep in judged_sweeps(self.study, self.goal) for each in sweep.experiments]
         return find_rankings(self.study, experiments, self.goal)
 
-    @property
+    @cached_property
     def contested(self) -> list[Ranking]:
         return [each for each in self.rankings if len(each.entries) > 1]
 

@@ -84,7 +84,7 @@ def heat_map(report: Report, sweep: LoadSweep) -> Chart:
         {report.labels[c]: c for c in _with_estimate(study, experiment, metric)} for experiment in sweep.experiments
     ]
     rows = {name: choice for column in columns for name, choice in column.items()}
-    names = sorted(rows, key=lambda name: (rows[name].family, rows[name].draft_length))
+    names = sorted(rows, key=lambda name: rows[name].setting)
     if not names:
         return chart
     values = np.array(
