@@ -32,8 +32,9 @@ def series_of(study: Study, family: Sequence[Choice], found: Mapping[Choice, Est
         first = Choice([job for job in choice.jobs if not job.settings.first_prompts_hash])
         acceptance = first.mean("tokens_per_step"), tuple(first.by_position)
         error = 0.0 if choice is anchor else found[choice].prompt_error
+        steps = first.mean("verify_steps")  # Not their sum: greedy repeats take the same steps again.
         readings[choice.draft_length] = Reading(
-            found[choice].value, *acceptance, frozenset(choice.baselines.values()), error
+            found[choice].value, *acceptance, frozenset(choice.baselines.values()), error, steps
         )
     spreads = (study.spread(job, metric) for job in next(iter(family[0].baselines.items())))
     own, of_baseline = (each if each.learned else None for each in spreads)

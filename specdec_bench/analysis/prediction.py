@@ -17,7 +17,8 @@ from specdec_bench.analysis.variation import BASELINE_DEVIATION
 from specdec_bench.results.tunings import Contradiction
 
 DRAWS = 2000
-_TOKENS_TOLERANCE = 0.05
+_TOKENS_TOLERANCE, _BEYOND_CHANCE = 0.05, 3
+"""Tokens per step contradict their prediction if they miss it by this share, and by this many standard errors."""
 _CAPACITY_LEVEL = 0.5
 _NOISES = {0.003: 0.15, 0.01: 0.4, 0.02: 0.22, 0.04: 0.11, 0.08: 0.06, 0.16: 0.05, 0.3: 0.01}
 """Each size of launch-to-launch noise has this chance before anything is measured."""
@@ -35,6 +36,16 @@ class Reading:
     """It has one for each of its launches."""
     prompt_error: float = 0.0
     """The choice of prompts moves it by this much against the other lengths."""
+    verify_steps: float | None = None
+
+    def tokens_error(self, length: int) -> float:
+        """Return the relative standard error of its tokens per step, if drafts were cut to this length."""
+        shares = np.array(self.by_position[:length])
+        if not (self.verify_steps and self.tokens_per_step and shares.any()):
+            return 0.0
+        variance = max(shares @ (2 * np.arange(len(shares)) + 1) - shares.sum() ** 2, 0)
+        scale = (self.tokens_per_step - 1) / sum(self.by_position)  # A lookup has steps without a draft.
+        return float(scale * np.sqrt(variance / self.verify_steps) / (1 + scale * shares.sum()))
 
 
 Readings = Mapping[int, Reading]
@@ -162,9 +173,9 @@ def _contradiction(readings: Readings) -> Contradiction | None:
     if not all(reading.tokens_per_step for reading in readings.values()) or not readings[lengths[-1]].by_position:
         return "no positions"
     tokens = np.array([readings[length].tokens_per_step for length in lengths])
-    return (
-        "acceptance" if np.abs(tokens / _tokens_from_longest(readings, lengths) - 1).max() > _TOKENS_TOLERANCE else None
-    )
+    misses = np.abs(tokens / _tokens_from_longest(readings, lengths) - 1)
+    errors = np.array([np.hypot(readings[k].tokens_error(k), readings[lengths[-1]].tokens_error(k)) for k in lengths])
+    return "acceptance" if (misses > np.maximum(_TOKENS_TOLERANCE, _BEYOND_CHANCE * errors)).any() else None
 
 
 def _tokens_from_longest(readings: Readings, lengths: Floats | Sequence[int]) -> Floats:

@@ -53,6 +53,25 @@ def test_a_contradiction_is_named_and_untried_lengths_stay_open(readings, why):
     assert belief.contradiction == why and np.log(belief.speedups[7]).std() > 0.02
 
 
+@pytest.mark.parametrize(("more", "why"), [(1, None), (20, "acceptance")])
+def test_chance_in_few_steps_does_not_contradict_the_model(more, why):
+    """Seen on an H100, where both lengths had the same imposed acceptance. Length 4 misses its prediction by 7%."""
+    readings = {
+        4: Reading(2.36, 3.342, (0.83, 0.65, 0.52, 0.4), verify_steps=228 * more),
+        7: Reading(2.1, 3.561, (0.81, 0.58, 0.43, 0.34, 0.22, 0.16, 0.1), verify_steps=214 * more),
+    }
+    assert believe([LengthSeries(readings, untried=[6])])[0].contradiction == why
+
+
+@pytest.mark.parametrize(("length", "drafting"), [(7, 1.0), (3, 1.0), (7, 0.2)])
+def test_the_error_of_tokens_per_step_is_their_scatter(length, drafting):
+    shares, steps = np.array([0.83, 0.6, 0.45, 0.36, 0.22, 0.16, 0.09]), 200
+    accepted = (np.random.default_rng(0).random((2000, steps, 1)) < shares[:length]).sum(axis=2)
+    tokens = 1 + drafting * accepted.mean(axis=1)
+    reading = Reading(1.0, 1 + drafting * shares.sum(), tuple(shares), verify_steps=steps)
+    assert reading.tokens_error(length) == pytest.approx(tokens.std() / tokens.mean(), rel=0.05)
+
+
 def test_beaten_lengths_are_dropped_and_the_leader_is_repeated():
     tokens = {k: min(k, 3) + 1.0 for k in range(1, 8)}
     machine = Machine(Truth([{k: tokens[k] / (1 + 0.3 * k) for k in tokens}], tokens), CALM).until_decided(AUTO)
