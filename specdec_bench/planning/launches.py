@@ -81,8 +81,8 @@ def review(launch: Launch, points: Mapping[str, Point], unavailable: dict[str, s
     """Refusals are logged as mistakes of the job's point, and what cannot run is added to `unavailable`."""
     applied = AppliedRules(launch.setup, launch.assumed, launch.demands)
     for adjustment in applied.adjustments:
-        mistake_log = points[launch.jobs[0].job_id].mistake_log
-        yield Finding("adjust", str(mistake_log.locate(_key_of(adjustment.rule))), str(adjustment))
+        place = points[launch.jobs[0].job_id].mistake_log.locate(_key_of(adjustment.rule))
+        yield Finding("adjust", str(place), f"{_assumption(launch, adjustment.rule)}{adjustment}")
     known: dict[tuple[int, int], list[Rule]] = {}
     for job in launch.jobs:
         if (key := (id(job.sampling), id(job.setup.rules))) not in known:
@@ -94,7 +94,13 @@ def review(launch: Launch, points: Mapping[str, Point], unavailable: dict[str, s
             elif rule.action == "unavailable":
                 unavailable[job.job_id] = message
             else:
-                yield Finding("warn", str(mistake_log.locate(_key_of(rule))), message)
+                yield Finding("warn", str(mistake_log.locate(_key_of(rule))), _assumption(launch, rule) + message)
+
+
+def _assumption(launch: Launch, rule: Rule) -> str:
+    """The node may find another version, for which the rule does not hold."""
+    is_guess = (rule.when.since or rule.when.before) and launch.assumed.version and not launch.setup.engine.version
+    return f"if the engine is version {launch.assumed.version}: " if is_guess else ""
 
 
 def _key_of(rule: Rule) -> KeyPath:

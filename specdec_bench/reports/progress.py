@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.text import Text
 
 from specdec_bench.measure.progress import Progress
-from specdec_bench.reports.text import say, table
+from specdec_bench.reports.text import counted, say, table
 from specdec_bench.runners.board import Board, LaunchState
 
 _PLAIN_EVERY_S = 15
@@ -79,7 +79,7 @@ def launch_table(board: Board, most: int) -> RenderableType:
 def _doing(state: LaunchState) -> str:
     if not (job := state.current):
         return state.stage + (f": {state.reason}" if state.reason else "")
-    requests = f"{state.replies} of {job.turns} requests" if job.turns else f"{state.replies} requests"
+    requests = f"{state.replies} of {job.turns} requests" if job.turns else counted(state.replies, "request")
     doing = requests if state.stage == "measuring" else state.stage
     return f"{job.title}: {doing}"
 

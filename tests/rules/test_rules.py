@@ -125,6 +125,14 @@ def test_vllms_graphs_hold_the_drafts_of_the_largest_batch(on, gpu, version, len
     assert ("decode-graphs-too-small" in str(planned.findings)) == (concurrency == 512)
 
 
+@pytest.mark.parametrize(("version", "start"), [(None, "if the engine is version 0.35.0: "), ("0.35", "engine.args.")])
+def test_a_rule_for_some_versions_says_when_the_version_is_a_guess(on, version, start):
+    changes = {"speculation": {"draft_length": 5}, "workload": {"concurrency": 128}}
+    cell, how = on("H100", "vllm", None, {"version": version}, **changes)
+    [message] = [each.message for each in plan(cell, **how).findings if each.level == "adjust"]
+    assert message.startswith(start)
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("engine", ["vllm", "trtllm"])
 def test_a_scheduler_that_the_engine_turns_off_for_speculation_is_recorded(bench, engine):
