@@ -85,6 +85,10 @@ class LoadState:
     def all_untried(self) -> list[JobRecord]:
         return [job for family in self.families for job in self.untried(family)]
 
+    @property
+    def ruled_out(self) -> list[JobRecord]:
+        return [job for job in self.all_untried if not self.prospects.may_lead(str(job.launch_id))]
+
     def series(self, family: Hashable) -> LengthSeries | None:
         if not (own := [self.measured[job] for job in self.families[family] if job in self.measured]):
             return None

@@ -105,10 +105,17 @@ def _about_winner(study: Study, answer: Recommendation, winner: Choice, labels: 
         if answer.rivals[c].value > answer.rivals[winner].value and len(c.baselines) < len(winner.baselines)
     ]:
         yield f"The higher figure of {labels.listed(ahead)} rests on fewer launches, so more of it may be luck."
-    if answer.edge and not any(job.done or job.unexplored for job in study.left_out_of(answer.experiment)):
+    if answer.edge and not _is_known_beyond(study, answer, winner):
         yield _EDGES[answer.edge]
     for adjustment in own_adjustments(winner):
         yield f"Unlike its baseline, it ran with this change: {adjustment}"
+
+
+def _is_known_beyond(study: Study, answer: Recommendation, winner: Choice) -> bool:
+    """A length past the edge is stored, or a search has ruled it out or is yet to reach it."""
+    known = (job for job in study.left_out_of(answer.experiment) if job.done or job.unexplored or job.ruled_out)
+    sides = {"longest" if job.draft_length > winner.draft_length else "shortest" for job in known}
+    return bool(sides) if answer.edge == "only" else answer.edge in sides
 
 
 def parity_warning(answer: Recommendation) -> list[str]:

@@ -149,6 +149,8 @@ class JobRecord:
     """A job is not current if it was replaced, or is no longer planned."""
     unexplored: bool = False
     """Rounds have neither launched this job's setting nor ruled it out."""
+    ruled_out: bool = False
+    """`tune` left this job's setting out, as unlikely to be the best."""
     capacity: Capacity | None = None
     probes: Sequence["JobRecord"] = ()
     """Only the record that an analysis makes to stand for a whole search has these two."""
@@ -241,7 +243,8 @@ class JobRecord:
         return cls(**values, stored_json={column: row.get(column) for column in ("settings", "provenance")})
 
 
-COLUMNS = [each.name for each in fields(JobRecord)][:-7]
+_FIELDS = [each.name for each in fields(JobRecord)]
+COLUMNS = _FIELDS[: _FIELDS.index("parity_pass")]
 _JSON_COLUMNS: dict[str, Any] = {"matrix": dict, "provenance": Provenance, "parity_detail": ParityDetail}
 _JSON_COLUMNS |= {"settings": None, "origin_figures": dict}
 _SPECULATION = ("method", "draft_model", "draft_length")

@@ -36,6 +36,8 @@ class Tuning(msgspec.Struct):
     """`tune` searches. `repeats: auto` launches every length, and predicts none."""
     rounds: int | None = None
     out_of_prompts: bool = False
+    ruled_out: list[str] = []
+    """These jobs never ran, because the model expects no better of them."""
 
     def predictions(self, objective: str) -> Iterator[tuple[str, dict[int, float]]]:
         for curve in self.curves if objective == self.objective else []:

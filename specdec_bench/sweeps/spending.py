@@ -67,6 +67,7 @@ class Spending:
             searched=candidates.searches,
             rounds=len({job.repeat for job in self._ran}),
             out_of_prompts=end.out_of_prompts,
+            ruled_out=[job.job_id for state in states for job in state.ruled_out] if candidates.searches else [],
         )
 
 

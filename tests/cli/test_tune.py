@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import pytest
 
@@ -46,6 +47,15 @@ def test_a_search_that_was_cut_short_says_neither_off_nor_what_it_may_lose(bench
     assert row["outcome"] == "undecided" and math.isnan(row["most_lost"])
     assert "the search has not reached mtp 1" in row["verdict"]
     assert "The search stopped before" in cli("status", bench.out).stdout
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("accepts", "draft_token_ms", "advice"), [(3, 10, []), (7, 0, ["longer"])])
+def test_lengths_that_the_search_ruled_out_are_not_advised(bench, cell, accepts, draft_token_ms, advice):
+    bench.standin(accepts=[accepts], step_ms=20, draft_token_ms=draft_token_ms)
+    cell = bench.cell(**GRID | {"matrix": {"k": [1, 3, 4, 7]}}, sampling={"max_tokens": 25})
+    [row] = specdec_bench.tune(cell).recommend().to_dict("records")
+    assert row["at_edge"] and re.findall(r"try (\w+) ones", " ".join(row["cautions"])) == advice
 
 
 @pytest.mark.long
