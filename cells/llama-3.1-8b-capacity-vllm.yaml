@@ -4,5 +4,6 @@ name: llama31_8b_capacity_d{{ draft_length }}
 matrix:
   draft_length: [3]
 limits: {ttft_ms: 500, tpot_ms: 10, attainment: 0.99}
+# repeats: auto  # Measures in rounds until the answer is decided. One launch may leave a gain of 1.7× unproven.
 workloads:
   - {dataset: random, prompt_tokens: 256, request_rate: search, search_start: 20, duration_s: 20}
