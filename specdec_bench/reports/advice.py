@@ -138,7 +138,8 @@ def _decision(answer: Recommendation, labels: Labels) -> str:
     }[answer.reason]
     if answer.reason == "not measured" and answer.goal.metric == "capacity":
         if answer.experiment.is_search:
-            return "no answer: no probe was light enough for --limit. Only the cell's 'limits' steer a search."
+            best = max((c for c, bar in answer.barred.items() if bar == "not measured"), key=_has_capacity)
+            return f"no answer: {why_barred(answer, best)}. Only the cell's 'limits' steer a search."
         return "no answer: a capacity needs limits, and a search or a list of loads."
     if answer.reason == "no interval" and answer.experiment.anchor.origin:
         text = "no answer: an imported result has no interval."
@@ -201,6 +202,10 @@ def slower_end_to_end(study: Study, answer: Recommendation) -> Estimate | None:
     return estimate if estimate and estimate.value < 1 else None
 
 
+def _has_capacity(choice: Choice) -> bool:
+    return all(job.capacity for job in choice.done)
+
+
 def why_barred(answer: Recommendation, choice: Choice) -> str:
     bar, failed = answer.barred[choice], len(choice.failed)
     if bar == "unpaired":
@@ -226,7 +231,7 @@ def why_barred(answer: Recommendation, choice: Choice) -> str:
         "waived": "it is waived",
         "failed": "it failed" if failed == len(choice.jobs) else f"it failed in {failed} of {len(choice.jobs)} repeats",
         "not run": f"it is {choice.first.status}",
-        "not measured": "no probe was light enough for --limit"
+        "not measured": f"no probe{' of the baseline' if _has_capacity(choice) else ''} was light enough for --limit"
         if answer.experiment.is_search
         else "the objective was not measured",
     }[bar]

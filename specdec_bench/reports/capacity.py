@@ -53,7 +53,9 @@ def _best_cells(found: CapacityAnswer, labels: Labels) -> list[str]:
 
 def _best(found: CapacityAnswer) -> Carried | None:
     answer = found.answer
-    able = [row for row in found.rows if row.capacity and not (answer and row.choice in answer.barred)]
+    # A capacity stands even if the baseline's is unknown, and the gain therefore not measured.
+    barred = [choice for choice, bar in answer.barred.items() if bar != "not measured"] if answer else []
+    able = [row for row in found.rows if row.capacity and row.choice not in barred]
     chosen = (row for row in able if answer and answer.speculates and row.choice is answer.winner)
     largest = max(able, key=lambda row: (row.capacity.value if row.capacity else 0, row.per_gpu or 0), default=None)
     return next(chosen, largest)

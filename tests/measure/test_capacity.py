@@ -192,6 +192,15 @@ def test_a_further_limit_that_no_probe_kept_is_no_proof_that_none_would(bench, s
     assert row["state"] == "unknown" and math.isnan(row["capacity"])
 
 
+def test_a_further_limit_that_only_speculation_kept_is_not_held_against_it(bench):
+    bench.standin(step_ms=40, accepts=[3])
+    workload = search(search_start=4, search_max=4, duration_s=0.4)
+    bench.run(speculation={"draft_length": 3}, parity=False, limits={"ttft_ms": 5000}, workload=workload)
+    text = " ".join(cli("report", bench.out, "--limit", "tpot_ms_mean=30").stdout.split())
+    assert "draft length 3 carries at least 4 concurrent requests" in text
+    assert "no answer: no probe of the baseline was light enough" in text
+
+
 @pytest.mark.long
 def test_of_lengths_at_the_ceiling_the_one_with_most_room_wins(bench):
     bench.standin(step_ms=10, batch_ms=10, accepts=[3])
