@@ -35,7 +35,7 @@ from specdec_bench.results.records import JobRecord
 from specdec_bench.results.schema import REQUESTS
 from specdec_bench.results.tables import jobs_table, read_folder
 from specdec_bench.results.trials import VERIFICATION, read_trials
-from specdec_bench.results.tunings import Tuning, read_tunings
+from specdec_bench.results.tunings import read_tunings
 
 Folders = str | Path | Iterable[str | Path]
 _REQUESTS_FOR_A_CAUSE = 300
@@ -174,13 +174,12 @@ class Results:
         labels = Labels(study) if goal.limits else self.labels
         found = answers.find_answers(study, goal, setting_to_paste)
         found = [with_verifications(study, self.timings, each, self.trials, setting_to_paste) for each in found]
-        steps, tunings = self._sampled_steps, self._tunings
-        return Report(self.names, study, labels, goal, found, self.timings, steps, tunings, self.trials)
-
-    @cached_property
-    def _tunings(self) -> list[Tuning]:
         finished = {job.job_id for job in self.records if job.done}
-        return [tuning for folder in self.folders for tuning in read_tunings(folder, finished)]
+        tunings = [tuning for folder in self.folders for tuning in read_tunings(folder, finished)]
+        ruled_out = {job_id for tuning in tunings for job_id in tuning.ruled_out}
+        for job in (job for snapshot in self._snapshots for job in snapshot.left_out):
+            job.ruled_out = job.job_id in ruled_out
+        return Report(self.names, study, labels, goal, found, self.timings, self._sampled_steps, tunings, self.trials)
 
     @cached_property
     def trials(self) -> list[StoredTrials]:
@@ -197,9 +196,6 @@ class Results:
     def _study(self, limits: Mapping[str, float]) -> Study:
         shown = {job.job_id for job in self.records}
         left_out = [job for snapshot in self._snapshots for job in snapshot.left_out if job.job_id not in shown]
-        ruled_out = {job_id for tuning in self._tunings for job_id in tuning.ruled_out}
-        for job in left_out:
-            job.ruled_out = job.job_id in ruled_out
         return Study(self.records, self.timings, left_out, limits)
 
     @cached_property

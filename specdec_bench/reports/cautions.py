@@ -10,6 +10,7 @@ from specdec_bench.analysis.recommendation import Recommendation
 from specdec_bench.analysis.settling import most_lost, to_settle
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
+from specdec_bench.planning.identity import series_key
 from specdec_bench.reports.advice import times, why_barred
 from specdec_bench.reports.labels import Labels
 from specdec_bench.reports.text import counted
@@ -113,7 +114,9 @@ def _about_winner(study: Study, answer: Recommendation, winner: Choice, labels: 
 
 def _is_known_beyond(study: Study, answer: Recommendation, winner: Choice) -> bool:
     """A length past the edge is stored, or a search has ruled it out or is yet to reach it."""
-    known = (job for job in study.left_out_of(answer.experiment) if job.done or job.unexplored or job.ruled_out)
+    own = series_key(winner.first.settings)
+    kin = (job for job in study.left_out_of(answer.experiment) if series_key(job.settings) == own)
+    known = (job for job in kin if job.done or job.unexplored or job.ruled_out)
     sides = {"longest" if job.draft_length > winner.draft_length else "shortest" for job in known}
     return bool(sides) if answer.edge == "only" else answer.edge in sides
 

@@ -54,6 +54,7 @@ class Spending:
                 speedups = {length: float(np.median(draws)) for length, draws in belief.speedups.items()}
                 curves += [Curve(job_ids, speedups)] if belief.contradiction in (None, "step cost") else []
         as_in_grid = [job for job in self._ran if not job.settings.first_prompts_hash] or self._ran
+        is_decided = candidates.searches and not end.over_budget
         return Tuning(
             objective=goal.objective,
             job_ids=[job.job_id for job in self._ran if job.done],
@@ -67,7 +68,7 @@ class Spending:
             searched=candidates.searches,
             rounds=len({job.repeat for job in self._ran}),
             out_of_prompts=end.out_of_prompts,
-            ruled_out=[job.job_id for state in states for job in state.ruled_out] if candidates.searches else [],
+            ruled_out=[job.job_id for state in states for job in state.ruled_out] if is_decided else [],
         )
 
 

@@ -37,6 +37,7 @@ def test_a_budget_holds_and_a_failing_length_rules_out_longer_ones(bench, cell):
     jobs = specdec_bench.tune(cell, budget=3).jobs
     assert dict(zip(jobs["draft_length"], jobs["status"], strict=True)) == {0: "done", 4: "done", 12: "failed"}
     assert "The budget ended the search" in cli("report", bench.out).stdout
+    assert [json.loads(each.read_text())["ruled_out"] for each in bench.out.glob("tunings/*.json")] == [[]]
 
 
 @pytest.mark.long
@@ -56,6 +57,18 @@ def test_lengths_that_the_search_ruled_out_are_not_advised(bench, cell, accepts,
     cell = bench.cell(**GRID | {"matrix": {"k": [1, 3, 4, 7]}}, sampling={"max_tokens": 25})
     [row] = specdec_bench.tune(cell).recommend().to_dict("records")
     assert row["at_edge"] and re.findall(r"try (\w+) ones", " ".join(row["cautions"])) == advice
+
+
+@pytest.mark.long
+def test_another_drafters_lengths_say_nothing_of_the_winners(bench, cell):
+    settings = [{"m": "mtp", "k": 3}, *({"m": "ngram", "k": k} for k in (5, 7, 9, 12))]
+    changes = {"matrix": {"s": settings}, "speculation": {"method": "{{ s.m }}", "draft_length": "{{ s.k }}"}}
+    results = specdec_bench.tune(bench.cell(**GRID | changes, sampling={"max_tokens": 25}))
+    [tuning] = bench.out.glob("tunings/*.json")
+    assert json.loads(tuning.read_text())["ruled_out"]
+    assert "No other draft length of it has a result: try some." in results.recommend()["cautions"][0]
+    tuning.write_text("damaged")
+    assert not specdec_bench.load(bench.out).speedups().empty
 
 
 @pytest.mark.long
