@@ -80,7 +80,7 @@
     log: [Async scheduling not supported with, Async scheduling is not compatible with disable_padded_drafter_batch]
   action: warn
   handicap: true
-  reason: vLLM turned async scheduling off for this speculation. The baseline keeps it, as a deployment would.
+  reason: vLLM turned async scheduling off for this speculation. On a GPU the baseline keeps it, as a deployment would.
   reference: vllm/config/vllm.py
 
 # By default the graphs hold 512 tokens a step, and more on SM100 and SM103. That is 512 requests of the baseline's.
