@@ -7,10 +7,10 @@ import numpy as np
 
 import specdec_bench
 from specdec_bench.analysis.goals import Goal
-from specdec_bench.analysis.recommendation import recommend
+from specdec_bench.analysis.verdict import judge
 from specdec_bench.engines.protocol import Drafts
 from specdec_bench.measure.acceptance import Acceptance, add_acceptance
-from specdec_bench.reports import tables
+from specdec_bench.reports import frames
 from specdec_bench.reports.labels import Labels
 from specdec_bench.results.records import JobRecord
 from tests.bench import SHARED
@@ -64,22 +64,22 @@ def coverage(count, **scenario):
     def held(table, metric, truth):
         return ((table[f"{metric}_speedup_low"] <= truth) & (truth <= table[f"{metric}_speedup_high"])).mean()
 
-    table = tables.by_choice(study, labels := Labels(study))
+    table = frames.by_choice(study, labels := Labels(study))
     truths = {"decode": _TRUE, "throughput": throughput, "ttft": 1.0, "energy": throughput}
     shares = {metric: held(table, metric, truth) for metric, truth in truths.items()}
-    return shares | {"category": held(tables.by_category(study, labels), "decode", _TRUE)}
+    return shares | {"category": held(frames.by_category(study, labels), "decode", _TRUE)}
 
 
 def decode_coverage(count, **scenario):
     study = study_of(_many(count, {3: _TRUE}, **scenario))
-    found = (study.speedups(choice).estimates["decode"] for _, choice in study.choices() if choice.draft_length)
+    found = (study.compare.speedups(choice).estimates["decode"] for _, choice in study.choices() if choice.draft_length)
     return np.mean([estimate.low <= _TRUE <= estimate.high for estimate in found])
 
 
 def winners(count, speedup, **scenario):
     """The share of experiments, each with eight draft lengths of this true speed-up, in which one is recommended."""
     study = study_of(_many(count, dict.fromkeys(range(1, 9), speedup), **scenario))
-    return np.mean([recommend(study, each, Goal()).speculates for each in study.experiments])
+    return np.mean([judge(study, each, Goal()).speculates for each in study.experiments])
 
 
 def simulated_accepts(chance, length, steps):

@@ -11,16 +11,17 @@ import numpy as np
 import pandas as pd
 
 from specdec_bench.analysis.goals import Goal
-from specdec_bench.analysis.loads import load_states
-from specdec_bench.analysis.recommendation import recommend
-from specdec_bench.analysis.rounds import next_round
 from specdec_bench.analysis.study import Study
+from specdec_bench.analysis.verdict import judge
+from specdec_bench.capacity.backlog import add_keeping_up, service_rate_below
+from specdec_bench.capacity.estimate import load_result
+from specdec_bench.capacity.load_search import search_for
 from specdec_bench.cells.schema import Limits, Workload
-from specdec_bench.measure.probes import search_for
-from specdec_bench.results.backlog import add_keeping_up, service_rate_below
 from specdec_bench.results.limits import RequestTimes, add_attainment
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.settings import Load
+from specdec_bench.sweeps.tune.load_states import load_states
+from specdec_bench.sweeps.tune.next_round import next_round
 from specdec_bench.traffic.leaving import hopeless
 
 
@@ -202,7 +203,7 @@ class Site:
             case, slowness = self.cases[length], np.exp(self.random.normal(0, self.deviations[bool(length)]))
             workload = Workload(dataset="chat", **{case.key: "search"}, search_max=1000)
             steps, made = search_for(workload, self._plan(length).settings, self.rounds, self.jobs), []
-            while load := steps.next_load([job.load_result for job, _ in made]):
+            while load := steps.next_load([load_result(job) for job, _ in made]):
                 made.append(probe(case, case.server.slowed(slowness), load, self.duration_s, self.random, length))
             for number, (job, times) in enumerate(made, 1):
                 self._named(length, self.rounds, job)
@@ -231,7 +232,7 @@ class Site:
 
     def answer(self):
         study = self.study()
-        return recommend(study, study.experiments[0], Goal())
+        return judge(study, study.experiments[0], Goal())
 
 
 def speculating(case, length):

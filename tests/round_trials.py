@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 
 from specdec_bench.analysis.goals import Budget, Goal, default_budget, search_budget
-from specdec_bench.analysis.loads import load_states
-from specdec_bench.analysis.recommendation import recommend
-from specdec_bench.analysis.rounds import Effort, next_round
 from specdec_bench.analysis.study import Study
+from specdec_bench.analysis.verdict import judge
 from specdec_bench.grouping import grouped
 from specdec_bench.results.records import JobRecord
+from specdec_bench.sweeps.tune.load_states import load_states
+from specdec_bench.sweeps.tune.next_round import SearchOptions, next_round
 from tests.bench import SHARED
 from tests.simulation import TPOT_MS, TTFT_MS, Noise, factors, in_spells
 
-AUTO, TUNE = Effort(every_length=True, least_launches=2), Effort(every_length=False)
+AUTO, TUNE = SearchOptions(every_length=True, least_launches=2), SearchOptions(every_length=False)
 EXACT, CALM = Noise(launch=1e-4, request=1e-4), Noise(launch=0.01, request=0.02)
 PUBLISHED = SHARED / "speed-curves"
 # Acceptance length at draft lengths 1 to 8 on SPEED-Bench coding, from SemiAnalysis's InferenceX.
@@ -183,7 +183,7 @@ class Machine:
 
     def answers(self, goal=None):
         study = self.study()
-        return [recommend(study, experiment, goal or Goal()) for experiment in study.sweeps[0].experiments]
+        return [judge(study, experiment, goal or Goal()) for experiment in study.sweeps[0].experiments]
 
     def losses(self):
         return self.truth.losses([answer.winner.draft_length for answer in self.answers()])

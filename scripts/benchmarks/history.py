@@ -5,9 +5,10 @@
 
 import numpy as np
 
-from specdec_bench.analysis.intervals import Estimate
-from specdec_bench.analysis.regressions import DEFAULT_THRESHOLD, Match
-from specdec_bench.analysis.trends import Trend, find_losses
+from specdec_bench.analysis.regress.matches import Match
+from specdec_bench.analysis.regress.trends import Trend, find_losses
+from specdec_bench.analysis.stats.decide import ALLOWED_LOSS
+from specdec_bench.analysis.stats.estimate import Estimate
 
 TRIALS = 400
 
@@ -15,7 +16,7 @@ TRIALS = 400
 def fails(figures: list[float]) -> bool:
     """No single night proves anything, as with one repeat."""
     matches = {n: Match(None, None, {"decode": Estimate(each / figures[0])}) for n, each in enumerate(figures) if n}
-    return any(not loss.recovered for loss in find_losses([Trend(None, 0, matches)], DEFAULT_THRESHOLD))
+    return any(not loss.recovered for loss in find_losses([Trend(None, 0, matches)], ALLOWED_LOSS))
 
 
 def main() -> None:

@@ -1,33 +1,42 @@
-"""Group jobs by what may be compared and pooled, as `planning.identity` defines it.
+"""The groups in which jobs are compared.
 
 An experiment is the jobs that share a baseline, with their repeats. A choice is one way to speculate within it,
 or "off". A sweep is the experiments that differ only in load.
 """
 
 import statistics
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import zip_longest
+from typing import Any
 
-from specdec_bench.analysis.service import is_overloaded
+from specdec_bench.capacity.backlog import is_overloaded
+from specdec_bench.capacity.estimate import Capacity
+from specdec_bench.capacity.probed import ProbedLoads
 from specdec_bench.cells.schema import Limits
-from specdec_bench.grouping import grouped
 from specdec_bench.planning import identity
 from specdec_bench.results.kinds import WarningKind
 from specdec_bench.results.records import JobRecord
-from specdec_bench.results.settings import Fingerprint, JobSettings, differences
+from specdec_bench.results.settings import Fingerprint, JobSettings, Load
+
+Searches = Mapping[JobRecord, ProbedLoads]
+_LOAD_COLUMNS = ("concurrency", "request_rate", "speed")
 
 
 @dataclass(eq=False)
 class Choice:
     jobs: list[JobRecord]
+    searches: Searches = field(default_factory=dict)
+    """If the choice is judged by capacity, each of its jobs and their baselines maps to all the loads of its launch."""
     baselines: dict[JobRecord, JobRecord] = field(default_factory=dict)
     """Each finished job that has a fit baseline maps to it."""
     unpaired: dict[JobRecord, JobRecord | None] = field(default_factory=dict)
     """The other finished speculative jobs each have an unfit baseline, or none."""
     curve: tuple[float, ...] = ()
     """A what-if's rates are the start of this curve, which is the longest in the experiment that they fit."""
+    off: "Choice | None" = None
+    """This is the latest baseline of its experiment."""
 
     @property
     def first(self) -> JobRecord:
@@ -36,6 +45,71 @@ class Choice:
     @property
     def draft_length(self) -> int:
         return self.first.draft_length
+
+    @cached_property
+    def paired(self) -> "Choice":
+        """Return its jobs that have a fit baseline."""
+        return self.with_jobs(self.baselines)
+
+    @cached_property
+    def control(self) -> "Choice":
+        """Return the baselines of its own time."""
+        return self.with_jobs(self.baselines.values())
+
+    def with_jobs(self, jobs: Iterable[JobRecord]) -> "Choice":
+        return Choice(list(dict.fromkeys(jobs)), self.searches)
+
+    @property
+    def is_search(self) -> bool:
+        return self.first in self.searches
+
+    @cached_property
+    def settings(self) -> JobSettings:
+        """A search has no one size of load."""
+        own = self.first.settings
+        return replace(own, load=own.load.without_size()) if self.is_search else own
+
+    @cached_property
+    def setup(self) -> str:
+        return identity.setup_hash(self.first.settings)
+
+    @property
+    def schedule(self) -> dict[int, int] | None:
+        return {last: length for _, last, length in self.first.settings.speculation.tiers} or None
+
+    def column(self, name: str) -> Any:
+        return None if self.is_search and name in _LOAD_COLUMNS else getattr(self.first, name)
+
+    @property
+    def rows(self) -> list[JobRecord]:
+        """Return every stored job behind it, which for a search is every probe."""
+        return [row for job in self.jobs for row in (self.searches[job].probes if self.is_search else ()) or [job]]
+
+    @property
+    def probed(self) -> list[ProbedLoads]:
+        return [self.searches[job] for job in self.done if job in self.searches]
+
+    @property
+    def capacities(self) -> list[Capacity]:
+        return [each.capacity for each in self.probed if each.capacity]
+
+    @property
+    def at_capacity(self) -> list[JobRecord]:
+        return [job for each in self.probed for job in each.at_capacity]
+
+    @property
+    def has_no_capacity(self) -> bool:
+        return bool(self.done) and sum(each.state == "none" for each in self.capacities) == len(self.done)
+
+    @property
+    def is_at_ceiling(self) -> bool:
+        return any(each.state == "ceiling" for each in self.capacities)
+
+    @property
+    def warning_kinds(self) -> set[WarningKind]:
+        """Of a search, only the probes at the two ends of its bracket count."""
+        jobs = [job for each in self.probed for job in each.deciding] if self.probed else self.done
+        return {warning.kind for job in jobs for warning in job.warnings}
 
     @cached_property
     def family(self) -> Hashable:
@@ -62,7 +136,8 @@ class Choice:
 
     @property
     def is_overloaded(self) -> bool:
-        return is_overloaded(self.done)
+        """Overload is what a search's probes are for."""
+        return not self.is_search and is_overloaded(self.done)
 
     @property
     def gpus(self) -> int:
@@ -92,14 +167,35 @@ class Experiment:
     fingerprint: Fingerprint
     choices: list[Choice]
 
-    @property
+    def __post_init__(self) -> None:
+        for choice in self.choices:
+            choice.off = self.off
+
+    @cached_property
     def off(self) -> Choice | None:
         offs = (choice for choice in self.choices if not choice.draft_length and choice.first.current)
         return min(offs, key=lambda choice: (not choice.done, bool(choice.first.earlier_baseline)), default=None)
 
     @property
     def is_search(self) -> bool:
-        return bool(self.anchor.settings.load.searched)
+        return self.choices[0].is_search
+
+    @cached_property
+    def settings(self) -> JobSettings:
+        return self.choices[0].with_jobs([self.anchor]).settings
+
+    @property
+    def load(self) -> Load:
+        return self.settings.load
+
+    @cached_property
+    def key(self) -> tuple[str, str]:
+        return identity.experiment_key(self.settings)
+
+    @property
+    def drafting(self) -> list[Choice]:
+        """Return the speculative choices that the cells plan now."""
+        return [choice for choice in self.choices if choice.draft_length and choice.first.current]
 
     @property
     def limits(self) -> Limits | None:
@@ -117,121 +213,3 @@ class Experiment:
 class LoadSweep:
     experiments: list[Experiment]
     """The lightest load comes first."""
-
-
-@dataclass
-class _Pool:
-    fingerprint: Fingerprint = field(default_factory=dict)
-    jobs: list[JobRecord] = field(default_factory=list)
-    folders: set[str | None] = field(default_factory=set)
-
-
-def find_sweeps(jobs: Sequence[JobRecord]) -> list[LoadSweep]:
-    keys = _experiment_keys(jobs)
-    offs = [job for job in jobs if not job.draft_length]
-    by_id, by_key = grouped(offs, lambda job: job.job_id), grouped(offs, lambda job: (keys[job], job.repeat))
-    baselines: dict[JobRecord, JobRecord] = {}
-    for job in jobs:
-        # A baseline that ran apart, as one must on a running server, is known by its settings.
-        alike = by_key.get((keys[job], job.repeat), []) if job.model else []
-        if job.draft_length and (found := by_id.get(job.baseline_id, alike)):
-            baselines[job] = max(reversed(found), key=lambda baseline: _fitness(job, baseline))
-
-    def fingerprint(job: JobRecord) -> Fingerprint:
-        return identity.shared_with_baseline(baselines.get(job, job).fingerprint or job.fingerprint)
-
-    experiments = [
-        _experiment(pool, baselines)
-        for group in grouped(jobs, lambda job: keys[baselines.get(job, job)]).values()
-        for pool in _pools(group, fingerprint)
-    ]
-    by_anchor = {experiment.anchor: experiment for experiment in experiments}
-    return [
-        LoadSweep(
-            [by_anchor[job] for job in sorted(pool.jobs, key=lambda job: job.concurrency or job.request_rate or 0)]
-        )
-        for group in grouped(by_anchor, _sweep_key).values()
-        for pool in _pools(group, lambda job: by_anchor[job].fingerprint)
-    ]
-
-
-def _experiment_keys(jobs: Sequence[JobRecord]) -> dict[JobRecord, Hashable]:
-    """An imported job, or an old one that never ran, has no hash of its prompts. Its workload's name then stands in."""
-    key_of: Callable[[JobSettings], Hashable] = cache(identity.experiment_key)
-    setup_of = cache(lambda settings: identity.experiment_key(replace(settings, prompts_hash=None)))
-    named = {(setup_of(job.settings), job.workload): key_of(job.settings) for job in jobs if job.settings.prompts_hash}
-    return {
-        job: key_of(job.settings)
-        if job.settings.prompts_hash
-        else named.get(name := (setup_of(job.settings), job.workload), name)
-        for job in jobs
-    }
-
-
-def _sweep_key(job: JobRecord) -> Hashable:
-    return identity.sweep_key(job.settings), job.workload, job.concurrency is None
-
-
-def _fitness(job: JobRecord, baseline: JobRecord) -> tuple[bool, ...]:
-    return (
-        baseline.current or not job.current,
-        _is_fit(job, baseline),
-        baseline.folder == job.folder,
-        not _is_replaced(baseline),
-    )
-
-
-def _is_fit(job: JobRecord, baseline: JobRecord) -> bool:
-    too_early = baseline.folder == job.folder and (baseline.attempt or 0) < (job.baseline_attempt or 0)
-    return baseline.done and not too_early and not differences(baseline.fingerprint, job.fingerprint)
-
-
-def _pools(jobs: Iterable[JobRecord], fingerprint: Callable[[JobRecord], Fingerprint]) -> list[_Pool]:
-    """Group jobs that differ in nothing known. A job that never ran stays with its folder's."""
-    pools: list[_Pool] = []
-    for job in sorted(jobs, key=lambda job: (not job.current, not fingerprint(job))):
-        known = fingerprint(job)
-        fitting = (p for p in pools if (not differences(p.fingerprint, known) if known else job.folder in p.folders))
-        if (home := next(fitting, None)) is None:
-            pools.append(home := _Pool())
-        home.fingerprint |= {key: value for key, value in known.items() if value}
-        home.jobs.append(job)
-        home.folders.add(job.folder)
-    return pools
-
-
-def _experiment(pool: _Pool, baselines: dict[JobRecord, JobRecord]) -> Experiment:
-    setup_of = cache(identity.setup_hash)
-    # A replaced attempt is no further repeat of the one that replaced it.
-    groups = grouped(pool.jobs, lambda job: (setup_of(job.settings), job.attempt if _is_replaced(job) else None))
-    parts = (part for group in groups.values() for part in _pools(group, lambda job: job.fingerprint))
-    choices = [_choice(part.jobs, baselines) for part in parts]
-    curves = [identity.imposed_rates(choice.first.settings) for choice in choices]
-    for choice, rates in zip(choices, curves, strict=True):
-        choice.curve = rates and max((curve for curve in curves if curve[: len(rates)] == rates), key=len)
-    order = {family: number for number, family in enumerate(grouped(choices, lambda choice: choice.family))}
-    choices.sort(
-        key=lambda c: (
-            bool(c.draft_length),
-            bool(c.first.earlier_baseline),
-            str(c.first.method),
-            str(c.first.draft_model),
-            order[c.family],
-            c.draft_length,
-        )
-    )
-    return Experiment(baselines.get(choices[0].first, choices[0].first), pool.fingerprint, choices)
-
-
-def _is_replaced(job: JobRecord) -> bool:
-    return bool(job.earlier_baseline or not job.current)
-
-
-def _choice(jobs: list[JobRecord], baselines: dict[JobRecord, JobRecord]) -> Choice:
-    choice = Choice(sorted(jobs, key=lambda job: job.repeat))
-    for job in choice.done if choice.draft_length else []:
-        if (baseline := baselines.get(job)) and _is_fit(job, baseline):
-            choice.baselines[job] = baseline
-        else:
-            choice.unpaired[job] = baseline
-    return choice

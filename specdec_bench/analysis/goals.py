@@ -16,6 +16,8 @@ class Goal:
     limits: Mapping[str, float] = field(default_factory=dict)
     """A limit is the most milliseconds allowed in a latency column of the jobs table."""
     gpu_price: float | None = None
+    is_stored: bool = False
+    """Some of it comes from the results folder, and not from this command."""
 
     def of(self, is_search: bool) -> "Goal":
         """A search measures its choices at different loads, so only their capacities can be compared."""
@@ -24,6 +26,9 @@ class Goal:
     @property
     def metric(self) -> str:
         return OBJECTIVES[self.objective]
+
+    def cost_per_million_tokens(self, tokens_per_s_per_gpu: float | None) -> float | None:
+        return self.gpu_price / (3600 * tokens_per_s_per_gpu) * 1e6 if self.gpu_price and tokens_per_s_per_gpu else None
 
 
 @dataclass(frozen=True)

@@ -1,39 +1,54 @@
 """Check the goal and the budget that a command or a function was given."""
 
+import contextlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from specdec_bench.analysis.goals import OBJECTIVES, Budget, Goal
 from specdec_bench.errors import BadInput, brief, suggest
 from specdec_bench.results.schema import LATENCIES, STATISTICS
+from specdec_bench.results.state.stored_goal import read_goals
 
 _LIMITABLE = [f"{latency}_{statistic}" for latency in LATENCIES for statistic in STATISTICS]
 
 
 def checked_goal(
-    objective: str, limits: Mapping[str, float | str] | None, option_prefix: str = "", gpu_price: float | None = None
+    objective: str | None,
+    limits: Mapping[str, float | str] | None,
+    folders: Sequence[Path] = (),
+    gpu_price: float | None = None,
+    option_prefix: str = "",
 ) -> Goal:
-    """`option_prefix` is "--" where the two came from a command line."""
-    name = str(objective).replace("-", "_")
-    if name not in OBJECTIVES:
+    """What is None comes from the goals that the folders store: the first one's objective, and every limit.
+
+    `option_prefix` is "--" for a command line.
+    """
+    name = None if objective is None else str(objective).replace("-", "_")
+    if name is not None and name not in OBJECTIVES:
         remedy = suggest(name, OBJECTIVES)
         raise BadInput.at(f"{option_prefix}objective", f"there is no objective {brief(objective)}. {remedy}")
-    checked = {}
-    for column, written in (limits or {}).items():
-        place = f"{option_prefix}limit {column}"
-        if column not in _LIMITABLE:
-            raise BadInput.at(place, f"there is no such latency. {suggest(str(column), _LIMITABLE)}")
-        try:
-            checked[column] = float(written)
-        except (TypeError, ValueError):
-            checked[column] = math.nan
-        if not 0 < checked[column] < math.inf:
-            raise BadInput.at(place, f"{brief(written)} is no limit. Give milliseconds above 0, as in {column}=500.")
     if gpu_price is not None and not (isinstance(gpu_price, int | float) and 0 < gpu_price < math.inf):
         place = "--gpu-price" if option_prefix else "gpu_price"
         raise BadInput.at(place, f"{brief(gpu_price)} is no price. Give that of a GPU-hour, above 0, as in 3.50.")
-    return Goal(name, checked, gpu_price)
+    checked = {column: _limit(f"{option_prefix}limit {column}", column, ms) for column, ms in (limits or {}).items()}
+    given = Goal(name or "per_user", checked, gpu_price)
+    if not (stored := [goal for folder in folders if name is None or limits is None for goal in read_goals(folder)]):
+        return given
+    tightest = dict(sorted((limit for goal in stored for limit in goal.limits.items()), key=lambda each: -each[1]))
+    found = Goal(name or stored[0].objective, tightest if limits is None else checked, gpu_price)
+    return replace(found, is_stored=found != given)
+
+
+def _limit(place: str, column: str, written: float | str) -> float:
+    if column not in _LIMITABLE:
+        raise BadInput.at(place, f"there is no such latency. {suggest(str(column), _LIMITABLE)}")
+    with contextlib.suppress(TypeError, ValueError):
+        if 0 < float(written) < math.inf:
+            return float(written)
+    raise BadInput.at(place, f"{brief(written)} is no limit. Give milliseconds above 0, as in {column}=500.")
 
 
 def read_budget(written: int | str | None) -> Budget | None:

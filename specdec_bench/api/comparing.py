@@ -7,23 +7,24 @@ from pathlib import Path
 
 import pandas as pd
 
-from specdec_bench.analysis.regressions import DEFAULT_THRESHOLD, find_regressions
-from specdec_bench.analysis.trends import find_losses, find_trends, never_finished
+from specdec_bench.analysis.regress.history import TrendGate
+from specdec_bench.analysis.regress.matches import Match, find_regressions
+from specdec_bench.analysis.stats import decide
 from specdec_bench.api.results import Folders, Results
 from specdec_bench.errors import BadInput, brief
-from specdec_bench.reports.comparisons import ComparedJob, comparison_table, in_words
-from specdec_bench.reports.trends import History
+from specdec_bench.reports.sections.compare import comparison_table
+from specdec_bench.reports.sections.history import History
 from specdec_bench.results.storage import is_url
 
 
 @dataclass(frozen=True)
 class Comparison:
-    matches: list[ComparedJob]
+    matches: list[Match]
     threshold: float
 
     @property
     def passed(self) -> bool:
-        return not any(match.faults for match in self.matches)
+        return not any(match.fails for match in self.matches)
 
     @cached_property
     def jobs(self) -> pd.DataFrame:
@@ -31,17 +32,17 @@ class Comparison:
         return comparison_table(self.matches, self.threshold)
 
 
-def compare(old: str | Path | Results, new: str | Path | Results, threshold: float = DEFAULT_THRESHOLD) -> Comparison:
+def compare(old: str | Path | Results, new: str | Path | Results, threshold: float = decide.ALLOWED_LOSS) -> Comparison:
     """Match jobs by name, workload and load. `threshold` is the share of speed or acceptance that may be lost."""
     _check(threshold)
     before, after = (side if isinstance(side, Results) else Results(side) for side in (old, new))
     if not (before.jobs["status"] == "done").any():
         raise BadInput.at(before.folder, "this folder has no finished job to compare with. Run its cells first.")
-    return Comparison(in_words(find_regressions(before.study, after.study, threshold)), threshold)
+    return Comparison(find_regressions(before.study, after.study, threshold), threshold)
 
 
 def history(
-    runs: Folders | Iterable[Results], *more: str | Path | Results, threshold: float = DEFAULT_THRESHOLD
+    runs: Folders | Iterable[Results], *more: str | Path | Results, threshold: float = decide.ALLOWED_LOSS
 ) -> History:
     """Follow each job over folders or URLs, in the order in which they were measured."""
     _check(threshold)
@@ -51,11 +52,9 @@ def history(
     if len(opened) < 2:
         raise BadInput.at("history", "a trend takes two runs or more. Name each one's folder, as in nightly/*.")
     opened = _oldest_first(opened)
-    studies = [each.study for each in opened]
-    if not (trends := find_trends(studies, threshold)):
+    if not (gate := TrendGate([each.study for each in opened], threshold)).trends:
         raise BadInput.at("history", "none of these folders has a finished job. Run their cells first.")
-    losses = list(find_losses(trends, threshold))
-    return History([each.names[0] for each in opened], threshold, trends, losses, never_finished(studies, trends))
+    return History([each.names[0] for each in opened], gate)
 
 
 def _oldest_first(runs: list[Results]) -> list[Results]:

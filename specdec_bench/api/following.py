@@ -6,10 +6,10 @@ from pathlib import Path
 from specdec_bench.errors import BadInput, suggest
 from specdec_bench.grouping import grouped
 from specdec_bench.results import tables
-from specdec_bench.results.continuations import end_rounds
 from specdec_bench.results.files import engine_log, worker_log
 from specdec_bench.results.lock import wait_for_holder
-from specdec_bench.results.trials import with_verification
+from specdec_bench.results.state.continuations import end_rounds
+from specdec_bench.results.state.trials import with_verification
 from specdec_bench.runners.board import Board
 from specdec_bench.runners.protocol import Notify
 from specdec_bench.runners.registry import every_runner

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from specdec_bench.errors import BadInput, Mistake
 from specdec_bench.measure.reference import missing_package
+from specdec_bench.planning.later_rounds import RoundPlanner
 from specdec_bench.planning.launches import LaunchMaker
 from specdec_bench.planning.model import Finding, Plan
 from specdec_bench.planning.planner import Planner
-from specdec_bench.planning.rounds import RoundPlanner
 from specdec_bench.planning.waivers import with_waivers
-from specdec_bench.results.rounds import RoundLog
+from specdec_bench.results.state.round_log import RoundLog
 from specdec_bench.rules.waivers import read_waivers
 from specdec_bench.runners.profile_files import read_profile
 from specdec_bench.runners.protocol import Notify, Runner

@@ -11,31 +11,31 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from specdec_bench.analysis import acceptance, answers
-from specdec_bench.analysis.explanations import find_explanations
-from specdec_bench.analysis.goals import Goal
-from specdec_bench.analysis.metrics import REQUEST_COLUMNS
-from specdec_bench.analysis.steps import STEP_COLUMNS, Breakdowns
+from specdec_bench.analysis.answers import Answers
+from specdec_bench.analysis.explain import acceptance
+from specdec_bench.analysis.explain.causes import find_explanations
+from specdec_bench.analysis.explain.steps import STEP_COLUMNS, Breakdowns
+from specdec_bench.analysis.stats.metrics import REQUEST_COLUMNS
 from specdec_bench.analysis.study import Study
-from specdec_bench.analysis.verified import StoredTrials, with_verifications
+from specdec_bench.analysis.verify.stored import StoredTrials
 from specdec_bench.api.arguments import checked_goal
 from specdec_bench.api.pasting import setting_to_paste
 from specdec_bench.errors import BadInput
 from specdec_bench.grouping import grouped
-from specdec_bench.reports import tables
+from specdec_bench.reports import frames
 from specdec_bench.reports.capacity_table import capacity_table
-from specdec_bench.reports.explanations import bins_table, explanation_table
-from specdec_bench.reports.html.blocks import for_a_notebook
 from specdec_bench.reports.labels import Labels
-from specdec_bench.reports.ranking import ranking_table
+from specdec_bench.reports.render.html.blocks import for_a_notebook
 from specdec_bench.reports.report import Report
-from specdec_bench.reports.summary import summary
+from specdec_bench.reports.sections.explanations import bins_table, explanation_table
+from specdec_bench.reports.sections.ranking import ranking_table
+from specdec_bench.reports.sections.summary import summary
 from specdec_bench.results import storage
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.schema import REQUESTS
+from specdec_bench.results.state.trials import VERIFICATION, read_trials
+from specdec_bench.results.state.tunings import read_tunings
 from specdec_bench.results.tables import jobs_table, read_folder
-from specdec_bench.results.trials import VERIFICATION, read_trials
-from specdec_bench.results.tunings import read_tunings
 
 Folders = str | Path | Iterable[str | Path]
 _REQUESTS_FOR_A_CAUSE = 300
@@ -64,6 +64,7 @@ class Results:
         self.names = [storage.shown(str(name)) for name in distinct]
         self.folders = [self._fetched(str(name)) if storage.is_url(name) else Path(name) for name in distinct]
         self.folder = self.folders[0]
+        self._studies: dict[object, Study] = {}
         self._snapshots = [read_folder(each, everything=all) for each in self.folders]
         self._trials = [
             (f"{name.rstrip('/')}/{VERIFICATION}", trials, read_folder(each / VERIFICATION, retiring=False))
@@ -96,18 +97,19 @@ class Results:
 
         The repeats of a job share their pooled figures. With `pooled`, they are one row.
         """
-        return (tables.by_choice if pooled else tables.by_job)(self.study, self.labels)
+        return (frames.by_choice if pooled else frames.by_job)(self.study, self._labels)
 
     def speedups_by_category(self) -> pd.DataFrame:
-        return tables.by_category(self.study, self.labels)
+        return frames.by_category(self.study, self._labels)
 
-    def recommend(self, objective: str = "per_user", limits: Mapping[str, float] | None = None) -> pd.DataFrame:
+    def recommend(self, objective: str | None = None, limits: Mapping[str, float] | None = None) -> pd.DataFrame:
         """Say what to deploy, in one row for each baseline. `outcome` is use, off, undecided or no answer.
 
         `objective` is per_user, throughput, energy or capacity. `limits` caps latencies, as in {"ttft_ms_p99": 500}.
+        Each defaults to what the folder was last run with, or else to the speed per user and no limits.
         """
-        report = self.report(checked_goal(objective, limits))
-        return tables.recommendations(report.study, report.labels, report.answers)
+        report = self.report(objective, limits)
+        return frames.recommendations(report.answers, report.labels)
 
     def capacity(self, limits: Mapping[str, float] | None = None, gpu_price: float | None = None) -> pd.DataFrame:
         """Return the highest load that keeps the limits, in one row for each choice, "off" included.
@@ -115,20 +117,20 @@ class Results:
         It comes from a search, or as a bracket from a list of loads. `limits` count beside those of the cell.
         `gpu_price` is that of a GPU-hour.
         """
-        report = self.report(checked_goal("capacity", limits, gpu_price=gpu_price))
-        return capacity_table(report.capacities, report.labels)
+        report = self.report("capacity", limits, gpu_price)
+        return capacity_table(report.answers.capacities, report.labels)
 
     def ranking(
-        self, objective: str = "per_user", limits: Mapping[str, float] | None = None, gpu_price: float | None = None
+        self, objective: str | None = None, limits: Mapping[str, float] | None = None, gpu_price: float | None = None
     ) -> pd.DataFrame:
         """Rank each engine setting and drafter at its best choice, for each workload and load. The best comes first."""
-        report = self.report(checked_goal(objective, limits, gpu_price=gpu_price))
-        return ranking_table(report.rankings, report.labels, gpu_price)
+        report = self.report(objective, limits, gpu_price)
+        return ranking_table(report.answers.rankings, report.labels, report.answers.goal)
 
-    def verification(self, objective: str = "per_user", limits: Mapping[str, float] | None = None) -> pd.DataFrame:
+    def verification(self, objective: str | None = None, limits: Mapping[str, float] | None = None) -> pd.DataFrame:
         """Return a row for each verified setting and load. `outcome` is passed, rejected or undecided."""
-        report = self.report(checked_goal(objective, limits))
-        return tables.verifications(report.labels, report.answers)
+        report = self.report(objective, limits)
+        return frames.verifications(report.answers, report.labels)
 
     def acceptance_by_category(self) -> pd.DataFrame:
         return acceptance.by_category(self._jobs, self.timings)
@@ -138,21 +140,21 @@ class Results:
 
     def explain(self) -> pd.DataFrame:
         """Split each speed-up per user into `tokens_per_step` and `step_cost`, and name the causes that show."""
-        return explanation_table(find_explanations(self.study, self._sampled_steps).values(), self.labels)
+        return explanation_table(find_explanations(self.study, self._sampled_steps).values(), self._labels)
 
     def acceptance_by_context(self) -> pd.DataFrame:
         """Return tokens per step for each choice, in bins of the tokens that came before the step."""
-        return bins_table(self.study, self.labels, self._steps, "context")
+        return bins_table(self.study, self._labels, self._steps, "context")
 
     def acceptance_by_reply_position(self) -> pd.DataFrame:
-        return bins_table(self.study, self.labels, self._steps, "reply position")
+        return bins_table(self.study, self._labels, self._steps, "reply position")
 
     def acceptance_by_part(self) -> pd.DataFrame:
         """Return tokens per step in reasoning, and in the answer."""
-        return bins_table(self.study, self.labels, self._steps, "part")
+        return bins_table(self.study, self._labels, self._steps, "part")
 
     def _repr_html_(self) -> str:
-        return for_a_notebook(summary(self.report(Goal()).for_readers()))
+        return for_a_notebook(summary(self.report().for_readers()))
 
     @cached_property
     def _steps(self) -> Breakdowns:
@@ -165,41 +167,36 @@ class Results:
     def _requests_of(self, job: JobRecord) -> Iterator[pa.Table]:
         return self._snapshots[self.names.index(job.folder) if job.folder else 0].requests_of(job, STEP_COLUMNS)
 
-    def answers(self, goal: Goal) -> list[answers.Answers]:
-        return list(self.report(goal).answers)
-
-    def report(self, goal: Goal) -> Report:
-        """Further limits change the capacities, and so need a study of their own."""
-        study = self._study(goal.limits) if goal.limits else self.study
-        labels = Labels(study) if goal.limits else self.labels
-        found = answers.find_answers(study, goal, setting_to_paste)
-        found = [with_verifications(study, self.timings, each, self.trials, setting_to_paste) for each in found]
-        finished = {job.job_id for job in self.records if job.done}
+    def report(
+        self, objective: str | None = None, limits: Mapping[str, float] | None = None, gpu_price: float | None = None
+    ) -> Report:
+        goal = checked_goal(objective, limits, self.folders, gpu_price)
+        study, finished = self._study(tuple(goal.limits.items())), {job.job_id for job in self.records if job.done}
         tunings = [tuning for folder in self.folders for tuning in read_tunings(folder, finished)]
-        ruled_out = {job_id for tuning in tunings for job_id in tuning.ruled_out}
-        for job in (job for snapshot in self._snapshots for job in snapshot.left_out):
-            job.ruled_out = job.job_id in ruled_out
-        return Report(self.names, study, labels, goal, found, self.timings, self._sampled_steps, tunings, self.trials)
+        trials = [
+            StoredTrials(
+                name, found, Study(each.jobs, each.request_table(REQUEST_COLUMNS).to_pandas(), (), goal.limits, study)
+            )
+            for name, found, each in self._trials
+        ]
+        return Report(
+            self.names, Answers(study, goal, self._sampled_steps, setting_to_paste, tunings, trials), Labels(study)
+        )
 
-    @cached_property
-    def trials(self) -> list[StoredTrials]:
-        found = []
-        for name, trials, snapshot in self._trials:
-            timings = snapshot.request_table(REQUEST_COLUMNS).to_pandas()
-            found.append(StoredTrials(name, trials, Study(snapshot.jobs, timings), timings))
-        return found
-
-    @cached_property
+    @property
     def study(self) -> Study:
-        return self._study({})
+        return self._study(())
 
-    def _study(self, limits: Mapping[str, float]) -> Study:
-        shown = {job.job_id for job in self.records}
-        left_out = [job for snapshot in self._snapshots for job in snapshot.left_out if job.job_id not in shown]
-        return Study(self.records, self.timings, left_out, limits)
+    def _study(self, limits: tuple[tuple[str, float], ...]) -> Study:
+        """Further limits change the capacities, and so need a study of their own."""
+        if limits not in self._studies:
+            shown = {job.job_id for job in self.records}
+            left_out = [job for snapshot in self._snapshots for job in snapshot.left_out if job.job_id not in shown]
+            self._studies[limits] = Study(self.records, self.timings, left_out, dict(limits))
+        return self._studies[limits]
 
     @cached_property
-    def labels(self) -> Labels:
+    def _labels(self) -> Labels:
         return Labels(self.study)
 
     @cached_property

@@ -17,8 +17,8 @@ from specdec_bench.results.lock import holding
 from specdec_bench.results.parts import latest_part
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.tables import collect
+from specdec_bench.sweeps.folder_state import settle_earlier_runs
 from specdec_bench.sweeps.loop import Observer, RunOptions
-from specdec_bench.sweeps.stock import settle_earlier_runs
 
 if TYPE_CHECKING:
     from specdec_bench.api.results import Results
@@ -39,7 +39,7 @@ def run(
     recheck_waived: bool = False,
     upload: str | None = None,
     budget: int | str | None = None,
-    objective: str = "per_user",
+    objective: str | None = None,
     limits: Mapping[str, float] | None = None,
     observer: Observer = _LOGGING,
 ) -> "Results":
@@ -47,11 +47,14 @@ def run(
 
     Raises `BadInput` before anything runs. A job that fails is stored with its `status` and `error`.
     With `detach`, it returns once Slurm has the jobs, which are then `pending`.
-    `budget`, `objective` and `limits` steer the rounds of cells with `repeats: auto`.
+    `budget`, `objective` and `limits` steer the rounds of cells with `repeats: auto`. The last two are stored, and
+    are the default of every later call on the folder.
     """
     check_upload(upload, detach)
     folder = default_folder(runner, out)
-    request = SweepRequest("run", cells, runner, overrides, only, waivers, budget, checked_goal(objective, limits))
+    request = SweepRequest(
+        "run", cells, runner, overrides, only, waivers, budget, checked_goal(objective, limits, [folder])
+    )
     request.sweep(folder, RunOptions(rerun, detach, recheck_waived), observer)
     if upload:
         storage.upload(folder, upload)
@@ -66,14 +69,16 @@ def tune(
     overrides: Texts = (),
     waivers: File | None = None,
     budget: int | str | None = None,
-    objective: str = "per_user",
+    objective: str | None = None,
     limits: Mapping[str, float] | None = None,
     detach: bool = False,
     observer: Observer = _LOGGING,
 ) -> "Results":
     """Search the cell's draft lengths. `budget` is a number of launches, or GPU-hours such as "2.5h"."""
     folder = default_folder(runner, out)
-    request = SweepRequest("tune", cell, runner, overrides, (), waivers, budget, checked_goal(objective, limits))
+    request = SweepRequest(
+        "tune", cell, runner, overrides, (), waivers, budget, checked_goal(objective, limits, [folder])
+    )
     request.sweep(folder, RunOptions(detach=detach), observer)
     return _results(folder)
 

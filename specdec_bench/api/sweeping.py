@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -12,12 +12,13 @@ from specdec_bench.api.planning import Cells, File, Texts, plan_with_runner
 from specdec_bench.digests import digest
 from specdec_bench.errors import BadInput
 from specdec_bench.planning.model import Plan
-from specdec_bench.results.continuations import Continuation, read_continuations
+from specdec_bench.results.state.continuations import Continuation, read_continuations
+from specdec_bench.results.state.stored_goal import StoredGoal, read_goals
 from specdec_bench.runners.protocol import Cancelled
 from specdec_bench.secrets import MissingSecret, reveal
-from specdec_bench.sweeps.candidates import refuse_capacity_without_search, to_repeat, to_search
 from specdec_bench.sweeps.fixed import Grid
 from specdec_bench.sweeps.loop import Observer, RunOptions, Sweep
+from specdec_bench.sweeps.tune.candidates import refuse_capacity_without_search, to_repeat, to_search
 
 
 @dataclass
@@ -44,12 +45,14 @@ class SweepRequest:
             observer.notify(
                 "--limit does not steer a search, and only judges its probes. Put it in the cell's 'limits'."
             )
+        if not options.continues and (self.goal != Goal() or read_goals(folder)):
+            options = replace(options, goal=StoredGoal(self.goal.objective, dict(self.goal.limits)))
         sweep = Sweep(plan, runner, folder, options, observer)
         if not (candidates := (to_search if self.command == "tune" else to_repeat)(plan, budget)):
             sweep.run(Grid())
             return
         refuse_capacity_without_search(self.goal, plan)
-        from specdec_bench.sweeps.deciding import UntilDecided  # It needs pandas, which a grid runs without.
+        from specdec_bench.sweeps.tune.policy import UntilDecided  # It needs pandas, which a grid runs without.
 
         continuation = self._continuation(plan, cells, overrides, only) if runner.detaches else None
         sweep.run(UntilDecided(candidates, self.goal, continuation))
@@ -70,7 +73,7 @@ class SweepRequest:
         )
 
 
-def go_on(folder: Path, observer: Observer) -> None:
+def submit_next_round(folder: Path, observer: Observer) -> None:
     """Submit the next round of each detached sweep that this job belongs to, if it has one."""
     folder = folder.absolute()
     for found in read_continuations(folder):

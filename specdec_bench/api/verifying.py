@@ -1,15 +1,14 @@
 """Launch what a report proposes, into a results folder of its own inside the cell's."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
 from pydantic import ValidationError
 
-from specdec_bench.analysis.answers import Answers, find_answers
+from specdec_bench.analysis.deployment import Deployment
 from specdec_bench.analysis.goals import Goal
-from specdec_bench.analysis.proposals import Proposal, propose
 from specdec_bench.api.arguments import checked_goal
 from specdec_bench.api.planning import File, Texts, default_folder, plan_with_runner, with_obstacles
 from specdec_bench.api.results import Results
@@ -17,17 +16,18 @@ from specdec_bench.cells.schema import Speculation
 from specdec_bench.errors import BadInput, brief
 from specdec_bench.planning.model import Plan
 from specdec_bench.planning.waivers import with_waivers
+from specdec_bench.reports.sections.verification import intention
 from specdec_bench.reports.text import changes
-from specdec_bench.reports.verification import intention
 from specdec_bench.results.lock import holder
 from specdec_bench.results.settings import differences
-from specdec_bench.results.trials import VERIFICATION
+from specdec_bench.results.state.trials import VERIFICATION
 from specdec_bench.rules.waivers import read_waivers
 from specdec_bench.runners.protocol import Notify, Runner
 from specdec_bench.secrets import revealing
-from specdec_bench.sweeps.candidates import refuse_capacity_without_search
 from specdec_bench.sweeps.loop import Observer, RunOptions, Sweep
-from specdec_bench.sweeps.verifying import Verifier
+from specdec_bench.sweeps.tune.candidates import refuse_capacity_without_search
+from specdec_bench.sweeps.verify.policy import Verifier
+from specdec_bench.sweeps.verify.proposals import Proposal, propose
 
 _LOGGING = Observer()
 
@@ -38,7 +38,7 @@ def verify(
     runner: File = "local",
     out: File | None = None,
     overrides: Texts = (),
-    objective: str = "per_user",
+    objective: str | None = None,
     limits: Mapping[str, float] | None = None,
     schedule: Mapping[int, int] | str | None = None,
     rerun: bool = False,
@@ -51,7 +51,8 @@ def verify(
     Their `verification()` then has the verdicts. Where the answer is "off" at every load, nothing runs.
     Raises `BadInput` before anything runs, also if there are no results or no answer.
     """
-    goal, given, folder = checked_goal(objective, limits), _read_schedule(schedule), default_folder(runner, out)
+    given, folder = _read_schedule(schedule), default_folder(runner, out)
+    goal = checked_goal(objective, limits, [folder])
     cell_plan, place = plan_with_runner(cell, runner, overrides, (), waivers, observer.notify)
     refuse_capacity_without_search(goal, cell_plan)
     verifier = Verifier(cell_plan, place)
@@ -83,24 +84,24 @@ def _proposals(
         raise BadInput.at(folder, "a run is using this folder, so the answer may still change. Wait for it.")
     if not folder.exists():
         raise BadInput.at(folder, "there is nothing to verify: no such folder. Run the cell first, or give its --out.")
-    results = Results(folder)
-    own = [each for each in find_answers(results.study, goal) if _is_of_cell(each, verifier)]
+    report = Results(folder).report(goal.objective, goal.limits)
+    own = [each for each in replace(report.answers, trials=()).deployments if _is_of_cell(each, verifier)]
     if not own:
         cause = f"there is nothing to verify: {folder} has no result of this cell with a baseline"
         raise BadInput.at(cell, f"{cause}. Run the cell first, or give the --out and --set that it ran with.")
-    proposals = [_launchable(propose(answers, given), verifier) for answers in own]
-    if not any(proposal.candidates or _is_off(proposal.answers) for proposal in proposals):
+    proposals = [_launchable(propose(each, given), verifier) for each in own]
+    if not any(proposal.candidates or _is_off(proposal.deployment) for proposal in proposals):
         other = "" if given else ", or name a schedule to try with --schedule"
         remedy = f"'report' says why. Run what is missing or more repeats{other}."
         raise BadInput.at(cell, f"there is nothing to verify: {folder} recommends no setting for this cell. {remedy}")
     for proposal in proposals:
-        notify(intention(proposal, results.labels))
+        notify(intention(proposal, report.labels))
         yield from [proposal] if proposal.candidates else []
 
 
-def _is_of_cell(answers: Answers, verifier: Verifier) -> bool:
+def _is_of_cell(deployment: Deployment, verifier: Verifier) -> bool:
     """Cells may share a baseline, so only a speculative job tells."""
-    choices = [choice for each in answers.by_load for choice in each.choices if choice.draft_length]
+    choices = [choice for each in deployment.chosen for choice in each.choices if choice.draft_length]
     origin = verifier.origin_of(choices)
     if origin and origin.point.cell.engine.url:
         place = origin.point.mistake_log.locate(("engine", "url"))
@@ -108,8 +109,8 @@ def _is_of_cell(answers: Answers, verifier: Verifier) -> bool:
     return bool(origin) and any(choice.done for choice in choices)
 
 
-def _is_off(answers: Answers) -> bool:
-    return all(answer.outcome == "off" for answer in answers.by_load.values())
+def _is_off(deployment: Deployment) -> bool:
+    return all(verdict.outcome == "off" for verdict in deployment.chosen.values())
 
 
 def _launchable(proposal: Proposal, verifier: Verifier) -> Proposal:
@@ -138,4 +139,4 @@ def _waived(plan: Plan, waivers: File | None, runner: Runner) -> Plan:
     """A waiver for one of the cell's other settings matches no job here, which is no news."""
     waived = with_waivers(plan, read_waivers(Path(waivers), []) if waivers else {}, runner.gpu)
     news = [finding for finding in waived.findings if finding.level == "waived"]
-    return dataclasses.replace(waived, findings=plan.findings + news)
+    return replace(waived, findings=plan.findings + news)

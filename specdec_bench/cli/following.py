@@ -19,8 +19,8 @@ def status(
     from specdec_bench.api import following
     from specdec_bench.reports.progress import launch_table, overview
     from specdec_bench.reports.text import console_for, say
-    from specdec_bench.results.continuations import continuation_files
-    from specdec_bench.results.rosters import read_rosters
+    from specdec_bench.results.state.continuations import continuation_files
+    from specdec_bench.results.state.planned_jobs import read_planned_jobs
 
     console, (jobs, board) = console_for(sys.stdout), following.status(folder)
     say(console, f"{folder}: {', '.join(f'{count:,} {state}' for state, count in jobs.items()) or 'no jobs'}.")
@@ -33,7 +33,7 @@ def status(
         say(console, "A Slurm job is to plan the next round. If the queue has none, run the same command again.")
     else:
         left = jobs["pending"] + jobs["failed"]
-        if any(roster.unexplored for roster in read_rosters(folder)):
+        if any(roster.unexplored for roster in read_planned_jobs(folder)):
             say(console, "The search stopped before it had launched every length that may be the best.", "yellow")
         say(console, "Nothing is running." + (" Run the same command again for the rest." if left else ""))
 
@@ -75,7 +75,7 @@ def collect(folder: options.Folder, go_on: Annotated[bool, typer.Option("--go-on
         from specdec_bench.api import sweeping
         from specdec_bench.cli.terminal import Terminal
 
-        sweeping.go_on(folder, Terminal())
+        sweeping.submit_next_round(folder, Terminal())
 
 
 def _notify(text: str) -> None:

@@ -1,12 +1,9 @@
 """The arguments that several commands share."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-
-if TYPE_CHECKING:
-    from specdec_bench.analysis.goals import Goal
 
 Cells = Annotated[list[Path], typer.Argument(metavar="CELL...", help="YAML files.", show_default=False, readable=False)]
 Runner = Annotated[str, typer.Option(metavar="NAME|FILE", help="A runner profile: a file, or its name in runners/.")]
@@ -26,16 +23,23 @@ Waivers = Annotated[
 ]
 Recheck = Annotated[bool, typer.Option("--recheck-waived", help="Run waived jobs, and name the waivers that can go.")]
 Objective = Annotated[
-    str,
+    str | None,
     typer.Option(
-        metavar="NAME", help="What is best: per_user, throughput, energy or capacity, which a search always uses."
+        metavar="NAME",
+        help="What is best: per_user, throughput, energy or capacity, which a search always uses.  "
+        "[default: what the folder was last run with, or per_user]",
     ),
 ]
 Upload = Annotated[str | None, typer.Option(metavar="URL", help="Copy the results there, such as s3://bucket/run.")]
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A results folder.", show_default=False, readable=False)]
 Limits = Annotated[
     list[str] | None,
-    typer.Option("--limit", metavar="LATENCY=MS", help="A winner must keep it, as in ttft_ms_p99=500."),
+    typer.Option(
+        "--limit",
+        metavar="LATENCY=MS",
+        help="A winner must keep it, as in ttft_ms_p99=500; 'none' for no limit.  "
+        "[default: what the folder was last run with]",
+    ),
 ]
 Budget = Annotated[
     str | None,
@@ -47,7 +51,12 @@ Budget = Annotated[
 ]
 
 
-def goal_of(objective: str, limits: list[str] | None, gpu_price: float | None = None) -> "Goal":
+def checked_limits(
+    objective: str | None, limits: list[str] | None, gpu_price: float | None = None
+) -> dict[str, float] | None:
+    """Check a goal's options before any work, and return the limits, or None if the folder's are to count."""
     from specdec_bench.api.arguments import checked_goal
 
-    return checked_goal(objective, dict(text.partition("=")[::2] for text in limits or []), "--", gpu_price)
+    written = dict(text.partition("=")[::2] for text in limits or [] if text.lower() != "none")
+    goal = checked_goal(objective, written, (), gpu_price, "--")
+    return dict(goal.limits) if limits else None

@@ -16,9 +16,8 @@ from specdec_bench.errors import BadInput
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from specdec_bench.analysis.goals import Goal
-    from specdec_bench.api.results import Results
     from specdec_bench.reports.document import Block
+    from specdec_bench.reports.report import Report
 
 
 class Format(StrEnum):
@@ -42,7 +41,7 @@ def report(
         Format | None, typer.Option("--format", case_sensitive=False, help="[default: by the file's name, or terminal]")
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")] = None,
-    objective: options.Objective = "per_user",
+    objective: options.Objective = None,
     limit: options.Limits = None,
     everything: Annotated[
         bool, typer.Option("--all", help="Include replaced jobs, and those that no cell plans any more.")
@@ -56,15 +55,16 @@ def report(
     from specdec_bench.api.reporting import rendered
     from specdec_bench.api.results import load
 
-    goal = options.goal_of(objective, limit, gpu_price)
+    limits = options.checked_limits(objective, limit, gpu_price)
     _check_output(output)
     form = form or Format(_BY_SUFFIX.get(output.suffix.lower() if output else "", "terminal"))
     results = load(folders, all=everything)
+    found = results.report(objective, limits, gpu_price)
     stream = io.StringIO() if output else sys.stdout
     if form == Format.terminal:
-        print_report(results, goal, stream, details)
+        print_report(found, stream, details)
     else:
-        stream.write(rendered(results, goal, form, details))
+        stream.write(rendered(results, found, form, details))
     if output and isinstance(stream, io.StringIO):
         # Excel needs the mark to read UTF-8.
         output.write_bytes(stream.getvalue().encode("utf-8-sig" if form == Format.csv else "utf-8"))
@@ -76,15 +76,12 @@ def _check_output(output: Path | None) -> None:
         raise BadInput.at(output, f"a report cannot be written here. {remedy}")
 
 
-def print_report(
-    results: "Results", goal: "Goal | None" = None, stream: TextIO | None = None, details: bool = False
-) -> None:
-    from specdec_bench.analysis.goals import Goal
-    from specdec_bench.reports.summary import outline
-    from specdec_bench.reports.terminal import show
+def print_report(found: "Report", stream: TextIO | None = None, details: bool = False) -> None:
+    from specdec_bench.reports.render.terminal import show
+    from specdec_bench.reports.sections.summary import outline
     from specdec_bench.reports.text import console_for
 
-    show(console_for(stream or sys.stdout), outline(results.report(goal or Goal()), details))
+    show(console_for(stream or sys.stdout), outline(found, details))
 
 
 def compare(
@@ -95,7 +92,7 @@ def compare(
 ) -> None:
     """Exit 1 on a significant loss of speed or acceptance, on lost parity, or on a missing job."""
     from specdec_bench.api import comparing
-    from specdec_bench.reports.comparisons import gate
+    from specdec_bench.reports.sections.compare import gate
 
     comparison = comparing.compare(old, new, threshold)
     _print(gate(comparison.matches, threshold), as_markdown)
@@ -121,15 +118,15 @@ def history(
     found = comparing.history(folders, threshold=threshold)
     _print(found.blocks(), as_markdown)
     if output:
-        from specdec_bench.reports.html.trends import page
+        from specdec_bench.reports.render.html.trends import page
 
         output.write_text(page(found), encoding="utf-8")
     raise typer.Exit(Status.OK if found.passed else Status.FAILED)
 
 
 def _print(blocks: "Iterable[Block]", as_markdown: bool) -> None:
-    from specdec_bench.reports.markdown import markdown
-    from specdec_bench.reports.terminal import show
+    from specdec_bench.reports.render.markdown import markdown
+    from specdec_bench.reports.render.terminal import show
     from specdec_bench.reports.text import console_for
 
     if as_markdown:

@@ -28,7 +28,7 @@ def run(
     recheck_waived: options.Recheck = False,
     upload: options.Upload = None,
     budget: options.Budget = None,
-    objective: options.Objective = "per_user",
+    objective: options.Objective = None,
     limit: options.Limits = None,
 ) -> None:
     """Run the jobs that are missing, failed or stale, and print the report.
@@ -41,17 +41,17 @@ def run(
     from specdec_bench.results import storage
 
     running.check_upload(upload, detach)
-    goal = options.goal_of(objective, limit)
+    limits = options.checked_limits(objective, limit)
     with (terminal := Terminal()).interruptible():
         results = running.run(
             cells, runner=runner, out=out, overrides=overrides or [], only=only or [], rerun=rerun, detach=detach,
-            waivers=waivers, recheck_waived=recheck_waived, budget=budget, objective=objective, limits=goal.limits,
+            waivers=waivers, recheck_waived=recheck_waived, budget=budget, objective=objective, limits=limits,
             observer=terminal,
         )  # fmt: skip
     sweep, plan = terminal.sweep, terminal.sweep.plan
     terminal.leave_if_detached()
     terminal.notify()
-    print_report(results, goal)
+    print_report(results.report())
     passed = {job.job_id for job in results.records if job.done and not (job.rerun_failed or status_of([job]))}
     needed = {waiver for job_id, waiver in plan.waivers.items() if job_id not in passed or not recheck_waived}
     for waiver in (waiver for waiver in dict.fromkeys(plan.waivers.values()) if waiver not in needed):
@@ -79,7 +79,7 @@ def plan(
     recheck_waived: options.Recheck = False,
     upload: options.Upload = None,
     budget: options.Budget = None,
-    objective: options.Objective = "per_user",
+    objective: options.Objective = None,
     limit: options.Limits = None,
     scripts: Annotated[bool, typer.Option("--scripts", help="Show the sbatch scripts too.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the plan as JSON.")] = False,
@@ -94,12 +94,12 @@ def plan(
     from specdec_bench.api.planning import default_folder, estimate, plan_with_runner
     from specdec_bench.reports.plan import budget_line, show_plan
     from specdec_bench.reports.text import console_for, counted, say
-    from specdec_bench.sweeps.candidates import to_repeat
+    from specdec_bench.sweeps.tune.candidates import to_repeat
 
     planned, place = plan_with_runner(cells, runner, overrides or [], only or [], waivers)
     folder = default_folder(runner, out)
     place.check(folder)
-    options.goal_of(objective, limit)
+    options.checked_limits(objective, limit)
     rounds = to_repeat(planned, read_budget(budget))
     texts = place.scripts(planned.launches, folder) if scripts or as_json else []
     cost = estimate(planned, folder, rerun)
@@ -126,7 +126,7 @@ def tune(
     out: options.Out = None,
     overrides: options.Overrides = None,
     waivers: options.Waivers = None,
-    objective: options.Objective = "per_user",
+    objective: options.Objective = None,
     budget: options.Budget = None,
     limit: options.Limits = None,
     detach: options.Detach = False,
@@ -135,15 +135,15 @@ def tune(
     from specdec_bench.api import running
     from specdec_bench.cli.terminal import Terminal
 
-    goal = options.goal_of(objective, limit)
+    limits = options.checked_limits(objective, limit)
     with (terminal := Terminal()).interruptible():
         results = running.tune(
             cell, runner=runner, out=out, overrides=overrides or [], waivers=waivers, budget=budget,
-            objective=objective, limits=goal.limits, detach=detach, observer=terminal,
+            objective=objective, limits=limits, detach=detach, observer=terminal,
         )  # fmt: skip
     terminal.leave_if_detached()
     terminal.notify()
-    print_report(results, goal)
+    print_report(results.report())
     raise terminal.exit(results.records)
 
 
@@ -154,7 +154,7 @@ def once(context: typer.Context) -> None:
 
     with (terminal := Terminal()).interruptible():
         results = Once(context.args).run(terminal)
-    print_report(results)
+    print_report(results.report())
     raise terminal.exit(results.records)
 
 

@@ -12,8 +12,8 @@ from specdec_bench.cli.exits import Status, status_of
 from specdec_bench.reports.plan import show_findings, summary
 from specdec_bench.reports.progress import showing_progress
 from specdec_bench.reports.text import changes, console_for, counted, say
-from specdec_bench.results.continuations import continuation_files
 from specdec_bench.results.records import JobRecord
+from specdec_bench.results.state.continuations import continuation_files
 from specdec_bench.runners.board import Board
 from specdec_bench.runners.protocol import Cancelled
 from specdec_bench.sweeps.loop import Observer, Sweep
@@ -33,7 +33,7 @@ class Terminal(Observer):
         return showing_progress(self.console, board)
 
     def announce(self, sweep: Sweep) -> None:
-        plan, stock, self.sweep = sweep.plan, sweep.stock, sweep
+        plan, state, self.sweep = sweep.plan, sweep.state, sweep
         first, self._announced = not self._announced, True
         if sweep.round.spent is not None:
             news = _round_news(sweep, sweep.round.spent)
@@ -44,7 +44,7 @@ class Terminal(Observer):
         if news:
             self.notify(news)
         due = (job.job_id for launch in sweep.launches for job in launch.jobs)
-        for change, count in Counter(changes(stock.stale[job_id]) for job_id in due if job_id in stock.stale).items():
+        for change, count in Counter(changes(state.stale[job_id]) for job_id in due if job_id in state.stale).items():
             self.notify(f"Running {counted(count, 'job')} again, after a change of {change}.")
         if repeated := sweep.baselines.repeated:
             self.notify(
@@ -67,7 +67,7 @@ class Terminal(Observer):
 
     def leave_if_detached(self) -> None:
         sweep, plan = self.sweep, self.sweep.plan
-        if sweep.options.detach and (sweep.launches or sweep.stock.in_flight):
+        if sweep.options.detach and (sweep.launches or sweep.state.in_flight):
             show_findings(self.console, [finding for finding in plan.findings if finding.level == "unavailable"])
             more = " A Slurm job plans each further round." if continuation_files(sweep.folder) else ""
             self.notify(f"Submitted.{more} {self.how_to_follow()}")
@@ -100,7 +100,7 @@ def _round_news(sweep: Sweep, spent: int) -> str:
 
 def _counts(sweep: Sweep) -> str:
     plan, due = sweep.plan, {job.job_id for launch in sweep.launches for job in launch.jobs}
-    states = dict.fromkeys(plan.waivers, "waived") | dict.fromkeys(sweep.stock.in_flight, "already submitted")
+    states = dict.fromkeys(plan.waivers, "waived") | dict.fromkeys(sweep.state.in_flight, "already submitted")
     states |= dict.fromkeys(plan.obstacles, "cannot run here") | dict.fromkeys(due, "to run")
     counts = Counter(states.get(job.job_id, "already done") for job in plan.jobs)
     order = ("to run", "already submitted", "already done", "waived", "cannot run here")

@@ -15,10 +15,8 @@ def verify(
     runner: options.Runner = "local",
     out: options.Out = None,
     overrides: options.Overrides = None,
-    objective: options.Objective = "per_user",
-    limit: Annotated[
-        list[str] | None, typer.Option(metavar="LATENCY=MS", help="A winner must keep it, as in ttft_ms_p99=500.")
-    ] = None,
+    objective: options.Objective = None,
+    limit: options.Limits = None,
     schedule: Annotated[
         str | None,
         typer.Option(metavar="MAP", help="Verify this draft length up to each batch size: '{8: 3, 32: 0, 128: 3}'."),
@@ -31,27 +29,23 @@ def verify(
 
     It exits with status 1 if that is rejected.
     """
-    from specdec_bench.api import arguments, verifying
+    from specdec_bench.api import verifying
     from specdec_bench.cli.terminal import Terminal
 
-    goal = arguments.checked_goal(objective, dict(text.partition("=")[::2] for text in limit or []), "--")
+    limits = options.checked_limits(objective, limit)
     with (terminal := Terminal()).interruptible():
         results = verifying.verify(
-            cell, runner=runner, out=out, overrides=overrides or [], objective=goal.objective, limits=goal.limits,
+            cell, runner=runner, out=out, overrides=overrides or [], objective=objective, limits=limits,
             schedule=schedule, rerun=rerun, detach=detach, waivers=waivers, observer=terminal,
         )  # fmt: skip
     if not hasattr(terminal, "sweep"):
         return
-    sweep = terminal.sweep
-    if detach and (sweep.launches or sweep.stock.in_flight):
-        terminal.notify(f"Submitted. {terminal.how_to_follow()}")
-        refused = any("failed" in state.outcomes.values() for state in sweep.board.states)
-        raise typer.Exit(Status.FAILED if refused else Status.UNAVAILABLE if sweep.plan.obstacles else Status.OK)
+    terminal.leave_if_detached()
     terminal.notify()
-    print_report(results, goal)
+    print_report(report := results.report(objective, limits))
     # An earlier verification of another schedule stays in the report, but is not this command's result.
-    planned = {job.job_id for job in sweep.plan.jobs}
-    judgements = (judgement for answers in results.answers(goal) for judgement in answers.judgements)
-    if any(each.outcome == "rejected" and each.choice.first.job_id in planned for each in judgements if each.fresh):
+    planned = {job.job_id for job in terminal.sweep.plan.jobs}
+    verifications = (found for each in report.answers.deployments for found in each.verifications.by_setup.values())
+    if any(each.outcome == "rejected" and each.choice.first.job_id in planned for each in verifications if each.fresh):
         raise typer.Exit(Status.FAILED)
-    raise terminal.exit([job for each in results.trials for job in each.study.jobs])
+    raise terminal.exit([job for each in report.answers.trials for job in each.study.jobs])

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from specdec_bench.capacity.backlog import add_keeping_up
 from specdec_bench.measure.stalls import prefill_stall_share
 from specdec_bench.measure.steady import tokens_so_far
-from specdec_bench.results.backlog import add_keeping_up
 from specdec_bench.results.limits import RequestTimes, Times, add_attainment
 from specdec_bench.results.records import JobRecord, RequestRecord
 from specdec_bench.results.schema import STATISTICS

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from specdec_bench.analysis.carried import CapacityAnswer, Carried
+from specdec_bench.analysis.capacity import CapacityAnswer, CapacityRow
+from specdec_bench.reports.frames import CHOICE_COLUMNS, estimate_columns, frame, identity_of
 from specdec_bench.reports.labels import Labels
-from specdec_bench.reports.tables import CHOICE_COLUMNS, estimate_columns, frame, identity_of
 
 _FIGURES = [
     *(f"{name}{end}" for name in ("capacity", "capacity_gain") for end in ("", "_low", "_high")), "capacity_per_gpu",
@@ -23,11 +23,11 @@ def capacity_table(found: Sequence[CapacityAnswer], labels: Labels) -> pd.DataFr
     return frame((_row(each, row, labels) for each in found for row in each.rows), _COLUMNS, _FIGURES)
 
 
-def _row(found: CapacityAnswer, row: Carried, labels: Labels) -> dict[str, Any]:
-    choice, readings = row.choice, [job.capacity for job in row.choice.done if job.capacity]
+def _row(found: CapacityAnswer, row: CapacityRow, labels: Labels) -> dict[str, Any]:
+    choice, readings = row.choice, row.choice.capacities
     nothing = 0.0 if row.state == "none" else None
     own = {
-        "load": found.experiment.anchor.settings.load.searched,
+        "load": found.experiment.load.searched,
         "capacity": nothing,
         "capacity_per_gpu": row.capacity.value / choice.gpus if row.capacity else nothing,
         "output_tokens_per_s": row.tokens_per_s,
@@ -37,10 +37,10 @@ def _row(found: CapacityAnswer, row: Carried, labels: Labels) -> dict[str, Any]:
         "lowest_missed": min(filter(None, (each.missed for each in readings)), default=None),
         "state": row.state,
         "searched": found.searched,
-        "recommended": bool(found.answer and found.answer.winner is choice and found.answer.outcome != "undecided"),
+        "recommended": bool(found.verdict and found.verdict.winner is choice and found.verdict.outcome != "undecided"),
         "gpus": choice.first.settings.gpus,
-        "repeats": len({(probe.folder, probe.repeat) for job in choice.done for probe in job.probes}),
-        "probes": sum(len(job.probes) for job in choice.done),
+        "repeats": len({(probe.folder, probe.repeat) for each in choice.probed for probe in each.probes}),
+        "probes": sum(len(each.probes) for each in choice.probed),
     }
     own |= estimate_columns("capacity", row.capacity) | estimate_columns("capacity_gain", row.gain)
     return identity_of(labels, found.experiment, choice) | own

@@ -31,7 +31,7 @@ class Labels(dict[LoadSweep | Experiment | Choice, str]):
         self.update({bracket: self[sweep] for sweep, bracket in brackets.items()})
         for sweep in (*sweeps, *brackets.values()):
             self._name_choices([choice for experiment in sweep.experiments for choice in experiment.choices])
-            for load, same in grouped(sweep.experiments, lambda each: load_of(each.anchor)).items():
+            for load, same in grouped(sweep.experiments, lambda each: str(each.load)).items():
                 self._add(f"{self[sweep]}, {load}", {experiment: _facts(experiment) for experiment in same})
             for experiment in sweep.experiments:
                 for name, twins in grouped(experiment.choices, self.__getitem__).items():
@@ -59,7 +59,7 @@ class Labels(dict[LoadSweep | Experiment | Choice, str]):
 
         names: dict[LoadSweep, str] = {}
         for name, alike in grouped(sweeps, start).items():
-            for same in grouped(alike, lambda sweep: firsts[sweep].anchor.settings.load.key).values():
+            for same in grouped(alike, lambda sweep: firsts[sweep].load.key).values():
                 rest = self.apart([firsts[sweep] for sweep in same]) if len(same) > 1 else {}
                 names |= {sweep: f"{name}, {rest[firsts[sweep]]}" if rest else name for sweep in same}
         return names
@@ -169,12 +169,8 @@ def method_and_length(choice: Choice) -> str:
     return f"{choice.first.method} {length}" if choice.draft_length else "off"
 
 
-def load_of(job: JobRecord) -> str:
-    return str(job.settings.load)
-
-
 def loads_in_words(experiments: Sequence[Experiment]) -> str:
-    return sizes_in_words([each.anchor.settings.load for each in experiments])
+    return sizes_in_words([each.load for each in experiments])
 
 
 def sizes_in_words(loads: Sequence[Load]) -> str:
@@ -193,7 +189,7 @@ def _short(model: str) -> str:
 
 
 def _facts(experiment: Experiment) -> dict[str, Any]:
-    settings = {key: value for key, value in experiment.anchor.settings.as_dict().items() if key != "speculation"}
+    settings = {key: value for key, value in experiment.settings.as_dict().items() if key != "speculation"}
     found = {f"{key} revision" if key == "model" else key: value for key, value in experiment.fingerprint.items()}
     settings["workload"] |= dict.fromkeys(("concurrency", "request_rate", "speed", "warmup"))
     return dict(flattened(settings)) | found

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from specdec_bench.analysis.intervals import Estimate
+    from specdec_bench.analysis.stats.estimate import Estimate
     from specdec_bench.cells.schema import Limits
 
 WIDTH = 100
@@ -63,6 +63,14 @@ def amount(value: float | None) -> str:
     if value is None or math.isinf(value):
         return "∞" if value else "–"
     return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
+
+
+def times(estimate: "Estimate | None") -> str:
+    if estimate is None:
+        return "–"
+    if math.isnan(estimate.error):
+        return f"{estimate.value:.2f}× [no interval]"
+    return f"{estimate.value:.2f}× [{estimate.low:.2f}, {estimate.high:.2f}]".replace("inf", "∞")
 
 
 def between(estimate: "Estimate") -> str:

@@ -15,7 +15,7 @@ NEAR_TIE = 0.3
 _FEWEST_TO_FAIL = 2
 _SHARE_TO_FAIL = 0.25
 
-Verdict = Literal["pass", "warn", "fail"]
+Parity = Literal["pass", "warn", "fail"]
 Kind = Literal["identical", "near_ties", "divergences"]
 _WORDS: dict[Kind, str] = {"near_ties": "differ at a near-tie", "divergences": "really differ"}
 
@@ -44,7 +44,7 @@ class ParityDetail(msgspec.Struct):
     baseline_self_agreement: float | msgspec.UnsetType | None = msgspec.UNSET
 
 
-def judge_parity(own: ParityPass, base: ParityPass) -> tuple[Verdict | None, ParityDetail]:
+def judge_parity(own: ParityPass, base: ParityPass) -> tuple[Parity | None, ParityDetail]:
     """Missing data is never a pass. A request that went wrong says nothing of the output, and gives no verdict."""
     if error := own.error or base.error:
         return None, ParityDetail(f"not checked, as the {'job' if own.error else 'baseline'}'s pass failed: {error}")

@@ -12,10 +12,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from specdec_bench.cells.schema import Limits
-from specdec_bench.results.capacity import Capacity, LoadResult
 from specdec_bench.results.kinds import FailureKind, JobWarning, WarningKind, with_kinds
-from specdec_bench.results.parity import ParityDetail, ParityPass, Verdict
+from specdec_bench.results.parity import Parity, ParityDetail, ParityPass
 from specdec_bench.results.settings import Fingerprint, JobSettings, Provenance
 
 Row = dict[str, Any]
@@ -82,7 +80,7 @@ class JobRecord:
     conditional_acceptance_by_position: list[float | None] | None = None
     acceptance_source: Literal["request", "server", "derived"] | None = None
     tokens_per_step: float | None = None
-    parity: Verdict | None = None
+    parity: Parity | None = None
     parity_detail: ParityDetail | None = None
     concurrency_mean: float | None = None
     concurrency_peak: int | None = None
@@ -149,11 +147,6 @@ class JobRecord:
     """A job is not current if it was replaced, or is no longer planned."""
     unexplored: bool = False
     """Rounds have neither launched this job's setting nor ruled it out."""
-    ruled_out: bool = False
-    """`tune` left this job's setting out, as unlikely to be the best."""
-    capacity: Capacity | None = None
-    probes: Sequence["JobRecord"] = ()
-    """Only the record that an analysis makes to stand for a whole search has these two."""
     stored_json: dict[str, str | None] = field(default_factory=dict)
     """The settings and provenance stay as they were read, so that later releases leave their text as it is."""
 
@@ -168,16 +161,6 @@ class JobRecord:
     @property
     def is_earlier_probe(self) -> bool:
         return bool(self.search_id) and self.planned_id != self.job_id.partition(".")[0]
-
-    @property
-    def load_result(self) -> LoadResult:
-        ratio = 0.0 if self.done and not self.settings.limits else self.limit_ratio or LARGEST_RATIO
-        kept = ratio <= 1 and self.done and self.keeps_up is not False and not self.left_early
-        ramp = (self.e2e_ms_mean or 0) / 1000 / (self.settings.load.duration_s or self.duration_s or 1)
-        requests, limits = self.requests or 0, self.settings.limits or Limits()
-        size = self.settings.load.size
-        most = self.service_rate and self.service_rate * size / (self.request_rate or size)
-        return LoadResult(size, kept, ratio, requests, most, ramp, limits.misses_allowed(requests))
 
     @property
     def done(self) -> bool:

@@ -11,6 +11,8 @@ from specdec_bench.results.records import COLUMNS, JobRecord, RequestRecord
 FORMAT_VERSION = 1
 VERSION_KEY = b"specdec_bench.format_version"
 
+KEY = ["folder", "job_id", "attempt"]
+"""These columns find a job's requests. Tables of a single folder have no `folder`."""
 LATENCIES = ("ttft_ms", "tpot_ms", "step_ms", "e2e_ms")
 STATISTICS = ("mean", "p50", "p90", "p99")
 

@@ -34,6 +34,10 @@ class Load(Section):
     def key(self) -> LoadKey:
         return self.searched or ("speed" if self.speed else "concurrency" if self.concurrency else "request_rate")
 
+    def without_size(self) -> "Load":
+        """Return the load of a search, given that of one of its probes."""
+        return self.model_copy(update={self.key: None, "request_rate": None, "warmup": 0, "searched": self.key})
+
     def __str__(self) -> str:
         if self.speed:
             return f"speed {self.speed:g} ({self.request_rate or 0:.3g} requests/s)"

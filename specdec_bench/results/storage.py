@@ -9,11 +9,21 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from specdec_bench.errors import BadInput
-from specdec_bench.results.trials import VERIFICATION, with_verification
+from specdec_bench.results.state.stored_goal import GOAL_FILE
+from specdec_bench.results.state.trials import VERIFICATION, with_verification
 from specdec_bench.secrets import Vault, known_secrets, scrub
 
 # In this order, so that an upload that breaks off never shows a job without its part.
-_UPLOADED = ("parts/*", "rosters/*", "tunings/*", "trials/*", "launches/*/*", "requests.parquet", "jobs.parquet")
+_UPLOADED = (
+    "parts/*",
+    "rosters/*",
+    "tunings/*",
+    "trials/*",
+    "launches/*/*",
+    GOAL_FILE,
+    "requests.parquet",
+    "jobs.parquet",
+)
 _TAIL_BYTES = 65_536
 
 
@@ -92,7 +102,7 @@ def download(url: str, folder: Path, wanted: Callable[[PurePosixPath], bool]) ->
 
 def is_needed_to_read(name: PurePosixPath) -> bool:
     inside = name.parts[1:] if name.parts[0] == VERIFICATION and name.parts[1:] else name.parts
-    return inside[0] in ("parts", "rosters", "tunings", "trials", "jobs.parquet", "requests.parquet")
+    return inside[0] in ("parts", "rosters", "tunings", "trials", GOAL_FILE, "jobs.parquet", "requests.parquet")
 
 
 def _begins_with(file: Path, system: Any, path: str, size: int) -> bool:

@@ -20,9 +20,9 @@ from specdec_bench.results.parity import judge_parity
 from specdec_bench.results.parts import Part, list_parts
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.request_index import RequestIndex
-from specdec_bench.results.rosters import read_rosters
 from specdec_bench.results.schema import JOBS, REQUESTS, conform, table_of
 from specdec_bench.results.settings import differences
+from specdec_bench.results.state.planned_jobs import read_planned_jobs
 
 _ROW_GROUP_BYTES = 16 * 2**20
 
@@ -141,7 +141,7 @@ def _read_plans(folder: Path) -> tuple[dict[str, JobRecord], set[str]]:
     """Return the jobs that are planned, and the ids of those that once were."""
     planned: dict[str, JobRecord] = {}
     retired: set[str] = set()
-    for roster in read_rosters(folder):
+    for roster in read_planned_jobs(folder):
         retired.update(roster.retired)
         unexplored = set(roster.unexplored)
         for job in map(JobRecord.from_row, roster.jobs):

@@ -8,18 +8,20 @@ from pathlib import Path
 from typing import Protocol
 
 from specdec_bench.errors import BadInput
+from specdec_bench.planning.later_rounds import RoundPlanner
 from specdec_bench.planning.model import Finding, Job, Launch, Plan
-from specdec_bench.planning.rounds import RoundPlanner
 from specdec_bench.results.lock import holding
 from specdec_bench.results.records import JobRecord
-from specdec_bench.results.rosters import write_rosters
-from specdec_bench.results.rounds import RoundJob, RoundLog
+from specdec_bench.results.state.json_files import write_state
+from specdec_bench.results.state.planned_jobs import write_planned_jobs
+from specdec_bench.results.state.round_log import RoundJob, RoundLog
+from specdec_bench.results.state.stored_goal import GOAL_FILE, StoredGoal
 from specdec_bench.results.tables import collect
 from specdec_bench.runners.board import Board
 from specdec_bench.runners.protocol import Runner
 from specdec_bench.secrets import revealing
-from specdec_bench.sweeps.pairing import OwnBaselines
-from specdec_bench.sweeps.stock import Stock, take_stock
+from specdec_bench.sweeps.baselines import OwnBaselines
+from specdec_bench.sweeps.folder_state import FolderState, read_folder_state
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class RunOptions:
     recheck_waived: bool = False
     continues: bool = False
     """No user is there: a job on the cluster plans the next round of a detached sweep."""
+    goal: StoredGoal | None = None
+    """This becomes the folder's default."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +69,8 @@ class Sweep:
         runner.check(folder)
         self.plan, self.runner, self.folder, self.options, self._observer = plan, runner, folder, options, observer
         self.planner, self.log = RoundPlanner(plan), RoundLog()
-        self.is_first_round, self._has_stock = True, False
-        self.stock, self.round, self.board = Stock(), Round([]), Board()
+        self.is_first_round, self._has_state = True, False
+        self.state, self.round, self.board = FolderState(), Round([]), Board()
         self.launches: list[Launch] = []
         self.asked: set[str] = set()
         """The rounds so far wanted a result of these jobs."""
@@ -84,27 +88,27 @@ class Sweep:
         """Make these jobs part of the plan, for this command and for later ones."""
         self.log.jobs = list(dict.fromkeys([*self.log.jobs, *entries]))
         self.log.write(self.folder)
-        self._take_stock()
+        self._read_state()
 
-    def _take_stock(self) -> None:
+    def _read_state(self) -> None:
         """Later rounds were chosen from earlier results, so they are given up when those are stale or run again."""
         self.log = RoundLog.read(self.folder)
         plan = self.planner.plan(self.log.jobs)
         waived = () if self.options.recheck_waived else plan.waivers
-        self.stock = stock = take_stock(plan, self.runner, self.folder, waived, self._observer.notify)
-        selected = {job.job_id for job in plan.jobs} - stock.in_flight - plan.obstacles.keys()
-        rerun = self.options.rerun and not self._has_stock
+        self.state = state = read_folder_state(plan, self.runner, self.folder, waived, self._observer.notify)
+        selected = {job.job_id for job in plan.jobs} - state.in_flight - plan.obstacles.keys()
+        rerun = self.options.rerun and not self._has_state
         pairs = ((entry, {job.job_id for job in self.planner.pair(entry) or ()}) for entry in self.log.jobs)
         outdated = {
             entry
             for entry, ids in pairs
-            if (rerun and ids and ids <= selected) or (entry.repeat and ids & stock.stale.keys())
+            if (rerun and ids and ids <= selected) or (entry.repeat and ids & state.stale.keys())
         }
         if outdated:
             self.log.jobs = [entry for entry in self.log.jobs if entry not in outdated]
             self.log.last_given_up = max(self.log.last_given_up, *(entry.repeat for entry in outdated))
             self.log.write(self.folder)
-        self.plan, self._has_stock = self.planner.plan(self.log.jobs, stock.stored - stock.stale.keys()), True
+        self.plan, self._has_state = self.planner.plan(self.log.jobs, state.stored - state.stale.keys()), True
         self.baselines.planned = self.plan.launches
 
     def _run_round(self, policy: Policy) -> bool:
@@ -112,34 +116,36 @@ class Sweep:
         with contextlib.ExitStack() as hold:
             lock = hold.enter_context(holding(self.folder, patient=self.options.continues or not self.is_first_round))
             with revealing(self.plan.vault):
-                self._take_stock()
-                self.retired |= self.write_rosters() & self.stock.stored
+                self._read_state()
+                if self.options.goal and self.is_first_round:
+                    write_state(self.folder / GOAL_FILE, self.options.goal)
+                self.retired |= self.write_planned_jobs() & self.state.stored
                 self.round = chosen = policy.next_round(self)
                 self.retired -= {job.job_id for job in self.plan.jobs}
                 missing = (launch.only(list(filter(self._is_due, launch.jobs))) for launch in chosen.launches)
                 due = [launch for launch in missing if launch.jobs and self._has_fetched(launch)]
-                self.launches = self.baselines.added_to(due, self.stock, self._can_run)
+                self.launches = self.baselines.added_to(due, self.state, self._can_run)
             self.asked |= {job.job_id for launch in chosen.launches for job in launch.jobs}
-            self.write_rosters()
+            self.write_planned_jobs()
             collect(self.folder)
             self._observer.announce(self)
             self.board = self.runner.submit(self.launches, self.folder, self.plan.vault, lock)
             if self.runner.detaches:
                 hold.close()  # Other terminals may follow the same jobs.
-            if (self.launches or self.stock.in_flight) and not self.options.detach:
+            if (self.launches or self.state.in_flight) and not self.options.detach:
                 hold.callback(collect, self.folder)
                 with self._observer.watch(self.board):
                     self.runner.wait()
-        return bool(chosen.launches or self.stock.in_flight) and not (chosen.last or self.options.detach)
+        return bool(chosen.launches or self.state.in_flight) and not (chosen.last or self.options.detach)
 
     def _can_run(self, job: Job) -> bool:
-        if job.job_id in self.plan.obstacles or job.job_id in self.stock.in_flight:
+        if job.job_id in self.plan.obstacles or job.job_id in self.state.in_flight:
             return False
         return job.job_id not in self.plan.waivers or self.options.recheck_waived
 
     def _is_due(self, job: Job) -> bool:
         again = self.options.rerun or job.job_id in self.plan.waivers
-        return self._can_run(job) and (again or job.job_id not in self.stock.done)
+        return self._can_run(job) and (again or job.job_id not in self.state.done)
 
     def _has_fetched(self, launch: Launch) -> bool:
         lacks = self.runner.fetch(launch)
@@ -148,7 +154,7 @@ class Sweep:
         self.plan.findings.extend([finding for finding in found if finding not in self.plan.findings])
         return not lacks
 
-    def write_rosters(self) -> set[str]:
+    def write_planned_jobs(self) -> set[str]:
         def planned(job: Job) -> JobRecord:
             record = job.record()
             record.error = self.plan.obstacles.get(job.job_id)
@@ -158,4 +164,4 @@ class Sweep:
             return record
 
         jobs_by_cell = {path: list(map(planned, jobs)) for path, jobs in self.plan.cells.items()}
-        return write_rosters(self.folder, jobs_by_cell, self.unexplored)
+        return write_planned_jobs(self.folder, jobs_by_cell, self.unexplored)

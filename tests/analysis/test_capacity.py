@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import specdec_bench
-from specdec_bench.results.capacity import LoadResult, read_capacity
+from specdec_bench.capacity.estimate import LoadResult, read_capacity
 from tests.bench import cli
 from tests.queues import CASES, SATURATING, Site, alarms, speculating, trial, true_capacity
 from tests.round_trials import TUNE

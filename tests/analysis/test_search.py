@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from specdec_bench.analysis.goals import Goal
-from specdec_bench.analysis.intervals import Spread
-from specdec_bench.analysis.prediction import LengthSeries, Reading, believe
+from specdec_bench.analysis.stats.length_model import LengthMeasurement, LengthSeries, length_posteriors
+from specdec_bench.analysis.stats.noise import LaunchVariance
 from tests.calibration import H200, h200_noise
 from tests.round_trials import (
     AUTO,
@@ -31,36 +31,36 @@ needs_h200 = pytest.mark.skipif(not H200.exists(), reason="needs the H200 tables
 def geometric(length, cost):
     """Each draft token is accepted with a chance of 0.8."""
     shares = tuple(0.8 ** np.arange(1, length + 1))
-    return Reading((1 + sum(shares)) / cost, 1 + sum(shares), shares)
+    return LengthMeasurement((1 + sum(shares)) / cost, 1 + sum(shares), shares)
 
 
 def test_the_curve_between_measured_lengths_is_predicted():
-    [belief] = believe([LengthSeries({k: geometric(k, 1.05 + 0.1 * k) for k in (3, 12)}, untried=[6])])
-    assert np.median(belief.speedups[6]) == pytest.approx((1 - 0.8**7) / 0.2 / 1.65, rel=0.02)
-    assert not belief.contradiction
+    [posterior] = length_posteriors([LengthSeries({k: geometric(k, 1.05 + 0.1 * k) for k in (3, 12)}, untried=[6])])
+    assert np.median(posterior.speedups[6]) == pytest.approx((1 - 0.8**7) / 0.2 / 1.65, rel=0.02)
+    assert not posterior.contradiction
 
 
 @pytest.mark.parametrize(
-    ("readings", "why"),
+    ("measurements", "why"),
     [
-        ({4: Reading(2.0, 2.5, (0.6, 0.4, 0.3, 0.2)), 12: geometric(12, 2)}, "acceptance"),
+        ({4: LengthMeasurement(2.0, 2.5, (0.6, 0.4, 0.3, 0.2)), 12: geometric(12, 2)}, "acceptance"),
         ({k: geometric(k, 1 + 0.02 * k + 0.6 * (k > 5)) for k in (2, 5, 6, 9, 12)}, "step cost"),
-        ({12: Reading(2.0, 3.0, ())}, "no positions"),
+        ({12: LengthMeasurement(2.0, 3.0, ())}, "no positions"),
     ],
 )
-def test_a_contradiction_is_named_and_untried_lengths_stay_open(readings, why):
-    [belief] = believe([LengthSeries(readings, untried=[7], spread=Spread(0.01**2, 4))])
-    assert belief.contradiction == why and np.log(belief.speedups[7]).std() > 0.02
+def test_a_contradiction_is_named_and_untried_lengths_stay_open(measurements, why):
+    [posterior] = length_posteriors([LengthSeries(measurements, untried=[7], spread=LaunchVariance(0.01**2, 4))])
+    assert posterior.contradiction == why and np.log(posterior.speedups[7]).std() > 0.02
 
 
 @pytest.mark.parametrize(("more", "why"), [(1, None), (20, "acceptance")])
 def test_chance_in_few_steps_does_not_contradict_the_model(more, why):
     """Seen on an H100, where both lengths had the same imposed acceptance. Length 4 misses its prediction by 7%."""
-    readings = {
-        4: Reading(2.36, 3.342, (0.83, 0.65, 0.52, 0.4), verify_steps=228 * more),
-        7: Reading(2.1, 3.561, (0.81, 0.58, 0.43, 0.34, 0.22, 0.16, 0.1), verify_steps=214 * more),
+    measurements = {
+        4: LengthMeasurement(2.36, 3.342, (0.83, 0.65, 0.52, 0.4), verify_steps=228 * more),
+        7: LengthMeasurement(2.1, 3.561, (0.81, 0.58, 0.43, 0.34, 0.22, 0.16, 0.1), verify_steps=214 * more),
     }
-    assert believe([LengthSeries(readings, untried=[6])])[0].contradiction == why
+    assert length_posteriors([LengthSeries(measurements, untried=[6])])[0].contradiction == why
 
 
 @pytest.mark.parametrize(("length", "drafting"), [(7, 1.0), (3, 1.0), (7, 0.2)])
@@ -68,8 +68,8 @@ def test_the_error_of_tokens_per_step_is_their_scatter(length, drafting):
     shares, steps = np.array([0.83, 0.6, 0.45, 0.36, 0.22, 0.16, 0.09]), 200
     accepted = (np.random.default_rng(0).random((2000, steps, 1)) < shares[:length]).sum(axis=2)
     tokens = 1 + drafting * accepted.mean(axis=1)
-    reading = Reading(1.0, 1 + drafting * shares.sum(), tuple(shares), verify_steps=steps)
-    assert reading.tokens_error(length) == pytest.approx(tokens.std() / tokens.mean(), rel=0.05)
+    measurement = LengthMeasurement(1.0, 1 + drafting * shares.sum(), tuple(shares), verify_steps=steps)
+    assert measurement.tokens_error(length) == pytest.approx(tokens.std() / tokens.mean(), rel=0.05)
 
 
 def test_beaten_lengths_are_dropped_and_the_leader_is_repeated():
@@ -165,10 +165,10 @@ def test_auto_chooses_as_well_as_five_repeats_for_half_the_launches():
 
 @pytest.mark.long
 @needs_h200
-@pytest.mark.parametrize("effort", [AUTO, TUNE])
-def test_looking_after_every_round_yields_few_false_winners(effort):
+@pytest.mark.parametrize("options", [AUTO, TUNE])
+def test_looking_after_every_round_yields_few_false_winners(options):
     noise = h200_noise()
-    assert false_winners(Machine(flat(), noise, seed).until_decided(effort) for seed in range(150)) <= 0.05
+    assert false_winners(Machine(flat(), noise, seed).until_decided(options) for seed in range(150)) <= 0.05
 
 
 @pytest.mark.long

@@ -3,8 +3,8 @@ import json
 import pandas as pd
 import pytest
 
+from specdec_bench.reports.frames import by_job
 from specdec_bench.reports.labels import Labels
-from specdec_bench.reports.tables import by_job
 from specdec_bench.results.schema import JOBS
 from tests.simulation import study_of
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 import specdec_bench
-from specdec_bench.analysis.trends import find_losses, find_trends
+from specdec_bench.analysis.regress.trends import find_losses, find_trends
 from tests.bench import cli
 from tests.simulation import Noise, changed, experiment, stored, study_of
 

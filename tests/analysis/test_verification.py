@@ -7,7 +7,7 @@ import pytest
 
 import specdec_bench
 from specdec_bench.planning.identity import experiment_key, setup_hash
-from specdec_bench.results.trials import Trial, TrialLoad, write_trial
+from specdec_bench.results.state.trials import Trial, TrialLoad, write_trial
 from tests.bench import cli
 from tests.simulation import QUIET, Noise, changed, experiment, joined, records, stored
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 import specdec_bench
-from specdec_bench.api.results import setting_to_paste
+from specdec_bench.api.pasting import setting_to_paste
 from tests.bench import STANDIN
 
 TWELVE = {"max_tokens": 12}

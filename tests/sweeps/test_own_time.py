@@ -67,7 +67,7 @@ def test_a_retry_after_a_while_runs_the_baseline_again(bench, monkeypatch):
     bench.standin(longest_draft=0)
     specdec_bench.run(lengths(bench, 1))
     bench.standin()
-    monkeypatch.setattr("specdec_bench.sweeps.stock._FRESH", timedelta())
+    monkeypatch.setattr("specdec_bench.sweeps.folder_state._FRESH", timedelta())
     assert list(specdec_bench.run(lengths(bench, 1)).jobs["attempt"]) == [1, 1]
 
 

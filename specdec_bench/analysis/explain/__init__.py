@@ -1,0 +1,1 @@
+"""Why a choice is as fast as it is."""

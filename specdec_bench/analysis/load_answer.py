@@ -1,0 +1,199 @@
+"""The verdict at one load, with all that its reader should know."""
+
+import math
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+
+from specdec_bench.analysis.deployment import Deployment
+from specdec_bench.analysis.experiments import Choice, Experiment
+from specdec_bench.analysis.explain.causes import cache_hits, lost_hits
+from specdec_bench.analysis.notes import Note, cannot_win
+from specdec_bench.analysis.required_runs import RequiredRuns, most_lost, required_runs
+from specdec_bench.analysis.stats import decide
+from specdec_bench.analysis.stats.estimate import Estimate
+from specdec_bench.analysis.study import Study
+from specdec_bench.analysis.verdict import Verdict
+from specdec_bench.grouping import grouped
+from specdec_bench.planning.identity import series_key
+from specdec_bench.results.kinds import WarningKind as Kind
+from specdec_bench.results.records import JobRecord
+
+_FLATTERING = (Kind.LOOPING, Kind.LOSSY, Kind.REMEMBERS, Kind.RANDOM_PROMPTS, Kind.FAILED_REQUESTS)
+_NOT_AS_ASKED = (Kind.LATE_REQUESTS, Kind.OUT_OF_PROMPTS)
+_FAR_APART = timedelta(hours=2)
+_LENGTHS_DIFFER = 0.1
+_HITS_DIFFER = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class LoadAnswer:
+    study: Study
+    deployment: Deployment
+    verdict: Verdict
+    ruled_out: Container[str] = ()
+    """`tune` left these jobs out, as unlikely to be the best."""
+
+    @property
+    def experiment(self) -> Experiment:
+        return self.verdict.experiment
+
+    @property
+    def shown(self) -> Choice | None:
+        """Return the winner, even if it was withdrawn, or else the rival that came nearest."""
+        return self.deployment.chosen[self.experiment].best
+
+    @property
+    def setting(self) -> str | None:
+        return self.deployment.settings.get(self.experiment)
+
+    @cached_property
+    def most_lost(self) -> float | None:
+        return most_lost(self.study, self.verdict)
+
+    @cached_property
+    def required_runs(self) -> RequiredRuns | None:
+        return required_runs(self.study, self.verdict)
+
+    @property
+    def verified_gain(self) -> Estimate | None:
+        verification = self.deployment.verification_of(self.verdict.winner)
+        check = verification.at(self.experiment) if verification and not verification.schedule else None
+        return check.against_off if check and check.state == "holds" else None
+
+    @cached_property
+    def doubts(self) -> list[Note]:
+        """A doubt could change the decision, so it is part of the verdict."""
+        return [*self.verification_doubts(), *self._doubts_of_winner(), *self._doubts_of_load()]
+
+    @cached_property
+    def cautions(self) -> list[Note]:
+        verdict = self.verdict
+        # The verdict itself names the choices that keep it from an answer, and those that are yet to run.
+        named = verdict.lacking if verdict.reason == "lacking" else self.pending if verdict.speculates else []
+        return [
+            *self._about_winner(),
+            *self._about_doubt(),
+            *cannot_win({choice: why for choice, why in verdict.disqualified.items() if choice not in named}),
+            *self._about_fairness(),
+        ]
+
+    @property
+    def grave_notes(self) -> list[Note]:
+        return [*self.doubts, *(note for note in self.cautions if note.kind == "parity warns")]
+
+    @property
+    def pending(self) -> list[Choice]:
+        return [c for c in self.verdict.lacking if not (c.done or c.failed) and c.first.status == "pending"]
+
+    def verification_doubts(self) -> Iterator[Note]:
+        if not (verification := self.deployment.verification_of(self.verdict.winner)):
+            return
+        if verification.schedule:
+            yield from [] if verification.outcome == "passed" else [Note("schedule unproven")]
+            return
+        if (check := verification.at(self.experiment)) and check.state != "holds":
+            yield Note("verification undecided", values={"check": check}, variant=check.state)
+        if elsewhere := [str(each.run.load) for each in verification.checks if each.rejects]:
+            yield Note("rejected elsewhere", values={"loads": elsewhere})
+
+    def _doubts_of_winner(self) -> Iterator[Note]:
+        if not (self.verdict.speculates and (winner := self.verdict.best)):
+            return
+        if (whole := self.study.compare.speedups(winner).estimates.get("e2e")) and whole.value < 1:
+            yield Note("slower end to end", [winner], {"gain": whole})
+        if flattering := tuple(kind for kind in _FLATTERING if kind in winner.warning_kinds and not winner.what_if):
+            yield Note("flattered", [winner], {"warnings": flattering}, flattering)
+        if hits := lost_hits(winner):
+            yield Note("lost cache hits", [winner], {"own": hits[0], "off": hits[1]})
+        if others := [c for c in self.verdict.rivals if c is not winner and c.is_at_ceiling]:
+            yield Note("other ceilings", others)
+        if lacking := [choice for choice in self.verdict.lacking if choice not in self.pending]:
+            yield Note("lacking", lacking)
+        if self.pending:
+            yield Note("pending", self.pending)
+
+    def _doubts_of_load(self) -> Iterator[Note]:
+        verdict, rivals = self.verdict, self.verdict.rivals
+        kinds = {kind for choice in (*rivals, self.experiment.off) if choice for kind in choice.warning_kinds}
+        if unlike := tuple(kind for kind in _NOT_AS_ASKED if kind in kinds):
+            yield Note("load not as asked", values={"warnings": unlike}, variant=unlike)
+        if rivals and all(choice.is_overloaded for choice in rivals):
+            yield Note("nothing keeps up")
+        gaps = [abs(a.finished_at - b.finished_at) for a, b in self._pairs if a.finished_at and b.finished_at]
+        if (gap := max(gaps, default=timedelta())) > _FAR_APART:
+            yield Note("far from baseline", values={"hours": gap / timedelta(hours=1)})
+        left_out = grouped(self.study.left_out_of(self.experiment), lambda job: job.done)
+        if True in left_out:
+            yield Note("left out", values={"jobs": left_out[True]})
+        if verdict.unexplored:
+            yield Note("unexplored", values={"jobs": verdict.unexplored})
+        elif verdict.winner and not verdict.speculates and False in left_out:
+            yield Note("never ran", values={"jobs": left_out[False]})
+
+    @property
+    def _pairs(self) -> list[tuple[JobRecord, JobRecord]]:
+        return [pair for choice in self.verdict.rivals for pair in choice.baselines.items()]
+
+    def _about_winner(self) -> Iterator[Note]:
+        verdict, gains = self.verdict, self.verdict.rivals
+        if not (verdict.speculates and (winner := verdict.best)):
+            return
+        if winner.what_if:
+            yield Note("imposed")
+        if winner.parity == "warn":
+            detail = next(job.parity_detail for job in winner.jobs if job.parity == "warn")
+            yield Note("parity warns", [winner], {"summary": detail.summary if detail else ""})
+        if verdict.ties:
+            yield Note("ties", verdict.ties, {"lost": self.most_lost})
+        ahead = (choice for choice in verdict.ties if gains[choice].value > gains[winner].value)
+        if luckier := [choice for choice in ahead if len(choice.baselines) < len(winner.baselines)]:
+            yield Note("fewer launches", luckier)
+        if verdict.edge and not self._is_known_beyond(winner):
+            yield Note(verdict.edge, [winner])
+        pairs = ((job.provenance, baseline.provenance) for job, baseline in winner.baselines.items())
+        changes = (text for own, off in pairs if own and off for text in own.adjustments if text not in off.adjustments)
+        yield from (Note("adjusted", [winner], {"change": text}, text) for text in dict.fromkeys(changes))
+
+    def _is_known_beyond(self, winner: Choice) -> bool:
+        """A length past the edge is stored, or `tune` has ruled it out or is yet to reach it."""
+        own = series_key(winner.settings)
+        kin = (job for job in self.study.left_out_of(self.experiment) if series_key(job.settings) == own)
+        known = (job for job in kin if job.done or job.unexplored or job.job_id in self.ruled_out)
+        sides = {"longest" if job.draft_length > winner.draft_length else "shortest" for job in known}
+        return bool(sides) if self.verdict.edge == "only" else self.verdict.edge in sides
+
+    def _about_doubt(self) -> Iterator[Note]:
+        verdict = self.verdict
+        if verdict.reason == "too wide":
+            yield Note("ties with off", verdict.ties, {"lost": self.most_lost})
+            need = self.required_runs
+            yield Note(
+                "required runs",
+                values={"need": need},
+                variant=need and (need.is_many, bool(need.prompts) and not need.is_many, need.assumed),
+            )
+            if any(decide.is_above(verdict.rivals[choice]) for choice in verdict.ties):
+                yield Note("chance", values={"count": len(verdict.rivals)})
+        elif verdict.reason == "luck":
+            yield from (Note("luck"), Note("required runs", values={"need": None}))
+        if verdict.unexplored:
+            yield Note("search goes on")
+
+    def _about_fairness(self) -> Iterator[Note]:
+        found = {choice: self.study.compare.speedups(choice) for choice in self.verdict.rivals}
+        if any(each.keeps_up for each in found.values()) and self.verdict.reason != "offered load":
+            yield Note("offered load")
+        for choice, each in found.items():
+            if each.length_ratio and abs(math.log(each.length_ratio)) > _LENGTHS_DIFFER:
+                yield Note("reply lengths", [choice], {"ratio": each.length_ratio})
+            if (hits := cache_hits(choice)) and abs(hits[0] - hits[1]) > _HITS_DIFFER:
+                yield Note("cache hits", [choice], {"own": hits[0], "off": hits[1], "gain": each.estimates.get("ttft")})
+        if drift := self.study.drift(self.experiment):
+            yield Note("drift", values={"ratio": drift})
+        if hosts := next(((a.host, b.host) for a, b in self._pairs if a.host and b.host and a.host != b.host), None):
+            yield Note("hosts", values={"own": hosts[0], "off": hosts[1]})
+        is_lock_step = self.experiment.anchor.fingerprint.get("load_shape") == "lock-step"
+        if is_lock_step and (self.experiment.load.concurrency or 0) > 1:
+            yield Note("lock-step")

@@ -1,0 +1,151 @@
+"""The one comparison of two choices. Verdicts, rankings, verifications, gates and charts all use it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+import numpy as np
+
+from specdec_bench.analysis.experiments import Choice
+from specdec_bench.analysis.stats.estimate import Estimate
+from specdec_bench.analysis.stats.jackknife import Sample, paired_ratio
+from specdec_bench.analysis.stats.metrics import PairedBlock
+from specdec_bench.analysis.stats.noise import LaunchNoise, LaunchVariance
+from specdec_bench.analysis.stats.pairing import Pairing, PromptSums
+
+SPEEDUPS = ("decode", "throughput", "ttft", "e2e", "energy")
+
+
+@dataclass(frozen=True)
+class Speedups:
+    """Speed-ups are of a choice against its baselines, with repeats pooled."""
+
+    estimates: Mapping[str, Estimate]
+    """Only the metrics that were measured are here."""
+    prompts: int = 0
+    repeats: int = 0
+    covers_launches: bool = False
+    """Both sides have repeats of their own."""
+    launch_variation: Literal["learned", "default"] | None = None
+    steady: bool = False
+    keeps_up: bool = False
+    length_ratio: float | None = None
+
+
+class Comparer:
+    def __init__(self, sums: PromptSums, noise: LaunchNoise) -> None:
+        self.sums, self.noise = sums, noise
+        self.ratio, self.speedups, self.level = cache(self._ratio), cache(self._speedups), cache(self._level)
+
+    def _ratio(self, ours: Choice, reference: Choice, metric: str) -> Estimate | None:
+        """Return ours over the reference, paired by prompt, or None if a job lacks the figure.
+
+        A machine's speed drifts, so each job counts relative to the baseline of its own time.
+        """
+        if ours is reference:
+            return Estimate(1.0, 0.0, math.inf)
+        if ours.baselines and reference is ours.off:
+            return self.speedups(ours).estimates.get(metric)
+        if reference.baselines and ours is reference.off:
+            return (gain := self.ratio(reference, ours, metric)) and gain.inverse
+        if ours.baselines and reference.baselines and ours.off is reference.off:
+            return self._through_baselines(ours, reference, metric)
+        direct = self.direct(ours, reference, metric)
+        return direct and direct * (self._drift(ours, metric) / self._drift(reference, metric))
+
+    def direct(self, ours: Choice, theirs: Choice, metric: str, earlier: "Comparer | None" = None) -> Estimate | None:
+        """Return the ratio of the jobs as they ran, drift included. `earlier` is another run, which has `theirs`."""
+        if not (ours.done and theirs.done):
+            return None
+        pairing = self.sums.pair(ours.done, theirs.done, (earlier or self).sums)
+        return self._estimate(ours, pairing, theirs, metric, earlier)
+
+    def _estimate(
+        self, ours: Choice, pairing: Pairing, theirs: Choice, metric: str, earlier: "Comparer | None" = None
+    ) -> Estimate | None:
+        ours, theirs = ours.with_jobs(pairing.ours), theirs.with_jobs(pairing.theirs)
+        own, other = self.noise.of(ours, metric), (earlier or self).noise.of(theirs, metric)
+        if earlier and own.learned != other.learned:
+            own = other = own if own.learned else other
+        if own.against_baseline and not theirs.draft_length:
+            other = LaunchVariance(0.0, own.freedom)
+        if metric == "capacity":
+            first, second = self.noise.capacity(ours, own), self.noise.capacity(theirs, other)
+            return first.over(second) if first and second else None
+        if ours.is_search and metric != "acceptance":
+            return None
+        if metric == "throughput" and pairing.keeps_up:
+            return Estimate(1.0)  # It is the offered load. Tokens per second would only compare the replies' lengths.
+        sides = [found for block in pairing.blocks if (found := _samples(block, metric, own, other))]
+        return paired_ratio(sides, pairing.whole_jobs) if sides else None
+
+    def _through_baselines(self, ours: Choice, theirs: Choice, metric: str) -> Estimate | None:
+        """The noise of the prompts and of the baselines that the two share cancels."""
+        pairing = self.sums.pair(ours.paired.jobs, theirs.paired.jobs)
+        own, other = (
+            side.with_jobs(side.baselines[job] for job in jobs)
+            for side, jobs in ((ours, pairing.ours), (theirs, pairing.theirs))
+        )
+        direct, apart = self._estimate(ours, pairing, theirs, metric), set(own.jobs) ^ set(other.jobs)
+        if not (direct and apart):
+            return direct
+        if not (drift := self.direct(other, own, metric)):
+            return None
+        variance, share = self.noise.of(own, metric), len(apart) / len(own.jobs) / len(other.jobs)
+        counted = self.noise.of(ours.paired, metric).against_baseline
+        return direct.scaled(drift.value, 0.0 if counted else variance.variance * share, variance.freedom)
+
+    def _level(self, choice: Choice, metric: str) -> Estimate | None:
+        """Return the choice's own figure, as it would be at the time of its experiment's latest baseline."""
+        own = self._as_measured(choice, metric)
+        return own and own * self._drift(choice, metric)
+
+    def _as_measured(self, choice: Choice, metric: str) -> Estimate | None:
+        if not choice.done:
+            return None
+        variance = self.noise.of(done := choice.with_jobs(choice.done), metric)
+        if metric == "capacity":
+            return self.noise.capacity(done, variance)
+        blocks = self.sums.pair(choice.done, []).blocks
+        ours = [found[0] for block in blocks if (found := _samples(block, metric, variance, variance))]
+        ones = (np.ones_like(each.amounts[:1]) for each in ours)
+        units = [Sample(np.ones(1), one, one, LaunchVariance(0.0, variance.freedom, learned=False)) for one in ones]
+        return paired_ratio(list(zip(ours, units, strict=True))) if ours else None
+
+    def _drift(self, choice: Choice, metric: str) -> float:
+        """Return the factor that makes its figure the baseline's times its speed-up. A capacity stays as probed."""
+        if choice.is_search or not (choice.off and (gain := self.speedups(choice).estimates.get(metric))):
+            return 1.0
+        off, own = self.level(choice.off, metric), self._as_measured(choice, metric)
+        return off.value * gain.value / own.value if off and own else 1.0
+
+    def _speedups(self, choice: Choice) -> Speedups:
+        if not choice.baselines:
+            return Speedups({})
+        metrics = ("capacity",) if choice.is_search else SPEEDUPS
+        return self._summed_up(choice, self.sums.pair(choice.paired.jobs, choice.control.jobs), metrics)
+
+    def speedups_by_category(self, choice: Choice, metrics: Sequence[str] = ("decode",)) -> dict[str, Speedups]:
+        if choice.is_search or not choice.baselines:
+            return {}
+        parts = self.sums.pair(choice.paired.jobs, choice.control.jobs).by_category()
+        return {name: self._summed_up(choice, part, metrics) for name, part in parts}
+
+    def _summed_up(self, choice: Choice, pairing: Pairing, metrics: Sequence[str]) -> Speedups:
+        estimates = {name: found for name in metrics if (found := self._estimate(choice, pairing, choice, name))}
+        learned = self.noise.of(choice.paired, "capacity" if choice.is_search else "decode").learned
+        variation: Literal["learned", "default"] = "learned" if learned else "default"
+        basis = (pairing.prompts, len(pairing.ours), pairing.covers_launches, variation, pairing.steady)
+        return Speedups(estimates, *basis, not choice.is_search and pairing.keeps_up, pairing.length_ratio)
+
+
+def _samples(
+    block: PairedBlock, metric: str, own: LaunchVariance, other: LaunchVariance
+) -> tuple[Sample, Sample] | None:
+    if not (figures := block.figures(metric)):
+        return None
+    (levels, amounts, costs), split = figures, len(block.ours)
+    ours = Sample(levels[:split], amounts[:split], costs[:split], own)
+    return ours, Sample(levels[split:], amounts[split:], costs[split:], other)

@@ -1,0 +1,59 @@
+"""Every threshold of a decision, and the one test behind "proven". Each test is one-sided."""
+
+from collections.abc import Sequence
+
+from specdec_bench.analysis.stats.estimate import CONFIDENCE, Estimate
+
+ALPHA = (1 - CONFIDENCE) / 2
+"""A single estimate passes at this level exactly when its interval clears the bound."""
+EARLY_ALPHA = 0.005
+"""Testing after every round raises the false-positive rate, so stopping early needs this level."""
+TREND_ALPHA = 0.05
+FAILURES_ALPHA, VALIDITY_ALPHA = 0.05, 0.01
+"""Sampling alone moves the share of valid replies, so that test is the stricter."""
+WORTH_HAVING = 1.03
+"""The answer is "off" only if every choice is proven to be below this speed-up."""
+NEAR_BEST = 0.99
+"""Within this share of the best speed, the shortest draft wins."""
+MATCHES, MATCH_FLOOR = 0.97, 0.90
+"""A schedule matches a setting if its estimate is at least the first share of that, and is proven above the second."""
+OPEN_CHANCE = 0.1
+"""Rounds go on while the chance is above this that another choice beats the leader by a gain worth having."""
+OUT_OF_REACH = 3
+"""Rounds give a load up if "off" and two lengths or more all take this many times a limit."""
+ERRORS_TO_PROVE = 2.2 + 0.84
+"""An interval reaches about 2.2 standard errors. With 0.84 more, it clears its bound four times in five."""
+ALLOWED_LOSS = 0.05
+"""This is the gates' default threshold."""
+
+
+def proven_above(estimates: Sequence[Estimate], bound: float = 1.0, alpha: float = ALPHA) -> list[bool]:
+    """Say which are above the bound, by Benjamini and Hochberg's test, which allows for how many were tried."""
+    p_values = [estimate.p_above(bound) for estimate in estimates]
+    if len(p_values) > 1:
+        from scipy.stats import false_discovery_control  # It takes half a second to import.
+
+        p_values = false_discovery_control(p_values).tolist()
+    return [p < alpha for p in p_values]
+
+
+def is_above(estimate: Estimate | None, bound: float = 1.0, alpha: float = ALPHA) -> bool:
+    return estimate is not None and proven_above([estimate], bound, alpha)[0]
+
+
+def is_below(estimate: Estimate | None, bound: float = 1.0, alpha: float = ALPHA) -> bool:
+    return is_above(estimate and estimate.inverse, 1 / bound, alpha)
+
+
+def has_no_gain(estimate: Estimate) -> bool:
+    return is_below(estimate, WORTH_HAVING)
+
+
+def has_more_faults(ours: tuple[int, int], theirs: tuple[int, int], alpha: float) -> bool:
+    """Each side has its faults and its requests. Counts take Fisher's exact test."""
+    if not ours[0]:
+        return False
+    from scipy.stats import fisher_exact
+
+    table = [[faults, sent - faults] for faults, sent in (ours, theirs)]
+    return bool(fisher_exact(table, alternative="greater").pvalue < alpha)

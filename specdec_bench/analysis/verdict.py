@@ -1,0 +1,184 @@
+"""The best choice at one load, and whether that is decided."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import compress
+from typing import Literal
+
+import numpy as np
+
+from specdec_bench.analysis.disqualification import FAULTS, Disqualification, disqualify
+from specdec_bench.analysis.experiments import Choice, Experiment
+from specdec_bench.analysis.goals import Goal
+from specdec_bench.analysis.stats import decide
+from specdec_bench.analysis.stats.compare import Comparer
+from specdec_bench.analysis.stats.estimate import Estimate
+from specdec_bench.analysis.stats.length_series import modelled_speedups
+from specdec_bench.analysis.study import Study
+from specdec_bench.results.records import JobRecord
+
+Outcome = Literal["use", "off", "undecided", "no answer"]
+Reason = Literal[
+    "gain", "forced", "no gain", "all disqualified", "too wide", "luck", "cut short",
+    "lacking", "no rival", "over limit", "no baseline", "not measured", "no interval", "offered load",
+    "overloaded", "ceiling", "refuted"
+]  # fmt: skip
+"""`forced` means that "off" breaks a limit or cannot keep up, so the best choice that can wins, gain or not.
+
+`luck` means that a gain's interval is narrow only because two launches agree, while the other choices scatter.
+
+`cut short` means that nothing measured gains, but a search ended before it had ruled out the other lengths.
+
+`refuted` means that the winner did not hold up when it was verified.
+"""
+_OUTCOMES: dict[Reason, Outcome] = {
+    "gain": "use",
+    "forced": "use",
+    "no gain": "off",
+    "all disqualified": "off",
+    "too wide": "undecided",
+    "luck": "undecided",
+    "cut short": "undecided",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    experiment: Experiment
+    goal: Goal
+    reason: Reason
+    rivals: dict[Choice, Estimate] = field(default_factory=dict)
+    """Rivals are the speculative choices that could win, with their speed-up in the objective."""
+    disqualified: dict[Choice, Disqualification] = field(default_factory=dict)
+    """The baseline is here if it is too slow."""
+    deployable: dict[Choice, float] = field(default_factory=dict)
+    """These rivals have a proven gain, or need none. Each has the speed by which it is ranked."""
+    ties: list[Choice] = field(default_factory=list)
+    unexplored: Sequence[JobRecord] = ()
+    """`tune` has neither launched nor ruled out these settings."""
+
+    @property
+    def outcome(self) -> Outcome:
+        return _OUTCOMES.get(self.reason, "no answer")
+
+    @cached_property
+    def best(self) -> Choice | None:
+        """Return the winner, or where speculation has not won, the rival that came nearest."""
+        return self.best_of(self.rivals)
+
+    @property
+    def winner(self) -> Choice | None:
+        """The winner is the baseline's choice for "off" and "undecided"."""
+        return self.best if self.speculates else None if self.outcome == "no answer" else self.experiment.off
+
+    @property
+    def speculates(self) -> bool:
+        return self.outcome == "use"
+
+    @property
+    def lacking(self) -> list[Choice]:
+        return [choice for choice, why in self.disqualified.items() if why.is_lack]
+
+    @property
+    def off_carries_nothing(self) -> bool:
+        """Gains are then against the lightest load that was tried, and only rank the rivals."""
+        return bool(self.experiment.off and self.experiment.off.has_no_capacity)
+
+    @property
+    def what_if(self) -> bool:
+        return any(choice.what_if for choice in self.rivals)
+
+    @property
+    def edge(self) -> Literal["longest", "shortest", "only"] | None:
+        if not (self.speculates and (winner := self.best)):
+            return None
+        tried = {c.draft_length for c in self.experiment.drafting if c.baselines and c.family == winner.family}
+        if len(tried) == 1:
+            return "only"
+        if winner.draft_length == max(tried):
+            return "longest"
+        return "shortest" if 1 < winner.draft_length == min(tried) else None
+
+    def best_of(self, choices: Iterable[Choice]) -> Choice | None:
+        """Take the shortest draft that is near the best: a longer one costs memory, and loses more as the load rises.
+
+        Of capacities that reached the ceiling, the one with the most room within the limits wins.
+        """
+        rivals = [choice for choice in choices if choice in self.rivals]
+        if not (speeds := {choice: self.deployable[choice] for choice in rivals if choice in self.deployable}):
+            return max(rivals, key=lambda choice: self.rivals[choice].value, default=None)
+        if unbounded := [choice for choice in speeds if choice.is_at_ceiling]:
+            return min(unbounded, key=lambda choice: Choice(choice.at_capacity).mean("limit_ratio") or 0)
+        near = [choice for choice, speed in speeds.items() if speed >= max(speeds.values()) * decide.NEAR_BEST]
+        return min(near, key=lambda choice: (choice.draft_length, -speeds[choice]))
+
+
+def judge(study: Study, experiment: Experiment, goal: Goal, among: Sequence[Choice] | None = None) -> Verdict | None:
+    """Judge all speculative choices, or those `among` them. An experiment without a baseline gets no verdict."""
+    off, goal = experiment.off, goal.of(experiment.is_search)
+    if off is None:
+        return None
+    if not off.done:
+        return Verdict(experiment, goal, "no baseline")
+    choices, compare = experiment.drafting if among is None else among, study.compare
+    disqualified = disqualify(study, experiment, choices, goal)
+    rivals = {c: gain for c in choices if c not in disqualified and (gain := compare.ratio(c, off, goal.metric))}
+    unexplored = [job for job in study.left_out_of(experiment) if job.unexplored]
+    verdict = Verdict(experiment, goal, "gain", rivals, disqualified, unexplored=unexplored)
+    proven = list(compress(rivals, decide.proven_above(list(rivals.values()))))
+    lucky = _may_be_luck(compare, proven, list(rivals), goal.metric)
+    proven = [] if lucky else proven
+    if not (proven or (rivals and off in disqualified)):
+        reason = _why_no_gain(compare, verdict, off)
+        reason = "luck" if lucky and reason == "too wide" else reason
+        reason = "cut short" if unexplored and _OUTCOMES.get(reason) == "off" else reason
+        ties = [choice for choice, gain in rivals.items() if reason in _OUTCOMES and not decide.is_below(gain)]
+        return replace(verdict, reason=reason, ties=ties)
+    speeds = _ranking_speeds(compare, rivals, goal.metric)
+    reason = "gain" if proven and not verdict.off_carries_nothing else "forced"
+    verdict = replace(verdict, reason=reason, deployable={choice: speeds[choice] for choice in proven or rivals})
+    apart = {c: compare.ratio(verdict.best, c, goal.metric) for c in rivals if c is not verdict.best}
+    return replace(verdict, ties=[c for c, gap in apart.items() if not (decide.is_above(gap) or decide.is_below(gap))])
+
+
+def _why_no_gain(compare: Comparer, verdict: Verdict, off: Choice) -> Reason:
+    rivals, kinds = verdict.rivals, {why.kind for why in verdict.disqualified.values()}
+    if not rivals and "not measured" in kinds:
+        return "not measured"
+    if verdict.goal.metric == "throughput" and any(compare.speedups(choice).keeps_up for choice in rivals):
+        return "offered load"
+    if verdict.lacking:
+        return "lacking"
+    if not rivals:
+        if off in verdict.disqualified:
+            return "overloaded" if verdict.disqualified[off].kind == "overloaded" else "over limit"
+        return "all disqualified" if kinds & set(FAULTS) else "no rival"
+    if off.is_at_ceiling and any(choice.is_at_ceiling for choice in rivals):
+        return "ceiling"
+    if all(math.isnan(rivals[choice].error) and compare.speedups(choice).prompts < 2 for choice in rivals):
+        return "no interval"
+    return "no gain" if all(map(decide.has_no_gain, rivals.values())) else "too wide"
+
+
+def _may_be_luck(compare: Comparer, proven: Sequence[Choice], rivals: Sequence[Choice], metric: str) -> bool:
+    """Rounds repeat the leader, and its two launches may agree by chance, which makes every interval too narrow.
+
+    While no other repeat shows how launches vary, the model must see a gain too: it also weighs how lengths scatter.
+    """
+    methods = {choice.first.method for choice in proven}
+    kin = [choice for choice in rivals if choice.first.method in methods]
+    if len(kin) < 2 or sum(len(choice.baselines) - 1 for choice in kin) != 1:
+        return False
+    draws = modelled_speedups(compare, rivals, metric)
+    return all(np.mean(draws[choice] < 1) > decide.ALPHA for choice in proven)
+
+
+def _ranking_speeds(compare: Comparer, rivals: Mapping[Choice, Estimate], metric: str) -> dict[Choice, float]:
+    """Rounds launch some choices more often than others. A lead on few launches may be luck, so all are then ranked by
+    the model, which also weighs what the neighbouring lengths measured.
+    """
+    if len({len(choice.baselines) for choice in rivals}) == 1:
+        return {choice: gain.value for choice, gain in rivals.items()}
+    return {c: float(np.median(draws)) for c, draws in modelled_speedups(compare, list(rivals), metric).items()}

@@ -1,0 +1,228 @@
+"""Speed-ups and recommendations as tables. Above 1 is better, for latency and energy too."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pandas as pd
+
+from specdec_bench.analysis.answers import Answers
+from specdec_bench.analysis.experiments import Choice, Experiment
+from specdec_bench.analysis.load_answer import LoadAnswer
+from specdec_bench.analysis.stats.compare import SPEEDUPS, Speedups
+from specdec_bench.analysis.stats.estimate import Estimate
+from specdec_bench.analysis.study import Study
+from specdec_bench.reports.disqualification import why_unpaired
+from specdec_bench.reports.labels import Labels, method_and_length
+from specdec_bench.reports.notes import in_words
+from specdec_bench.reports.verdict import verdict_in_words
+from specdec_bench.results.records import JobRecord
+
+SETUP_COLUMNS = ["model", "engine", "workload", "temperature", "concurrency", "request_rate", "speed"]
+CHOICE_COLUMNS = ["name", *SETUP_COLUMNS, "method", "draft_model", "draft_length"]
+_JOB = ["job_id", "attempt", "baseline_id", *CHOICE_COLUMNS, "repeat", "acceptance_length", "tokens_per_step", "parity"]
+_ENDS = ("", "_low", "_high")
+_BASIS = ["prompts", "repeats", "covers_launches", "launch_variation", "steady"]
+_SPEEDUP_COLUMNS = [f"{metric}_speedup{end}" for metric in SPEEDUPS for end in _ENDS]
+_JUDGED = (
+    "verification",
+    "schedule_verification",
+    "most_lost",
+    "launches_to_settle",
+    "gpu_hours_to_settle",
+    "prompts_to_settle",
+)
+_RECOMMENDATION = [
+    "experiment", *SETUP_COLUMNS, "baseline_id", "objective", "choice", "name", "method", "draft_model", "draft_length",
+    "speedup", "speedup_low", "speedup_high", *_SPEEDUP_COLUMNS, "prompts", "repeats", "covers_launches",
+    "parity", "ties", "at_edge", "slower_end_to_end", "setting", "schedule", "schedule_setting", "verdict", "cautions",
+    "outcome", "what_if", "baseline_drift", *_JUDGED,
+]  # fmt: skip
+_VERIFICATION = [
+    "sweep", *SETUP_COLUMNS, "objective", "choice", "method", "draft_length", "schedule", "fixed_draft_length",
+    "outcome", "check", "between", *(f"speedup{end}" for end in _ENDS), *(f"speedup_over_fixed{end}" for end in _ENDS),
+    "repeats", "prompts", "reused_prompts", "what_if",
+]  # fmt: skip
+_SHARES = ("cache_hit_rate", "valid_json_share", "valid_tool_call_share")
+_BOTH_SIDES = [f"{side}{column}" for column in _SHARES for side in ("", "baseline_")]
+_ALONE = ("decode", "throughput")
+_BY_CATEGORY = ("decode", "ttft", "e2e")
+
+
+def by_job(study: Study, labels: Labels) -> pd.DataFrame:
+    """Each finished speculative job is a row. Without a fit baseline its speed-ups are null, and `note` says why.
+
+    The repeats of a choice share its pooled figures. The columns that end in `_alone` are of one repeat.
+    """
+    rows: dict[JobRecord, dict[str, Any]] = {}
+    for experiment, choice in study.choices():
+        pooled = study.compare.speedups(choice)
+        for job in choice.done if choice.draft_length and not choice.is_search else []:
+            row = {column: getattr(job, column) for column in ("folder", *_JOB)} | _names(labels, experiment, choice)
+            if baseline := choice.baselines.get(job):
+                alone = {name: study.compare.direct(Choice([job]), Choice([baseline]), name) for name in _ALONE}
+                row |= {f"{name}_speedup_alone": estimate.value for name, estimate in alone.items() if estimate}
+                row |= speedup_columns(pooled) | {"baseline_id": baseline.job_id}
+            rows[job] = row | {"note": None if baseline else why_unpaired(job, choice.unpaired[job])}
+    folder = ["folder"] if any(job.folder for job in study.jobs) else []
+    alone_names = [f"{name}_speedup_alone" for name in _ALONE]
+    columns = [*folder, *_JOB, "experiment", "choice", *_SPEEDUP_COLUMNS, *alone_names, *_BASIS, "note", "what_if"]
+    return frame((rows[job] for job in study.jobs if job in rows), columns)
+
+
+def by_choice(study: Study, labels: Labels) -> pd.DataFrame:
+    """Each speculative choice that has a result is a row, with repeats pooled."""
+    rows = (
+        identity_of(labels, experiment, choice)
+        | speedup_columns(study.compare.speedups(choice))
+        | {column: choice.mean(column) for column in ("acceptance_length", "tokens_per_step")}
+        | {column: choice.mean(column) for column in _SHARES}
+        | {f"baseline_{column}": choice.control.mean(column) for column in _SHARES}
+        | {"parity": choice.parity, "note": next((why_unpaired(*each) for each in choice.unpaired.items()), None)}
+        for experiment, choice in study.choices()
+        if choice.draft_length and choice.done and not experiment.is_search
+    )
+    figures = [*_SPEEDUP_COLUMNS, *_BASIS, "acceptance_length", "tokens_per_step", "parity", "note", "what_if"]
+    return frame(rows, ["experiment", "choice", *CHOICE_COLUMNS, *figures, *_BOTH_SIDES], _BOTH_SIDES)
+
+
+def by_category(study: Study, labels: Labels) -> pd.DataFrame:
+    """Each choice and category is a row. Throughput and energy belong to a whole job, and cannot be split."""
+    rows = (
+        identity_of(labels, experiment, choice) | {"category": category or None} | speedup_columns(found)
+        for experiment, choice in study.choices()
+        for category, found in study.compare.speedups_by_category(choice, _BY_CATEGORY).items()
+    )
+    figures = [f"{metric}_speedup{end}" for metric in _BY_CATEGORY for end in _ENDS]
+    return frame(rows, ["experiment", "choice", *CHOICE_COLUMNS, "category", *figures, *_BASIS, "what_if"])
+
+
+def estimate_columns(name: str, estimate: Estimate | None) -> dict[str, Any]:
+    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high} if estimate else {}
+
+
+def speedup_columns(found: Speedups) -> dict[str, Any]:
+    row = {column: getattr(found, column) for column in _BASIS}
+    for metric, estimate in found.estimates.items():
+        row |= estimate_columns(f"{metric}_speedup", estimate)
+    return row
+
+
+def frame(rows: Iterable[dict[str, Any]], columns: Sequence[str], figures: Sequence[str] = ()) -> pd.DataFrame:
+    """Columns of figures are numbers even if all are unknown. A row's `matrix` gives a column for each axis."""
+    rows = list(rows)
+    table, axes = pd.DataFrame(rows, columns=list(columns)), pd.DataFrame([row.get("matrix") or {} for row in rows])
+    table = table.join(axes.drop(columns=list(columns), errors="ignore"))
+    real = (
+        *figures,
+        "request_rate",
+        "temperature",
+        "acceptance_length",
+        "tokens_per_step",
+        "baseline_drift",
+        "most_lost",
+    )
+    figures = [
+        name for name in columns if name in real or any(word in name for word in ("speedup", "_ratio", "_to_settle"))
+    ]
+    return table.astype(dict.fromkeys(figures, float))
+
+
+def _names(labels: Labels, experiment: Experiment, choice: Choice) -> dict[str, Any]:
+    return {
+        "experiment": labels[experiment],
+        "choice": labels[choice],
+        "what_if": choice.what_if,
+        "matrix": choice.first.matrix,
+    }
+
+
+def identity_of(labels: Labels, experiment: Experiment, choice: Choice) -> dict[str, Any]:
+    return _names(labels, experiment, choice) | {column: choice.column(column) for column in CHOICE_COLUMNS}
+
+
+def recommendations(answers: Answers, labels: Labels) -> pd.DataFrame:
+    return frame((_recommendation(load, labels) for load in answers.all_loads.values()), _RECOMMENDATION)
+
+
+def _recommendation(load: LoadAnswer, labels: Labels) -> dict[str, Any]:
+    experiment, verdict, schedule, winner = load.experiment, load.verdict, load.deployment.schedule, load.verdict.winner
+    row = {column: experiment.choices[0].column(column) for column in SETUP_COLUMNS} | _judged(load)
+    row |= {
+        "experiment": labels[experiment],
+        "baseline_id": experiment.anchor.job_id,
+        "objective": verdict.goal.objective,
+        "matrix": (winner.first if winner else experiment.anchor).matrix,
+        "ties": [labels[choice] for choice in verdict.ties],
+        "at_edge": bool(verdict.edge),
+        "slower_end_to_end": any(note.kind == "slower end to end" for note in load.doubts),
+        "setting": load.setting,
+        "schedule": schedule and [list(entry) for entry in schedule.lengths],
+        "schedule_setting": load.deployment.schedule_setting,
+        "verdict": verdict_in_words(load, labels),
+        "outcome": verdict.outcome,
+        "what_if": verdict.what_if,
+        "baseline_drift": load.study.drift(experiment),
+        "cautions": [in_words(note, labels) for note in load.cautions],
+    }
+    if winner is None:
+        return row
+    row |= {column: winner.column(column) for column in ("name", "method", "draft_model", "draft_length")}
+    row |= {"choice": labels[winner], "parity": winner.parity}
+    if verdict.speculates:
+        gain = None if verdict.off_carries_nothing else verdict.rivals[winner]
+        return row | speedup_columns(load.study.compare.speedups(winner)) | estimate_columns("speedup", gain)
+    compared = [load.study.compare.speedups(choice) for choice in verdict.rivals]
+    ends = _ENDS if verdict.outcome == "off" else ("",)
+    row |= {f"{name}speedup{end}": 1.0 for name in ("", *(f"{metric}_" for metric in SPEEDUPS)) for end in ends}
+    return row | {"covers_launches": bool(compared) and all(each.covers_launches for each in compared)}
+
+
+def _judged(load: LoadAnswer) -> dict[str, Any]:
+    """Say what became of the winner and of the schedule when they were verified, and what the doubt may cost."""
+    deployment, need = load.deployment, load.required_runs
+    verified = deployment.verification_of(deployment.chosen[load.experiment].winner), deployment.schedule_verification
+    needs = (need.launches, need.gpu_hours, need.prompts) if need else (None, None, None)
+    return dict(zip(_JUDGED, (*(each and each.outcome for each in verified), load.most_lost, *needs), strict=True))
+
+
+def with_verdicts(jobs: pd.DataFrame, answers: Answers) -> pd.DataFrame:
+    """Give each job's row what was decided at its load."""
+    columns: dict[JobRecord, dict[str, Any]] = {}
+    for experiment, load in answers.all_loads.items():
+        for choice in experiment.choices:
+            own = {"outcome": load.verdict.outcome, "recommended": choice is load.verdict.winner} | _judged(load)
+            columns |= dict.fromkeys(choice.rows, own)
+    rows = [columns.get(job, {"outcome": "", "recommended": False}) for job in answers.study.jobs]
+    added: dict[str, Any] = {name: [row.get(name) for row in rows] for name in ("outcome", "recommended", *_JUDGED)}
+    return jobs.assign(**added)
+
+
+def verifications(answers: Answers, labels: Labels) -> pd.DataFrame:
+    """`outcome` is the setting's over all loads, and `check` is what this load showed."""
+    rows = (
+        {column: verification.choice.column(column) for column in (*SETUP_COLUMNS, "method", "draft_length")}
+        | {
+            "sweep": labels[each.sweep],
+            "matrix": verification.choice.first.matrix,
+            "concurrency": check.run.load.concurrency,
+            "request_rate": check.run.load.request_rate,
+            "speed": check.run.load.speed,
+            "objective": check.run.goal.objective,
+            "choice": method_and_length(verification.choice),
+            "schedule": [list(tier) for tier in verification.choice.first.settings.speculation.tiers] or None,
+            "fixed_draft_length": verification.fixed.draft_length if verification.fixed else None,
+            "outcome": verification.outcome,
+            "check": check.state,
+            "between": check.run.measured is None,
+            "repeats": len(check.choice.baselines) if check.choice else 0,
+            "prompts": check.run.prompts if verification.fresh else None,
+            "reused_prompts": check.run.reused_prompts if verification.fresh else None,
+            "what_if": verification.choice.what_if,
+        }
+        | estimate_columns("speedup", check.against_off)
+        | estimate_columns("speedup_over_fixed", check.against_fixed)
+        for each in answers.deployments
+        for verification in each.verifications.by_setup.values()
+        for check in verification.checks
+    )
+    return frame(rows, _VERIFICATION)

@@ -1,0 +1,1 @@
+"""Turn blocks and tables into each format of report."""

@@ -1,0 +1,81 @@
+"""What could change the decision. A note that holds at several loads is said once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from specdec_bench.analysis.experiments import Experiment
+from specdec_bench.analysis.load_answer import LoadAnswer
+from specdec_bench.analysis.notes import Note
+from specdec_bench.grouping import grouped
+from specdec_bench.reports.document import Block, Heading, Items, Line
+from specdec_bench.reports.labels import loads_in_words
+from specdec_bench.reports.notes import in_words
+from specdec_bench.reports.report import Report
+from specdec_bench.reports.sections.problems import problems
+from specdec_bench.reports.sections.verification import trial_problems
+from specdec_bench.reports.text import counted
+from specdec_bench.reports.verdict import verdict_in_words
+
+_MOST_NOTES = 8
+
+Placed = tuple[Experiment, Note]
+
+
+def attention(report: Report) -> Iterator[Block]:
+    loads = report.answers.loads
+    grave, others = said_once(report, _doubts(report), "."), said_once(report, _cautions(report))
+    texts = grave + others[: max(_MOST_NOTES - len(grave), _MOST_NOTES // 2)]
+    if more := len(grave) + len(others) - len(texts):
+        texts.append(f"The details have {counted(more, 'more note')}.")
+    naming = (load for load in loads.values() if load.verdict.speculates or _gives_its_reason(report, load))
+    named = {job for load in naming for choice in load.pending for job in choice.jobs}
+    found: list[Block] = [Heading("Needs attention", 3), Items(texts)] if texts else []
+    found += problems([job for job in report.study.jobs if job not in named], report.folders[0], briefly=True)
+    found += trial_problems(report.answers)
+    yield from found if found or report.answers.measured else [Line("No job has a result.")]
+
+
+def _gives_its_reason(report: Report, load: LoadAnswer) -> bool:
+    return load.verdict.reason == "lacking" and (len(report.answers.loads) == 1 or len(load.deployment.verdicts) > 1)
+
+
+def _doubts(report: Report) -> Iterator[Placed]:
+    for experiment, load in report.answers.loads.items():
+        if load.verdict.outcome == "no answer" and len(load.deployment.verdicts) > 1:
+            text, causes = verdict_in_words(load, report.labels, False), load.verdict.disqualified
+            variant = load.verdict.reason, frozenset(causes[choice].kind for choice in load.verdict.lacking)
+            yield experiment, Note("no answer", values={"verdict": text}, variant=variant)
+        # An only load has its doubts in its verdict.
+        said = load.doubts if len(report.answers.loads) == 1 else []
+        yield from ((experiment, note) for note in load.grave_notes if note not in said)
+
+
+def _cautions(report: Report) -> Iterator[Placed]:
+    """The load with the most at stake stands for the others."""
+    for load in sorted(report.answers.loads.values(), key=lambda each: -(each.most_lost or 0)):
+        yield from ((load.experiment, note) for note in load.cautions if note.kind not in ("imposed", "parity warns"))
+
+
+def said_once(report: Report, notes: Iterable[Placed], end: str = "") -> list[str]:
+    texts = []
+    for same in grouped(notes, lambda each: (each[1].kind, each[1].variant)).values():
+        words = [in_words(note, report.labels).removesuffix(end) + end for _, note in same]
+        equal = [experiment for (experiment, _), text in zip(same, words, strict=True) if text == words[0]]
+        similar = [experiment for experiment, _ in same if experiment not in equal]
+        text = f"{_where(report, equal)}: {words[0]}" if len(report.answers.loads) > 1 else words[0]
+        is_name = text.startswith(tuple(report.labels[each] for each in equal[0].choices))
+        texts.append(
+            (text if is_name else text[0].upper() + text[1:])
+            + (f" Similar {_where(report, similar)}." if similar else "")
+        )
+    return texts
+
+
+def _where(report: Report, experiments: Sequence[Experiment]) -> str:
+    concerned = [each for each in report.answers.loads if each in experiments]
+    if len(concerned) == len(report.answers.loads):
+        return "at every load"
+    by_row = grouped(concerned, report.row_names.__getitem__)
+    if len(by_row) > 2:
+        return f"at {len(concerned):,} of {len(report.answers.loads):,} loads"
+    named = len({report.row_names[each] for each in report.answers.loads}) > 1
+    return "at " + " and ".join(loads_in_words(same) + (f" ({name})" if named else "") for name, same in by_row.items())

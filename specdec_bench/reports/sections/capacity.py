@@ -1,0 +1,136 @@
+"""Capacities in words, and as tables for readers."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from specdec_bench.analysis.capacity import CapacityAnswer, CapacityRow
+from specdec_bench.analysis.experiments import Experiment
+from specdec_bench.capacity.estimate import load_result
+from specdec_bench.capacity.probed import rate_at
+from specdec_bench.grouping import grouped
+from specdec_bench.reports.document import Block, Heading, Items, Line, Table
+from specdec_bench.reports.labels import Labels
+from specdec_bench.reports.notes import in_words
+from specdec_bench.reports.text import amount, between, limits_in_words, money, times
+from specdec_bench.results.records import JobRecord
+
+_MOST_IN_FULL = 2
+
+
+def capacity_blocks(found: CapacityAnswer, labels: Labels) -> Iterator[Block]:
+    yield Line(headline(found, labels), "strong")
+    if notes := [in_words(note, labels) for note in found.notes()]:
+        yield Items(notes)
+    yield capacity_figures(found, labels)
+
+
+def capacities_briefly(
+    found: Sequence[CapacityAnswer], labels: Labels, names: Mapping[Experiment, str]
+) -> Iterator[Block]:
+    if len(found) <= _MOST_IN_FULL:
+        for each in found:
+            yield from [Heading(f"Capacity: {names[each.sweep.experiments[0]]}", 3)] if len(found) > 1 else []
+            yield from capacity_blocks(each, labels)
+        return
+    for limits, same in grouped(found, lambda each: limits_in_words(each.experiment.limits, each.goal.limits)).items():
+        titles = ["capacity", "against off", *(["cost of a\nmillion tokens"] if same[0].goal.gpu_price else [])]
+        rows = [[names[each.sweep.experiments[0]], *_best_cells(each, labels)][: 2 + len(titles)] for each in same]
+        yield from (Heading(f"Capacity within {limits}", 3), Table(["workload", "best"], titles, rows))
+    notes = ((note, names[each.sweep.experiments[0]]) for each in found for note in each.notes())
+    kinds = grouped(notes, lambda each: (each[0].kind, each[0].variant)).values()
+    texts = [
+        f"{name}: {in_words(note, labels)}" + (f" Similar in {len(more)} more." if more else "")
+        for (note, name), *more in kinds
+    ]
+    yield from [Items(texts)] if texts else []
+
+
+def _best_cells(found: CapacityAnswer, labels: Labels) -> list[str]:
+    if not (best := found.best):
+        return ["–", "none", "–", "–"]
+    proven = not best.choice.draft_length or found.is_proven
+    gain = times(best.gain) if best.choice.draft_length else ""
+    return [labels[best.choice] + ("" if proven else ", unproven"), _load(found, best), gain, money(best.cost)]
+
+
+def capacity_figures(found: CapacityAnswer, labels: Labels) -> Table:
+    unit = found.experiment.load.key.replace("request_rate", "requests/s")
+    titles = [f"capacity,\n{unit}", "against off", f"tokens/s{_a_gpu(found)}"]
+    titles += ["cost of a\nmillion tokens"] if found.goal.gpu_price else []
+    rows = [
+        [
+            labels[row.choice],
+            between(row.capacity) if row.capacity else row.state,
+            times(row.gain) if row.choice.draft_length else "",
+            amount(row.per_gpu),
+            money(row.cost),
+        ][: len(titles) + 1]
+        for row in found.rows
+    ]
+    return Table(["method,\ndraft length"], titles, rows)
+
+
+def headline(found: CapacityAnswer, labels: Labels) -> str:
+    within = f"Within {limits_in_words(found.experiment.limits, found.goal.limits)}"
+    verdict, off = found.verdict, next((row for row in found.rows if not row.choice.draft_length), None)
+    if not (best := found.best):
+        others = " that can be recommended" if any(row.capacity for row in found.rows) else ""
+        return f"{within}, no setting{others} carries any load that was tried."
+    what_if = "what-if: " if best.choice.what_if else ""
+    text = f"{what_if}{within}, {_subject(found, best, labels)} carries {_load(found, best)}"
+    if best.gain and best is not off:
+        unproven = "" if found.is_proven else ", which is not yet proven"
+        text += f": {times(best.gain)} as many as without speculation{unproven}."
+    elif best is off:
+        text += ", and no draft length carries more." if verdict and verdict.reason == "no gain" else "."
+    else:
+        text += ". Without speculation, no load keeps these limits." if off and off.state == "none" else "."
+    if best.cost and (price := found.goal.gpu_price):
+        instead = f", not {money(off.cost)}" if off and off.cost and off is not best else ""
+        hour = "a GPU-hour" if _a_gpu(found) else "an hour"
+        text += f" At {price:,.2f} {hour}, a million tokens cost {money(best.cost)}{instead}."
+    return text
+
+
+def _subject(found: CapacityAnswer, row: CapacityRow, labels: Labels) -> str:
+    if not row.choice.draft_length:
+        return "the engine without speculation"
+    alone = len({each.choice.family for each in found.rows if each.choice.draft_length}) == 1
+    return f"draft length {row.choice.draft_length}" if alone else labels[row.choice]
+
+
+def _load(found: CapacityAnswer, row: CapacityRow) -> str:
+    assert row.capacity
+    size = amount(row.capacity.value / row.choice.gpus)
+    least = "at least " if row.state == "ceiling" or not found.searched else ""
+    if (probes := row.choice.at_capacity) and probes[0].speed:
+        rate = amount(rate_at(probes[0], row.capacity.value) / row.choice.gpus)
+        return f"{least}{amount(row.capacity.value)} times the recorded traffic ({rate} requests/s{_a_gpu(found)})"
+    return f"{least}{size} {'concurrent requests' if found.is_concurrency else 'requests/s'}{_a_gpu(found)}"
+
+
+def _a_gpu(found: CapacityAnswer) -> str:
+    return " a GPU" if found.experiment.anchor.settings.gpus else ""
+
+
+def probes_table(experiment: Experiment, labels: Labels) -> Table:
+    rows = [
+        [
+            labels[choice] + (f", repeat {probe.repeat}" if len(choice.jobs) > 1 else ""),
+            _probe_state(probe),
+            f"{probe.settings.load.size:g}",
+            "–" if probe.attainment is None else f"{math.floor(probe.attainment * 1000) / 1000:.1%}",
+            *map(amount, (probe.requests, probe.ttft_ms_p99, probe.tpot_ms_p99, probe.tokens_per_s)),
+        ]
+        for choice in experiment.choices
+        for job in choice.jobs
+        for probe in sorted(choice.searches[job].probes, key=lambda each: each.settings.load.size)
+    ]
+    titles = ["load", "within\nlimits", "requests", "TTFT ms\np99", "TPOT ms\np99", "output\ntokens/s"]
+    return Table(["probes of", ""], titles, rows)
+
+
+def _probe_state(probe: JobRecord) -> str:
+    if not probe.done or probe.left_early:
+        return "left early" if probe.done else "failed"
+    return "kept" if load_result(probe).kept else "cannot keep up" if probe.keeps_up is False else "missed"

@@ -1,0 +1,66 @@
+"""The one setting to deploy for each workload, at all of its loads."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from specdec_bench.analysis.deployment import Deployment
+from specdec_bench.analysis.load_answer import LoadAnswer
+from specdec_bench.grouping import grouped
+from specdec_bench.reports.document import TONES, Block, Code, Line, Tone
+from specdec_bench.reports.labels import loads_in_words
+from specdec_bench.reports.report import Report
+from specdec_bench.reports.text import at_most
+from specdec_bench.reports.verdict import but, compromise_in_words, use, verdict_in_words
+
+_MOST_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class _Advice:
+    text: str
+    tone: Tone
+    setting: str | None = None
+    begins_with_load: bool = False
+
+
+def what_to_deploy(report: Report) -> Iterator[Block]:
+    by_deployment, beaten = grouped(report.answers.loads.values(), lambda load: load.deployment), report.answers.beaten
+    named = [
+        (report.row_names[loads[0].experiment], found)
+        for deployment, loads in by_deployment.items()
+        if deployment not in beaten and (found := _advice(report, deployment, loads))
+    ]
+    groups = sorted(
+        grouped(named, lambda each: each[1]).values(), key=lambda same: (not same[0][1].setting, -len(same))
+    )
+    pasted = None
+    for same in groups[:_MOST_SHOWN]:
+        found, names = same[0][1], at_most([name for name, _ in same], _MOST_SHOWN, "; ")
+        prefix = f"{names}{',' if found.begins_with_load else ':'} " if len(by_deployment) > 1 else ""
+        yield Line(prefix + found.text, found.tone)
+        if found.setting and found.setting != pasted:
+            yield Code(pasted := found.setting)
+    if beaten or len(groups) > _MOST_SHOWN:
+        yield Line("The details have a setting for each of the other rows.", "faint")
+
+
+def _advice(report: Report, deployment: Deployment, loads: Sequence[LoadAnswer]) -> _Advice | None:
+    first, labels = loads[0], report.labels
+    if len(loads) == 1:
+        text = f"{first.experiment.load}: {verdict_in_words(first, labels, len(report.answers.loads) == 1)}"
+        return _Advice(text, TONES[first.verdict.outcome], first.setting, begins_with_load=True)
+    if deployment.schedule_setting:
+        return _Advice(
+            "Use this schedule by batch size, which has passed its check.", "good", deployment.schedule_setting
+        )
+    if all(load.verdict.outcome == "off" for load in loads):
+        return _Advice("Turn speculation off, at every load.", "settled")
+    if not (won := deployment.most_won):
+        return None
+    if (best := deployment.compromise) and not deployment.refuted:
+        tone: Tone = "doubt" if best.slowest else "good" if best.choice.draft_length else "settled"
+        return _Advice(compromise_in_words(best, labels), tone, deployment.compromise_setting)
+    where = "every load" if len(won) == len(deployment.verdicts) else loads_in_words([each.experiment for each in won])
+    lightest = report.answers.loads[won[0].experiment]
+    doubts = but(lightest.verification_doubts(), labels)
+    return _Advice(f"At {where}, {use(won[0], labels)}.{doubts}", "doubt" if doubts else "good", lightest.setting)

@@ -1,0 +1,148 @@
+"""Why a choice is as fast as it is: in words, with what to try, and as tables."""
+
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from specdec_bench.analysis.experiments import Choice, Experiment
+from specdec_bench.analysis.explain.causes import Explanation
+from specdec_bench.analysis.explain.steps import Axis, Bin, Breakdowns
+from specdec_bench.analysis.study import Study
+from specdec_bench.grouping import grouped
+from specdec_bench.reports.causes import evidence, what_to_try
+from specdec_bench.reports.document import Block, Items, Line, Table
+from specdec_bench.reports.frames import CHOICE_COLUMNS, estimate_columns, frame, identity_of
+from specdec_bench.reports.labels import Labels
+from specdec_bench.reports.text import amount, between
+
+_FIGURES = [
+    "speedup", "speedup_low", "speedup_high", "tokens_per_step", "step_cost", "step_cost_low", "step_cost_high",
+    "break_even_tokens_per_step", "acceptance_rate", "break_even_acceptance_rate", "gain_ends_at",
+]  # fmt: skip
+_AXES: dict[Axis, str] = {
+    "context": "context length",
+    "reply position": "position in the reply",
+    "part": "part of the reply",
+}
+_SIDE_BY_SIDE = 6
+
+
+def split_in_words(found: Explanation) -> str | None:
+    if not (found.tokens_per_step and (cost := found.step_cost)):
+        return None
+    text = f"a step gives {found.tokens_per_step:.2f} tokens and costs {cost.value:.2f} plain steps."
+    rate, needed = found.choice.mean("acceptance_rate"), found.break_even_acceptance_rate
+    if needed is not None and rate is not None and needed > 0:
+        text += f" It accepts {rate:.0%} of its drafts, and "
+        text += f"breaks even at {needed:.0%}." if needed <= 1 else "would lose even if it accepted all."
+    return text
+
+
+def end_of_gain(found: Explanation, sound: Container[Choice]) -> str:
+    """`sound` has the choices at the heaviest load that nothing bars or has refuted."""
+    unit = found.experiment.load.key.replace("_", " ")
+    if end := found.gain_ends_at:
+        return f"By the estimates, its gain ends at a {unit} of about {end:,.3g}."
+    heavier = (each for each in found.over_loads if each.size > found.choice.first.settings.load.size)
+    ahead = [each.choice for each in heavier if each.speedup > 1 and each.choice in sound]
+    return f"By the estimates, it is still ahead at {ahead[-1].settings.load}." if ahead else ""
+
+
+def why_blocks(found: Sequence[Explanation], labels: Labels) -> Iterator[Block]:
+    rows = [
+        [
+            labels[each.choice],
+            f"{each.tokens_per_step:.2f}",
+            between(cost),
+            *(
+                "–" if rate is None else f"{rate:.0%}"
+                for rate in (each.choice.mean("acceptance_rate"), each.break_even_acceptance_rate)
+            ),
+            amount(each.gain_ends_at),
+        ]
+        for each in found
+        if (cost := each.step_cost)
+    ]
+    if rows:
+        titles = [
+            "tokens\na step",
+            "step cost,\nin plain steps",
+            "accept.\nrate",
+            "breaks\neven at",
+            "gain ends\nat a load of",
+        ]
+        yield Table([""], titles, rows)
+    by_kind = grouped(((each.choice, cause) for each in found for cause in each.causes), lambda pair: pair[1].kind)
+    texts = [
+        f"With {labels[choice]}, {evidence(cause)}. {what_to_try(cause)}"
+        + (f" Similar with {labels.listed(each for each, _ in others)}." if others else "")
+        for (choice, cause), *others in by_kind.values()
+    ]
+    yield from [Items(texts)] if texts else []
+
+
+def explanation_table(found: Iterable[Explanation], labels: Labels) -> pd.DataFrame:
+    rows = (identity_of(labels, each.experiment, each.choice) | _row(each) for each in found)
+    return frame(
+        rows, ["experiment", "choice", *CHOICE_COLUMNS, *_FIGURES, "causes", "cause_kinds", "what_if"], _FIGURES
+    )
+
+
+def _row(found: Explanation) -> dict[str, Any]:
+    cost = found.step_cost
+    return {
+        **estimate_columns("speedup", found.speedup),
+        **estimate_columns("step_cost", cost),
+        "tokens_per_step": found.tokens_per_step,
+        "break_even_tokens_per_step": cost.value if cost else None,
+        "acceptance_rate": found.choice.mean("acceptance_rate"),
+        "break_even_acceptance_rate": found.break_even_acceptance_rate,
+        "gain_ends_at": found.gain_ends_at,
+        "causes": [f"{evidence(cause)}. {what_to_try(cause)}" for cause in found.causes],
+        "cause_kinds": [cause.kind for cause in found.causes],
+    }
+
+
+def bins_table(study: Study, labels: Labels, breakdowns: Breakdowns, axis: Axis) -> pd.DataFrame:
+    rows = (
+        identity_of(labels, experiment, choice)
+        | vars(each)
+        | {"tokens_per_step": each.tokens_per_step, "bin": _name(each, axis)}
+        for experiment, choice in study.choices()
+        if choice.draft_length and not experiment.is_search
+        for each in breakdowns.of(choice, axis)
+    )
+    edges = [] if axis == "part" else ["start", "end"]
+    figures = ["tokens_per_step", "steps", "tokens", "requests", "source", "what_if"]
+    return frame(rows, ["experiment", "choice", *CHOICE_COLUMNS, "bin", *edges, *figures])
+
+
+def _name(found: Bin, axis: Axis) -> str:
+    return ("reasoning", "answer")[found.start] if axis == "part" else f"{found.start:,} to {found.end - 1:,}"
+
+
+def bins_side_by_side(experiment: Experiment, labels: Labels, breakdowns: Breakdowns) -> Iterator[Block]:
+    """What-ifs are left out, since imposed acceptance is the same in every bin."""
+    real = [choice for choice in experiment.choices if choice.draft_length and choice.done and not choice.what_if]
+    by_chunks = False
+    for axis, title in _AXES.items():
+        for choices in (real[start : start + _SIDE_BY_SIDE] for start in range(0, len(real), _SIDE_BY_SIDE)):
+            columns = [{each.start: each for each in breakdowns.of(choice, axis)} for choice in choices]
+            if len(bins := {start: each for column in columns for start, each in column.items()}) > 1:
+                by_chunks |= any(each.source == "chunks" for each in bins.values())
+                yield Table([f"tokens a step, by\n{title}"], _titles(labels, choices), list(_rows(bins, columns, axis)))
+    if by_chunks:
+        yield Line("The engine does not count each step here, so chunks stand in. Their mean fits its counts.", "faint")
+
+
+def _titles(labels: Labels, choices: Sequence[Choice]) -> list[str]:
+    return [labels[choice] for choice in choices]
+
+
+def _rows(bins: dict[int, Bin], columns: Sequence[dict[int, Bin]], axis: Axis) -> Iterator[list[str]]:
+    for start in sorted(bins):
+        yield [
+            _name(bins[start], axis),
+            *(amount(each[start].tokens_per_step if start in each else None) for each in columns),
+        ]

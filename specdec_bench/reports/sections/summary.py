@@ -1,0 +1,133 @@
+"""The first screen of a report: what was run, each outcome, the setting to paste, why, and what needs attention."""
+
+from collections.abc import Iterator
+
+from specdec_bench.analysis.explain.causes import Explanation
+from specdec_bench.analysis.explain.highlights import reasons, worth_splitting
+from specdec_bench.analysis.ranking import Ranking
+from specdec_bench.reports.document import Block, Heading, Items, Line, Table
+from specdec_bench.reports.report import Report
+from specdec_bench.reports.sections import details
+from specdec_bench.reports.sections.attention import attention, said_once
+from specdec_bench.reports.sections.capacity import capacities_briefly
+from specdec_bench.reports.sections.deployment import what_to_deploy
+from specdec_bench.reports.sections.explanations import end_of_gain, split_in_words
+from specdec_bench.reports.sections.outcomes import outcomes
+from specdec_bench.reports.sections.ranking import rankings_briefly
+from specdec_bench.reports.sections.spending import spending
+from specdec_bench.reports.sections.verification import verification_blocks
+from specdec_bench.reports.text import at_most, counted, limits_in_words
+from specdec_bench.reports.verdict import gain_name
+from specdec_bench.results.records import JobRecord
+
+_MOST_NAMED = 3
+
+
+def outline(report: Report, with_details: bool = False) -> Iterator[Block]:
+    report = report.for_readers()
+    rest = list(details.whole(report)) if with_details else []
+    yield from summary(report, with_attention=not with_details)
+    yield from rest
+    more = "" if with_details else ". 'report --details' has every table."
+    yield Line(f"Results: {', '.join(report.folders)}{more}", "faint")
+
+
+def summary(report: Report, with_attention: bool = True) -> Iterator[Block]:
+    """Making the blocks adds letters to the key, so they are all made before it is shown."""
+    table, rest = list(_outcomes(report)), list(_decision(report))
+    rest += attention(report) if with_attention else []
+    yield from _what_was_run(report)
+    yield from table
+    if key := report.labels.key:
+        yield Table(["", "stands for"], [], [[letter, text] for text, letter in key.items()])
+    yield from rest
+    if basis := details.basis(report):
+        yield Line(basis, "faint")
+
+
+def _outcomes(report: Report) -> Iterator[Block]:
+    yield from outcomes(report)
+    if alone := [
+        each for each in report.answers.measured if not each.off
+    ]:  # Without a baseline, the figures are the answer.
+        for experiment in alone[:_MOST_NAMED]:
+            yield from (Heading(report.labels[experiment], 3), details.main_table(report, experiment))
+        if len(alone) > _MOST_NAMED:
+            yield Line(f"The details have {len(alone) - _MOST_NAMED:,} more loads without a baseline.", "faint")
+
+
+def _decision(report: Report) -> Iterator[Block]:
+    answers, labels = report.answers, report.labels
+    yield from capacities_briefly(answers.capacities, labels, report.row_names)
+    yield from rankings_briefly([*filter(_has_rivals, answers.contested)], labels, answers.goal)
+    yield from what_to_deploy(report)
+    for each in answers.deployments:
+        is_shown = each.verifications.by_setup or each.verifications.outdated or len(answers.deployments) <= _MOST_NAMED
+        if is_shown and (blocks := [b for b in verification_blocks(each, labels) if isinstance(b, Line | Items)]):
+            yield from [Heading(labels[each.sweep], 3), *blocks] if len(answers.deployments) > 1 else blocks
+    for tuning in answers.tunings:
+        yield from spending(tuning)
+    if texts := list(_why(report)):
+        yield from (Heading("Why", 3), Items(texts))
+
+
+def _has_rivals(ranking: Ranking) -> bool:
+    """One drafter beside its own baseline is in the table of outcomes already."""
+    drafting = [entry for entry in ranking.entries if entry.choice.draft_length]
+    return len(drafting) > 1 or len({entry.experiment for entry in ranking.entries}) > 1
+
+
+def _what_was_run(report: Report) -> Iterator[Block]:
+    jobs = [job for job in report.study.jobs if job.current and not job.is_earlier_probe]
+    if not (done := [job for job in jobs if job.done]):
+        return
+    models, engines = (at_most(list(dict.fromkeys(map(name, done))), _MOST_NAMED) for name in (_model, _engine))
+    yield Heading(f"{models} on {engines}", 2)
+    count = counted(len(done), "job") if len(done) == len(jobs) else f"{len(done):,} of {len(jobs):,} jobs"
+    devices = at_most(list(dict.fromkeys(filter(None, map(_device, done)))), _MOST_NAMED)
+    hosts = at_most(list(dict.fromkeys(job.host for job in done if job.host)), _MOST_NAMED)
+    days = sorted(f"{job.finished_at:%Y-%m-%d}" for job in done if job.finished_at)
+    when = " to ".join(dict.fromkeys(days[:1] + days[-1:]))
+    yield Line("".join([count, devices and f" on {devices}", hosts and f" ({hosts})", when and f", {when}", "."]))
+    if any(load.verdict.what_if for load in report.answers.loads.values()):
+        yield Line("What-if: acceptance was imposed, to show what a drafter this good would give. Nothing is to paste.")
+    if (goal := report.answers.goal).is_stored:
+        limits = f", within {limits_in_words(None, goal.limits)}" if goal.limits else ""
+        others = "--objective and --limit choose otherwise" + (
+            ", and '--limit none' lifts the limits" if limits else ""
+        )
+        yield Line(f"Judged by {gain_name(goal)}{limits}, as this folder was run. {others}.")
+
+
+def _model(job: JobRecord) -> str:
+    return "/".join(job.model.split("/")[-2:])
+
+
+def _engine(job: JobRecord) -> str:
+    version = job.provenance and job.provenance.engine_version
+    return f"{job.engine} {version}" if version else job.engine
+
+
+def _device(job: JobRecord) -> str | None:
+    if job.settings.engine.url:
+        return "a running server"
+    if job.provenance and (gpus := job.provenance.gpus):
+        return f"{len(gpus)} × {gpus[0] or 'GPU'}"
+    return job.provenance.cpu if job.provenance and not job.settings.gpus else None
+
+
+def _why(report: Report) -> Iterator[str]:
+    everything = report.answers.explanations
+    bests = [everything[load.shown] for load in report.answers.loads.values() if load.shown in everything]
+    for each in worth_splitting(bests):
+        yield from _split(report, each)
+    yield from said_once(report, reasons(bests, everything))
+
+
+def _split(report: Report, found: Explanation) -> Iterator[str]:
+    deployment = report.answers.loads[found.experiment].deployment
+    heaviest = [*deployment.verdicts.values()][-1]
+    name = f" ({report.row_names[found.experiment]})" if len(report.answers.deployments) > 1 else ""
+    if split := split_in_words(found):
+        text = f"With {report.labels[found.choice]} at {found.experiment.load}{name}, {split}"
+        yield text if deployment.refuted else f"{text} {end_of_gain(found, heaviest.rivals)}".rstrip()

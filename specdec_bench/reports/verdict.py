@@ -1,0 +1,111 @@
+"""A verdict in words."""
+
+from collections.abc import Iterable
+
+from specdec_bench.analysis.goals import Goal
+from specdec_bench.analysis.load_answer import LoadAnswer
+from specdec_bench.analysis.notes import Note
+from specdec_bench.analysis.over_loads import Compromise
+from specdec_bench.analysis.verdict import Reason, Verdict
+from specdec_bench.grouping import grouped
+from specdec_bench.reports.disqualification import finding, why_disqualified
+from specdec_bench.reports.labels import Labels, method_and_length
+from specdec_bench.reports.notes import in_words
+from specdec_bench.reports.text import times
+
+_GAINS = {
+    "per_user": "the speed per user",
+    "throughput": "the throughput",
+    "energy": "the tokens per joule",
+    "capacity": "the capacity",
+}
+
+_WITHOUT_WINNER: dict[Reason, str] = {
+    "no gain": "turn speculation off.",
+    "all disqualified": "turn speculation off: no speculative job can be recommended.",
+    "too wide": "undecided: no gain is proven, and none is ruled out.",
+    "luck": "undecided: the gain may be luck.",
+    "cut short": "undecided: no length that ran has a gain.",
+    "no rival": "no answer: no speculative job has a result.",
+    "over limit": "no answer: nothing keeps the latency limit.",
+    "overloaded": "no answer: nothing keeps up with this rate.",
+    "ceiling": "no answer: the limits were kept at the highest load, with speculation and without.",
+    "no baseline": "no answer: the baseline has no result.",
+    "no interval": "no answer: there are too few prompts for an interval.",
+    "offered load": "no answer: both sides keep up with this rate, so the throughput is the offered load.",
+}
+
+
+def verdict_in_words(load: LoadAnswer, labels: Labels, with_doubts: bool = True) -> str:
+    verdict = load.verdict
+    prefix = "what-if: " if verdict.what_if else ""
+    if (check := load.deployment.refuted.get(load.experiment)) and (choice := load.shown):
+        chosen = f"It was chosen with {times(verdict.rivals[choice])} {_GAINS[verdict.goal.objective]}"
+        return f"{prefix}no answer: {labels[choice]} did not hold up when verified: {finding(check)}. {chosen}."
+    confirmation = f" Verified: {times(load.verified_gain)}." if load.verified_gain else ""
+    return prefix + _decision(verdict, labels) + confirmation + but(load.doubts if with_doubts else [], labels)
+
+
+def but(doubts: Iterable[Note], labels: Labels) -> str:
+    found = "; ".join(in_words(note, labels) for note in doubts)
+    return f" But {found}." if found else ""
+
+
+def gain_name(goal: Goal) -> str:
+    return _GAINS[goal.objective].removeprefix("the ")
+
+
+def compromise_in_words(best: Compromise, labels: Labels) -> str:
+    loss = f"By the estimates, it is at most {best.worst_loss:.0%} behind the best at any of them"
+    if best.slowest:
+        experiment, estimate = best.slowest
+        loss += f". At {experiment.load} it is slower than off, {times(estimate)}"
+    return f"One setting for all these loads: {labels[best.choice]}. {loss}."
+
+
+def use(verdict: Verdict, labels: Labels) -> str:
+    winner = verdict.winner
+    assert winner
+    if winner.schedule:
+        return f"use {method_and_length(winner)}{labels.suffix(winner)}"
+    if verdict.what_if:
+        return f"with a drafter this good, use draft length {winner.draft_length}"
+    return f"use {winner.first.method}{labels.suffix(winner)} with draft length {winner.draft_length}"
+
+
+def _decision(verdict: Verdict, labels: Labels) -> str:
+    best, gain = verdict.best, _GAINS[verdict.goal.objective]
+    if best and verdict.speculates:
+        if verdict.off_carries_nothing:
+            return f"{use(verdict, labels)}, as off keeps the limits at no load."
+        why = ""
+        if verdict.reason == "forced" and best.off:
+            why = (
+                ", as off cannot keep up"
+                if verdict.disqualified[best.off].kind == "overloaded"
+                else ", as off breaks the limit"
+            )
+        return f"{use(verdict, labels)}{why}: {times(verdict.rivals[best])} {gain}."
+    if not best or verdict.reason in ("offered load", "ceiling"):
+        return _without_winner(verdict, labels)
+    return f"{_without_winner(verdict, labels)} The best, {labels[best]}, gives {times(verdict.rivals[best])} {gain}."
+
+
+def _without_winner(verdict: Verdict, labels: Labels) -> str:
+    if verdict.reason == "lacking":
+        by_reason = grouped(verdict.lacking, lambda choice: why_disqualified(verdict.disqualified[choice]))
+        reasons = (f"{labels.listed(choices)} cannot be judged, because {why}" for why, choices in by_reason.items())
+        return f"no answer: {'; '.join(reasons)}."
+    if verdict.reason == "not measured" and verdict.experiment.is_search:
+        why = min(
+            (each for each in verdict.disqualified.values() if each.kind == "not measured"),
+            key=lambda each: each.values,
+        )
+        return f"no answer: {why_disqualified(why)}. Only the cell's 'limits' steer a search."
+    if verdict.reason == "not measured" and verdict.goal.metric == "capacity":
+        return "no answer: a capacity needs limits, and a search or a list of loads."
+    if verdict.reason == "not measured":
+        return f"no answer: these jobs hold no figure for {_GAINS[verdict.goal.objective]}."
+    if verdict.reason == "no interval" and verdict.experiment.anchor.origin:
+        return "no answer: an imported result has no interval."
+    return _WITHOUT_WINNER[verdict.reason]

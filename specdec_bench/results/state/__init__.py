@@ -1,0 +1,1 @@
+"""The small JSON files of a results folder."""

@@ -1,0 +1,1 @@
+"""The policy of `tune` and of `repeats: auto`."""

@@ -1,0 +1,172 @@
+"""The policy of `verify`, which plans what a report proposes from the cell's own points, on fresh prompts."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from specdec_bench.analysis.experiments import Choice, Experiment
+from specdec_bench.cells.points import Point
+from specdec_bench.cells.schema import Workload
+from specdec_bench.cells.validation import MistakeLog
+from specdec_bench.engines.protocol import Setup
+from specdec_bench.errors import BadInput, Mistake
+from specdec_bench.planning.identity import experiment_key, setup_hash
+from specdec_bench.planning.jobs import plan_point
+from specdec_bench.planning.launches import LaunchMaker, PromptSets
+from specdec_bench.planning.loads import loads, prompts_asked
+from specdec_bench.planning.model import Job, Launch, Plan
+from specdec_bench.planning.planner import Planner
+from specdec_bench.planning.prompts import Origin, workload_name
+from specdec_bench.results.records import JobRecord
+from specdec_bench.results.settings import JobSettings, Load
+from specdec_bench.results.state.trials import Trial, TrialLoad, write_trial
+from specdec_bench.rules.conditions import Demands
+from specdec_bench.runners.protocol import Runner
+from specdec_bench.sweeps.loop import Round, Sweep
+from specdec_bench.sweeps.verify.proposals import Candidate, Proposal
+
+
+@dataclass(frozen=True)
+class _SizedAsMeasured(LaunchMaker):
+    """Rules size an engine from its loads and prompts. What is pasted was sized for the cell's, not for these."""
+
+    measured: Mapping[str, Demands] = field(default_factory=dict)
+
+    def launch(self, jobs: Sequence[Job], demands: Demands, prompts: PromptSets, written: Setup) -> Launch:
+        return super().launch(jobs, self.measured[_engine_key(jobs[0])], prompts, written)
+
+
+def _engine_key(job: Job) -> str:
+    return experiment_key(job.settings)[0]
+
+
+def _in_any_round(job: JobSettings) -> tuple[str, tuple[str, str]]:
+    return setup_hash(job), experiment_key(job)
+
+
+class Verifier:
+    def __init__(self, cell_plan: Plan, runner: Runner) -> None:
+        self._cell_plan, self._cell = cell_plan, next(iter(cell_plan.cells))
+        sizes = {_engine_key(launch.jobs[0]): launch.demands for launch in cell_plan.launches}
+        self._maker = _SizedAsMeasured(runner.localise, runner.gpu, sizes)
+        self._planned = {_in_any_round(job.settings): job for job in cell_plan.jobs if not job.repeat}
+        self._points: list[Point] = []
+        self._trials: list[Trial] = []
+
+    def refusal(self, proposal: Proposal) -> str | None:
+        """Say why the engine cannot launch the schedules, in the version that was measured."""
+        for candidate in proposal.schedules:
+            point = self._point(candidate, *next(self._workloads(proposal))[:2])
+            ran, engine = candidate.choice.done[0].provenance, point.cell.engine
+            engine = engine.model_copy(update={"version": (ran and ran.engine_version) or engine.version})
+            point = replace(point, cell=point.cell.model_copy(update={"engine": engine}))
+            try:
+                self._plan([point], LaunchMaker(self._maker.localise, self._maker.gpu))
+            except BadInput as error:
+                return " ".join(dict.fromkeys(mistake.message for mistake in error.mistakes))
+        return None
+
+    def add(self, proposal: Proposal) -> None:
+        workloads, fixed = list(self._workloads(proposal)), None
+        for candidate in proposal.candidates:
+            trial_loads, setup = [], ""
+            for origin, workload, measured in workloads:
+                self._points.append(point := self._point(candidate, origin, workload))
+                settings = _settings(point, origin)
+                setup, own = setup_hash(settings), measured.key if measured else None
+                trial_loads.append(TrialLoad(experiment_key(settings), own))
+            beside, given = (fixed, proposal.given) if candidate.schedule else (None, False)
+            self._trials.append(Trial(setup, trial_loads, time.time_ns(), beside, given, proposal.refusal))
+            fixed = fixed or setup
+
+    def plan(self) -> Plan:
+        return self._plan(self._points, self._maker)
+
+    def next_round(self, sweep: Sweep) -> Round:
+        sweep.retired.clear()  # The jobs of an earlier verification still count.
+        for trial in self._trials:
+            write_trial(sweep.folder, trial)
+        return Round(sweep.plan.launches, last=True)
+
+    def origin_of(self, choices: Sequence[Choice]) -> Origin | None:
+        """Return where the cell plans any of these choices."""
+        planned = (self.planned(job) for each in choices for job in each.jobs)
+        return next((self._cell_plan.origins[job.job_id] for job in planned if job), None)
+
+    def planned(self, job: JobRecord) -> Job | None:
+        """Return the cell's own job of this setting and load. A search may have run it only in a later round."""
+        return self._planned.get(_in_any_round(job.settings))
+
+    def _plan(self, points: Sequence[Point], maker: LaunchMaker) -> Plan:
+        mistakes: list[Mistake] = []
+        planner = Planner(self._cell_plan.vault, mistakes)
+        logged = [replace(each, mistake_log=MistakeLog(each.mistake_log.locate, mistakes)) for each in points]
+        planner.add_points(self._cell, logged)
+        return planner.finish((), maker)
+
+    def _point(self, candidate: Candidate, origin: Origin, workload: Workload) -> Point:
+        """Return the candidate at one load. The load's own point says how it is sent."""
+        choice, schedule = candidate.choice, candidate.schedule
+        if not (source := self.origin_of([choice])):
+            cause = f"the answer includes '{choice.first.name}', which this cell does not plan"
+            raise BadInput.at(self._cell, f"{cause}. Verify the cell that does, with the --set that it ran with.")
+        point = source.point
+        lengths = {"schedule": schedule, "draft_length": max(schedule.values()) if schedule else choice.draft_length}
+        changes: dict[str, Any] = {"speculation": point.cell.speculation.model_copy(update=lengths), "baseline": True}
+        changes |= {"workloads": (workload,), "repeats": point.cell.planned_repeats}
+        changes |= {
+            key: getattr(origin.point.cell, key) for key in ("sampling", "seed", "reference_tokenizer", "limits")
+        }
+        name = point.name
+        if schedule != point.cell.speculation.schedule:
+            name += "_schedule" if schedule else "_fixed"
+        log = MistakeLog(point.mistake_log.locate, [])
+        return replace(point, cell=point.cell.model_copy(update=changes), name=name, mistake_log=log)
+
+    def _workloads(self, proposal: Proposal) -> Iterator[tuple[Origin, Workload, Experiment | None]]:
+        """Yield a workload for each load, and the cell's experiment unless the load lies between two."""
+        experiments = list(proposal.deployment.chosen)
+        drawn = [_drawn(job.settings, each.load) for each in experiments for job in each.jobs if job.done]
+        used = None if None in drawn else max(filter(None, drawn), default=0)
+        everything = [choice for each in experiments for choice in each.choices if choice.draft_length]
+        for size, experiment, between in proposal.loads():
+            drafting = [choice for choice in experiment.choices if choice.draft_length]
+            if origin := self.origin_of(drafting) or self.origin_of(everything):
+                workload = origin.point.cell.workloads[origin.index]
+                workload = workload.model_copy(
+                    update={workload.load_key: (size,)} if workload.sizes else _start(experiment)
+                )
+                fresh = workload.model_copy(update={"skip": _skip(origin, workload, used)})
+                yield origin, _standing_alone(origin, fresh), None if between else experiment
+
+
+def _start(search: Experiment) -> dict[str, float | None]:
+    found = search.choices[0].searches[search.anchor].capacity
+    return {"search_start": found.kept if found else None}
+
+
+def _settings(point: Point, origin: Origin) -> JobSettings:
+    return next(plan_point(point, origin.library, [])).job.settings
+
+
+def _drawn(settings: JobSettings, load: Load) -> int | None:
+    """Return how far into the draw a job reached, or None if it took every prompt."""
+    asked = prompts_asked(settings.workload, load)
+    return asked and settings.workload.skip + asked
+
+
+def _skip(origin: Origin, workload: Workload, used: int | None) -> int:
+    """Skip the prompts that were used. If too few are left, take back as few of them as fill the load."""
+    load = loads(workload)[0]
+    if used is None or (asked := prompts_asked(workload, load)) is None:
+        return workload.skip
+    left = origin.library.further(origin.point, origin.index, workload.model_copy(update={"skip": used}), load)
+    return max(workload.skip, used + len(left) - asked) if left else workload.skip
+
+
+def _standing_alone(origin: Origin, workload: Workload) -> Workload:
+    """A relative path is found through its workload's place in the cell, which is about to be the first."""
+    paths = [origin.point.find(("workloads", index, "dataset"), workload.dataset) for index in (origin.index, 0)]
+    moved = paths[0] != paths[1] and paths[0].exists()
+    return workload.model_copy(update={"name": workload_name(workload)} | ({"dataset": str(paths[0])} if moved else {}))
