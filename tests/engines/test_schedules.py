@@ -1,12 +1,10 @@
 """A draft length for each batch size. The stand-ins read a schedule as their engines' source does."""
 
-import json
 
 import pytest
 
 import specdec_bench
 from specdec_bench.cells.schema import Speculation
-from specdec_bench.engines.registry import get_engine
 from specdec_bench.planning import identity
 from specdec_bench.reports.labels import Labels
 from tests.bench import STANDIN
@@ -176,10 +174,3 @@ def test_a_schedule_is_stored_as_itself_beside_its_longest_length(bench):
     assert len({choice.family for choice in experiment.choices}) == 3
     specdec_bench.run(cell)
     assert len(bench.starts()) == 3
-
-
-def test_a_plugins_older_way_to_ask_for_a_schedule_gives_the_same_text():
-    vllm, lengths = get_engine("vllm"), [(1, 8, 5), (9, 32, 0)]
-    text = vllm.schedule_to_paste(Speculation(method="mtp", draft_length=2), lengths)
-    assert text == vllm.setting_to_paste(Speculation(method="mtp", schedule={8: 5, 32: 0}))
-    assert json.dumps(lengths) in text

@@ -16,7 +16,7 @@ from specdec_bench.engines.llamacpp.review import review_engine, review_speculat
 from specdec_bench.engines.pasting import after_exports
 from specdec_bench.engines.programs import ask, find_program, missing_program
 from specdec_bench.engines.protocol import Caveat, Chunk, Counters, Engine, Remark, Served, Setup
-from specdec_bench.results.settings import NOTHING_ADJUSTED, Adjusted
+from specdec_bench.results.settings import Adjusted
 
 _BUILD = re.compile(r"(?:^b|version: |build )(\d+)(?:-| \(|, commit )([0-9a-f]{7,})")
 # The version goes to stderr.
@@ -77,9 +77,6 @@ class LlamaCpp(Engine):
     def caveats(self, setup: Setup) -> Iterator[Caveat]:
         if setup.speculation.enabled and (kind := command.speculation_type(setup.speculation)) in _REMEMBERING_TYPES:
             yield "remembers", f"type: {kind}"
-
-    def setting_to_paste(self, speculation: Speculation) -> str:
-        return self.measured_setting_to_paste(speculation, Served("", None, None), NOTHING_ADJUSTED)
 
     def measured_setting_to_paste(self, speculation: Speculation, served: Served, adjusted: Adjusted) -> str:
         flags = command.speculation_flags(speculation) | normal_flags(adjusted.engine_args)

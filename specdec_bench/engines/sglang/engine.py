@@ -23,7 +23,7 @@ from specdec_bench.engines.programs import ask, missing_program, version_questio
 from specdec_bench.engines.protocol import Caveat, Counters, Engine, Facts, Probe, Remark, Request, Served, Setup
 from specdec_bench.engines.sglang import command, wire
 from specdec_bench.engines.versions import version_in, version_of_program
-from specdec_bench.results.settings import NOTHING_ADJUSTED, Adjusted
+from specdec_bench.results.settings import Adjusted
 
 _METHODS: dict[str, Drafter] = {
     "mtp": "optional",
@@ -114,9 +114,6 @@ class SgLang(Engine):
             yield "adapts", "speculative-adaptive"
         elif setup.speculation.schedule:  # It counts every step's drafts as if they had the longest length.
             yield "adapts", "speculation.schedule"
-
-    def setting_to_paste(self, speculation: Speculation) -> str:
-        return self.measured_setting_to_paste(speculation, Served("", None, None), NOTHING_ADJUSTED)
 
     def measured_setting_to_paste(self, speculation: Speculation, served: Served, adjusted: Adjusted) -> str:
         flags = command.speculation_flags(speculation, ".") | normal_flags(adjusted.engine_args)

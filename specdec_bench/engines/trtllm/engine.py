@@ -15,7 +15,7 @@ from specdec_bench.engines.protocol import Caveat, Counters, Engine, Probe, Rema
 from specdec_bench.engines.trtllm import command, wire
 from specdec_bench.engines.trtllm.schedule import review_schedule
 from specdec_bench.engines.versions import version_of_program
-from specdec_bench.results.settings import NOTHING_ADJUSTED, Adjusted
+from specdec_bench.results.settings import Adjusted
 from specdec_bench.secrets import MARKER
 
 _METHODS: dict[str, Drafter] = {
@@ -97,9 +97,6 @@ class TrtLlm(Engine):
             yield "shortens", "speculation.schedule"
         if (setup.speculation.draft_length or 0) > _COUNTED_POSITIONS:
             yield "capped", str(_COUNTED_POSITIONS)
-
-    def setting_to_paste(self, speculation: Speculation) -> str:
-        return self.measured_setting_to_paste(speculation, Served("", None, None), NOTHING_ADJUSTED)
 
     def measured_setting_to_paste(self, speculation: Speculation, served: Served, adjusted: Adjusted) -> str:
         return command.options_to_paste(speculation, served.version, adjusted)

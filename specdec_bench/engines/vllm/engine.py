@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation
 from specdec_bench.engines import openai_api, protocol
@@ -15,7 +15,7 @@ from specdec_bench.engines.protocol import Caveat, Counters, Engine, Facts, Prob
 from specdec_bench.engines.versions import release, version_of_program
 from specdec_bench.engines.vllm import command, wire
 from specdec_bench.engines.vllm.log import read_facts
-from specdec_bench.results.settings import NOTHING_ADJUSTED, Adjusted
+from specdec_bench.results.settings import Adjusted
 
 _METHODS: dict[str, Drafter] = {
     "mtp": "optional",
@@ -111,18 +111,10 @@ class Vllm(Engine):
         if setup.speculation.schedule:
             yield "shortens", "speculation.schedule"
 
-    def setting_to_paste(self, speculation: Speculation) -> str:
-        return self.measured_setting_to_paste(speculation, Served("", None, None), NOTHING_ADJUSTED)
-
     def measured_setting_to_paste(self, speculation: Speculation, served: Served, adjusted: Adjusted) -> str:
         flags = {"speculative-config": command.speculative_config(speculation)}
         flags |= command.own_flags(adjusted.engine_args)
         return after_exports(adjusted.engine_env, shlex.join(command.words(flags)))
-
-    def schedule_to_paste(self, speculation: Speculation, lengths: Sequence[tuple[int, int, int]]) -> str | None:
-        args = speculation.args | {command.SCHEDULE: [list(entry) for entry in lengths]}
-        longest = max(length for *_, length in lengths)
-        return self.setting_to_paste(speculation.model_copy(update={"args": args, "draft_length": longest}))
 
     async def describe(self, control: Control, setup: Setup, served_name: str | None) -> Served:
         models = await openai_api.list_models(control)
