@@ -1,5 +1,6 @@
 """The untimed calls to an engine's server: health, version, counters, token counts."""
 
+import asyncio
 import base64
 import json
 import ssl
@@ -7,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-import aiohttp
+import httpx2
 import msgspec
 
-_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=10)
-_SLOW = aiohttp.ClientTimeout(total=900, sock_connect=10)
+_CONNECTING = httpx2.Timeout(None, connect=10)
+_TIMEOUT_S, _SLOW_S = 60, 900
 
 
 @dataclass(frozen=True)
@@ -71,32 +72,37 @@ def error_text(body: bytes) -> str:
     return " ".join(str(value).split()).encode(errors="replace").decode()[:500]
 
 
+def _system_error(error: BaseException | None) -> OSError | None:
+    """The client's own text may be empty, or say only "All connection attempts failed"."""
+    while error and not (isinstance(error, OSError) and error.errno):
+        error = error.exceptions[0] if isinstance(error, ExceptionGroup) else error.__cause__ or error.__context__
+    return error if isinstance(error, OSError) else None
+
+
 class Control:
     """Proxy variables and redirects are ignored, as by the timed client, so that both reach the same server."""
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        # A kept connection may be closed by the server just as it is used again.
-        connector = aiohttp.TCPConnector(force_close=True, ssl=address.tls_context() or True)
-        self._session = aiohttp.ClientSession(headers=address.headers, connector=connector)
-
-    async def close(self) -> None:
-        await self._session.close()
+        self._tls = address.tls_context()
 
     async def fetch(self, path: str, body: object = None, slow: bool = False) -> bytes:
         """GET, or POST if there is a body. A `slow` call generates text."""
         method, data = ("GET", None) if body is None else ("POST", msgspec.json.encode(body))
-        options: dict[str, Any] = {"allow_redirects": False, "timeout": _SLOW if slow else _TIMEOUT}
-        options["headers"] = {"Content-Type": "application/json"} if data else {}
+        headers = httpx2.Headers(self.address.headers | {"Connection": "close"}, encoding="utf-8")
+        headers.update({"Content-Type": "application/json"} if data else {})
+        # Each call has a client of its own, since the server may close a kept connection just as it is used again.
+        client = httpx2.AsyncClient(verify=self._tls or False, trust_env=False, timeout=_CONNECTING)
         try:
-            url = f"{self.address}{path}"
-            async with self._session.request(method, url, data=data, **options) as reply:
-                content = await reply.read()
-        except (aiohttp.ClientError, OSError) as error:
-            raise CallFailed(f"{path} gives no answer ({str(error) or 'timed out'})") from None
-        if reply.status != 200:
-            raise CallFailed(f"{path} answers {reply.status} ({error_text(content) or reply.reason})", reply.status)
-        return content
+            async with asyncio.timeout(_SLOW_S if slow else _TIMEOUT_S), client:
+                reply = await client.request(method, f"{self.address}{path}", content=data, headers=headers)
+        except (httpx2.TimeoutException, TimeoutError):
+            raise CallFailed(f"{path} gives no answer (timed out)") from None
+        except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
+            raise CallFailed(f"{path} gives no answer ({_system_error(error) or error})") from None
+        if (status := reply.status_code) != 200:
+            raise CallFailed(f"{path} answers {status} ({error_text(reply.content) or reply.reason_phrase})", status)
+        return reply.content
 
     async def text(self, path: str) -> str:
         return (await self.fetch(path)).decode(errors="replace")

@@ -46,15 +46,12 @@ async def attach(setup: Setup, patience_s: float) -> AsyncIterator[Server]:
         control = Control(_address(setup, setup.url))
     except OSError as error:
         raise EngineFailure(f"'engine.ca_file' cannot be read as a PEM certificate ({error}). Correct it.") from None
-    try:
-        deadline_s = perf_counter() + patience_s
-        while problem := await health_problem(control, engine):
-            if problem.status is None or perf_counter() > deadline_s:
-                raise EngineFailure(f"no server is ready at {control.address}: {problem}. Check 'engine.{key}'.")
-            await asyncio.sleep(_POLL_S)
-        yield Server(engine, control, await _describe(engine, control, setup, None))
-    finally:
-        await control.close()
+    deadline_s = perf_counter() + patience_s
+    while problem := await health_problem(control, engine):
+        if problem.status is None or perf_counter() > deadline_s:
+            raise EngineFailure(f"no server is ready at {control.address}: {problem}. Check 'engine.{key}'.")
+        await asyncio.sleep(_POLL_S)
+    yield Server(engine, control, await _describe(engine, control, setup, None))
 
 
 @asynccontextmanager
@@ -97,7 +94,6 @@ async def _start(
     process = ServerProcess(log)
     stack.push_async_callback(process.stop)
     control = Control(_address(setup, f"http://127.0.0.1:{port}", key))
-    stack.push_async_callback(control.close)
     with _private_files(log.parent, invocations[0].private_files):
         for invocation in invocations:
             process.spawn(invocation)

@@ -144,7 +144,6 @@ async def _run_helper() -> None:
     server = Server(get_engine(dialogue.job.setup.engine.name), Control(address), served)
     traffic = Traffic(server, dialogue, lambda ended: None if ended % 16 else _write(ended), wait_for_start)
     await traffic.send_share(queue, Share(number, count, _tickets(places), partial(_add, misses)))
-    await server.control.close()
     _write((traffic.replies, traffic.lags_ms, traffic.left_early, traffic.gave_up, server.dead))
 
 

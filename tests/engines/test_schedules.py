@@ -1,6 +1,5 @@
 """A draft length for each batch size. The stand-ins read a schedule as their engines' source does."""
 
-
 import pytest
 
 import specdec_bench
