@@ -1,4 +1,4 @@
-"""What a release made public stays so. Never change a frozen list: add one for each release."""
+"""What the docs of a release showed keeps working. Never take a name from a frozen list: add a list for a release."""
 
 import ast
 import json
@@ -7,15 +7,14 @@ from collections import Counter
 import pytest
 
 from tests.bench import ROOT
-from tests.surface import surface
+from tests.surface import offered
 
 
 @pytest.mark.parametrize("file", sorted(ROOT.glob("tests/results/frozen/public-*.json")), ids=lambda file: file.stem)
-def test_everything_that_was_public_still_is(file):
-    now = surface(ROOT / "results/example", ROOT / "cells/quickstart.yaml")
-    then = json.loads(file.read_text())
-    assert [key for key in then if key not in now] == []
-    assert [(key, name) for key in then for name in then[key].split() if name not in now[key].split()] == []
+def test_every_name_that_the_docs_showed_is_still_there(file):
+    promised = json.loads(file.read_text())
+    lost = {heading: set(names.split()) - set(offered(heading)) for heading, names in promised.items()}
+    assert {heading: names for heading, names in lost.items() if names} == {}
 
 
 def test_no_two_classes_share_a_name():
