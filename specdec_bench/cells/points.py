@@ -63,7 +63,6 @@ class Point:
 
 @dataclass(frozen=True)
 class CellFile:
-    path: Path
     points: list[Point]
     unused: dict[str, Place]
 
@@ -73,10 +72,10 @@ def read_cell(path: Path, overrides: Sequence[str], mistakes: list[Mistake]) -> 
     try:
         root = apply_overrides(read_mapping(path, mistakes), overrides, mistakes)
         reader = _Reader(path, root, Vault(), mistakes)
-        return CellFile(path, list(reader.points()), reader.unused())
+        return CellFile(list(reader.points()), reader.unused())
     except BadInput as error:
         mistakes += error.mistakes
-        return CellFile(path, [], {})
+        return CellFile([], {})
 
 
 class _Reader:

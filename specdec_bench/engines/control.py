@@ -5,7 +5,7 @@ import base64
 import json
 import ssl
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
 import httpx2
@@ -13,6 +13,7 @@ import msgspec
 
 _CONNECTING = httpx2.Timeout(None, connect=10)
 _TIMEOUT_S, _SLOW_S = 60, 900
+_Shape = TypeVar("_Shape")
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Control:
     async def text(self, path: str) -> str:
         return (await self.fetch(path)).decode(errors="replace")
 
-    async def json(self, path: str, shape: Any, body: object = None, slow: bool = False) -> Any:
+    async def json(self, path: str, shape: type[_Shape], body: object = None, slow: bool = False) -> _Shape:
         try:
             return msgspec.json.decode(await self.fetch(path, body, slow), type=shape)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:

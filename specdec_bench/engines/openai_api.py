@@ -71,10 +71,6 @@ class StreamChoice(msgspec.Struct, gc=False):
     finish_reason: str | None = None
 
 
-Choice = StreamChoice
-"""Plugins import `StreamChoice` under this name too."""
-
-
 class _PromptDetails(msgspec.Struct, gc=False):
     cached_tokens: int | None = None
 
@@ -139,25 +135,21 @@ class _Tokens(msgspec.Struct):
 
 
 async def list_models(control: Control, root: str = "/v1") -> list[ModelCard]:
-    models: _Models = await control.json(f"{root}/models", _Models)
-    return models.data
+    return (await control.json(f"{root}/models", _Models)).data
 
 
 async def ask_version(control: Control) -> str | None:
     try:
-        return str((await control.json("/version", _Version)).version)
+        return (await control.json("/version", _Version)).version
     except CallFailed:
         return None
 
 
-async def count_tokens(control: Control, served: Served, request: Request) -> int | None:
+async def count_tokens(control: Control, served: Served, request: Request) -> int:
     body = prompt_fields(served, request)
     if request.recorded is not None:
         body = {"model": served.name} | {key: value for key, value in request.recorded.items() if key in _TEMPLATED}
-    try:
-        return int((await control.json("/tokenize", _Tokens, body)).count)
-    except CallFailed:
-        return None
+    return (await control.json("/tokenize", _Tokens, body)).count
 
 
 def is_same_model(reported: str, model: str) -> bool:
@@ -195,7 +187,7 @@ async def probe(control: Control, body: dict[str, Any], candidates: int) -> Prob
     if candidates:
         chat = {"logprobs": True, "top_logprobs": candidates}
         body = body | (chat if "messages" in body else {"logprobs": candidates})
-    choice: _WholeChoice = (await control.json(path_for(body), _Whole, body, slow=True)).choices[0]
+    choice = (await control.json(path_for(body), _Whole, body, slow=True)).choices[0]
     token_ids = choice.response_token_ids if choice.token_ids is None else choice.token_ids
     if token_ids is None:
         raise CallFailed("the server gives no token ids", 200)

@@ -327,7 +327,7 @@ class Engine(ABC):
         return any(kind == "remembers" for kind, _ in self.caveats(setup))
 
     async def count_tokens(self, control: "Control", served: Served, request: Request) -> int | None:
-        """Return the length of the prompt as the model will see it, or None if the server cannot say."""
+        """Return the length of the prompt as the model will see it. None or CallFailed means it is unknown."""
         return None
 
     async def probe(self, control: "Control", served: Served, request: Request, candidates: int) -> Probe | None:

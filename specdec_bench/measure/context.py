@@ -4,9 +4,11 @@ vLLM shortens a reply that does not fit, with status 200, and the job would look
 """
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from specdec_bench.engines.control import CallFailed
 from specdec_bench.traffic.dialogue import Dialogue, promised_tokens
 from specdec_bench.traffic.server import Server
 from specdec_bench.workloads.conversation import Conversation
@@ -49,7 +51,8 @@ async def find_overflow(server: Server, dialogue: Dialogue, conversations: Seque
             turns = len(conversation.turns)
             last_turn = dialogue.request(conversation, [""] * (turns - 1))
             tokens, max_tokens = conversation.random_tokens, promised_tokens(last_turn)
-            tokens = tokens or await server.engine.count_tokens(server.control, server.served, last_turn)
+            with contextlib.suppress(CallFailed):
+                tokens = tokens or await server.engine.count_tokens(server.control, server.served, last_turn)
             if tokens is None:
                 return  # The server cannot count. A shortened reply still fails when it comes.
             if (needed := tokens + turns * max_tokens) > limit:

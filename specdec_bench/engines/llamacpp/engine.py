@@ -85,7 +85,7 @@ class LlamaCpp(Engine):
         return after_exports(adjusted.engine_env, shlex.join(command.words(flags)))
 
     async def describe(self, control: Control, setup: Setup, served_name: str | None) -> Served:
-        found: _Properties = await control.json("/props", _Properties)
+        found = await control.json("/props", _Properties)
         name, path = found.model_alias, found.model_path
         if served_name and name != served_name:
             raise protocol.PortTaken(f"another server answers on this launch's port, with '{path}'. Run again.")
@@ -122,7 +122,7 @@ class LlamaCpp(Engine):
 async def _speculates(control: Control) -> bool | None:
     """/props says "none" even with a drafter. /slots knows, unless it is turned off."""
     try:
-        slots: list[_Slot] = await control.json("/slots", list[_Slot])
+        slots = await control.json("/slots", list[_Slot])
     except CallFailed:
         return None
     return slots[0].speculative if slots else None

@@ -6,7 +6,7 @@ import msgspec
 
 from specdec_bench.cells.schema import MAX_CONCURRENCY
 from specdec_bench.engines import openai_api
-from specdec_bench.engines.control import CallFailed, Control
+from specdec_bench.engines.control import Control
 from specdec_bench.engines.llamacpp.steps import StepCounter, Timings
 from specdec_bench.engines.prometheus import read_series
 from specdec_bench.engines.protocol import Candidate, Chunk, Counters, Probe, Request, Served
@@ -83,15 +83,11 @@ async def _prompt_ids(control: Control, served: Served, request: Request) -> lis
         return prompt
     if prompt is None:
         prompt = (await control.json("/apply-template", _Templated, fields)).prompt
-    found: _Tokenized = await control.json("/tokenize", _Tokenized, {"content": prompt, "add_special": True})
-    return found.tokens
+    return (await control.json("/tokenize", _Tokenized, {"content": prompt, "add_special": True})).tokens
 
 
-async def count_tokens(control: Control, served: Served, request: Request) -> int | None:
-    try:
-        return len(await _prompt_ids(control, served, request))
-    except CallFailed:
-        return None
+async def count_tokens(control: Control, served: Served, request: Request) -> int:
+    return len(await _prompt_ids(control, served, request))
 
 
 class _Likely(msgspec.Struct):
@@ -114,7 +110,7 @@ async def probe(control: Control, served: Served, request: Request, candidates: 
     """Only the server's own route gives token ids."""
     body = {key: value for key, value in _request_fields(served, request).items() if key != "messages"}
     body |= {"prompt": await _prompt_ids(control, served, request), "return_tokens": True, "n_probs": candidates}
-    reply: _Completion = await control.json("/completion", _Completion, body, slow=True)
+    reply = await control.json("/completion", _Completion, body, slow=True)
     finish_reason = "length" if reply.stop_type == "limit" else "stop"
     return Probe(reply.tokens, finish_reason, _candidates(reply) if candidates else None)
 

@@ -8,7 +8,7 @@ import msgspec
 
 from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation
 from specdec_bench.engines import protocol
-from specdec_bench.engines.control import CallFailed, Control
+from specdec_bench.engines.control import Control
 from specdec_bench.engines.methods import Drafter, review_method
 from specdec_bench.engines.programs import ask, find_program, version_question
 from specdec_bench.engines.protocol import Engine, Invocation, Message, Probe, Remark, Request, Served, Setup, Start
@@ -90,20 +90,16 @@ class Transformers(Engine):
         return f"drafter.generation_config.update({config}); generate(…, assistant_model=drafter)"
 
     async def describe(self, control: Control, setup: Setup, served_name: str | None) -> Served:
-        served: Served = await control.json("/served", Served)
+        served = await control.json("/served", Served)
         if served_name and served.name != served_name:
             raise protocol.PortTaken("another server answers on this launch's port. Run again.")
         return served
 
-    async def count_tokens(self, control: Control, served: Served, request: Request) -> int | None:
-        try:
-            return int(await control.json("/count", int, _prompt(request)))
-        except CallFailed:
-            return None
+    async def count_tokens(self, control: Control, served: Served, request: Request) -> int:
+        return await control.json("/count", int, _prompt(request))
 
     async def probe(self, control: Control, served: Served, request: Request, candidates: int) -> Probe:
-        probe: Probe = await control.json("/probe", Probe, _generate(request, candidates), slow=True)
-        return probe
+        return await control.json("/probe", Probe, _generate(request, candidates), slow=True)
 
     def encode(self, served: Served, request: Request) -> tuple[str, bytes]:
         return "/generate", msgspec.json.encode(_generate(request))
