@@ -16,7 +16,7 @@ from specdec_bench.engines.llamacpp.review import review_engine, review_speculat
 from specdec_bench.engines.pasting import after_exports
 from specdec_bench.engines.programs import ask, find_program, missing_program
 from specdec_bench.engines.protocol import Caveat, Chunk, Counters, Engine, Remark, Served, Setup
-from specdec_bench.results.settings import NOTHING_ADJUSTED, Adjusted
+from specdec_bench.results.settings import Adjusted
 
 _BUILD = re.compile(r"(?:^b|version: |build )(\d+)(?:-| \(|, commit )([0-9a-f]{7,})")
 # The version goes to stderr.
@@ -78,9 +78,6 @@ class LlamaCpp(Engine):
         if setup.speculation.enabled and (kind := command.speculation_type(setup.speculation)) in _REMEMBERING_TYPES:
             yield "remembers", f"type: {kind}"
 
-    def setting_to_paste(self, speculation: Speculation) -> str:
-        return self.measured_setting_to_paste(speculation, Served("", None, None), NOTHING_ADJUSTED)
-
     def measured_setting_to_paste(self, speculation: Speculation, served: Served, adjusted: Adjusted) -> str:
         flags = command.speculation_flags(speculation) | normal_flags(adjusted.engine_args)
         if "parallel" in flags:  # The slots share the context, so more of them need more of it.
@@ -88,7 +85,7 @@ class LlamaCpp(Engine):
         return after_exports(adjusted.engine_env, shlex.join(command.words(flags)))
 
     async def describe(self, control: Control, setup: Setup, served_name: str | None) -> Served:
-        found: _Properties = await control.json("/props", _Properties)
+        found = await control.json("/props", _Properties)
         name, path = found.model_alias, found.model_path
         if served_name and name != served_name:
             raise protocol.PortTaken(f"another server answers on this launch's port, with '{path}'. Run again.")
@@ -125,7 +122,7 @@ class LlamaCpp(Engine):
 async def _speculates(control: Control) -> bool | None:
     """/props says "none" even with a drafter. /slots knows, unless it is turned off."""
     try:
-        slots: list[_Slot] = await control.json("/slots", list[_Slot])
+        slots = await control.json("/slots", list[_Slot])
     except CallFailed:
         return None
     return slots[0].speculative if slots else None
