@@ -12,7 +12,7 @@ from specdec_bench.cli.main import app
 from specdec_bench.importing.nvidia_flags import parser
 from tests.bench import ROOT, cli
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def examples(language):

@@ -9,6 +9,7 @@ import pytest
 
 import specdec_bench
 from specdec_bench.capacity.estimate import LoadResult, read_capacity
+from tests.answers import disqualified, reasons
 from tests.bench import cli
 from tests.queues import CASES, SATURATING, Site, alarms, speculating, trial, true_capacity
 from tests.round_trials import TUNE
@@ -39,8 +40,8 @@ def at_rate(rate, servers, seed=0, count=40, **settings):
 @pytest.mark.parametrize("seed", range(8))
 def test_a_choice_that_cannot_keep_up_cannot_win(tmp_path, seed):
     tables = at_rate(3.5, {0: (1 / 4.2, 15), 3: (1 / 2.9, 5)}, seed)
-    [row] = specdec_bench.load(stored(tmp_path, tables)).recommend().to_dict("records")
-    assert row["outcome"] == "off" and "mtp 3, because it cannot keep up" in " ".join(row["cautions"])
+    results = specdec_bench.load(stored(tmp_path, tables))
+    assert reasons(results) == ["all disqualified"] and disqualified(results)[3].kind == "overloaded"
 
 
 @pytest.mark.parametrize("name", SATURATING)

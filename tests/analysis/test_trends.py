@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 import specdec_bench
-from specdec_bench.analysis.regress.trends import find_losses, find_trends
+from specdec_bench.analysis.regress.history import TrendGate
 from tests.bench import cli
 from tests.simulation import Noise, changed, experiment, stored, study_of
 
@@ -106,6 +106,6 @@ def test_noise_and_small_losses_seldom_fail_and_a_real_slide_mostly_does(launch,
     def fails(seed):
         noise = Noise(launch=launch, request=0.002)
         studies = [study_of(night(end ** (n / 13), 100 * seed + n, noise)) for n in range(14)]
-        return any(not loss.recovered for loss in find_losses(find_trends(studies, 0.05), 0.05))
+        return bool(TrendGate(studies, 0.05).faults)
 
     assert sum(map(fails, range(20))) in alarms

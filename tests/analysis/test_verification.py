@@ -8,6 +8,8 @@ import pytest
 import specdec_bench
 from specdec_bench.planning.identity import experiment_key, setup_hash
 from specdec_bench.results.state.trials import Trial, TrialLoad, write_trial
+from tests.answers import loads as load_answers
+from tests.answers import notes
 from tests.bench import cli
 from tests.simulation import QUIET, Noise, changed, experiment, joined, records, stored
 
@@ -60,7 +62,7 @@ def test_a_schedule_that_matches_or_beats_the_fixed_length_is_offered_in_every_f
     assert outcome == "passed" and '"num_speculative_tokens_per_batch_size": [[1, 1, 3], [2, ' in setting
     for form in ("terminal", "markdown", "html"):
         text = report(tmp_path, "--format", form)
-        assert "It matched or beat mtp 3 at every load" in text and "num_speculative_tokens_per_batch_size" in text
+        assert "passed" in text and "num_speculative_tokens_per_batch_size" in text
     rows = [row for row in json.loads(report(tmp_path, "--format", "json"))["verification"] if row["schedule"]]
     assert [(row["concurrency"], row["between"]) for row in rows] == [(1, False), (3, True), (8, False)]
     assert [row["speedup_over_fixed"] for row in rows] == pytest.approx([1, 1, 1 / 0.8], rel=0.02)
@@ -72,12 +74,14 @@ def test_one_launch_each_rejects_a_schedule_as_slow_as_that_of_the_h200(tmp_path
     truth = {1: {3: 1.05, SCHEDULED: 0.42}, 8: {3: 1.06, SCHEDULED: 0.44}, 32: {3: 0.98, SCHEDULED: 0.24}}
     tables = sweep(truth, schedule={8: 3, 32: 0, 128: 3}, repeats=1)
     assert offer(verified(tmp_path, tables, chosen, given=True)) == ("rejected", None)
-    assert "{8: 3, 32: 0, 128: 3} is rejected. At concurrency 32: 0.2" in report(tmp_path)
+    [found] = load_answers(specdec_bench.load(tmp_path))[0].deployment.verifications.by_setup.values()
+    assert "rejected" in report(tmp_path) and found.worst.run.load.concurrency == 32
 
 
 def test_a_schedule_that_loses_only_between_the_loads_is_rejected(tmp_path):
     assert offer(verified(tmp_path, sweep(WINS | {3: {3: 1.4, SCHEDULED: 1.0}}))) == ("rejected", None)
-    assert "It fails only between the measured loads. Add concurrency 3" in report(tmp_path)
+    failing = specdec_bench.load(tmp_path).verification().query("check == 'slower'")
+    assert list(failing["between"]) == [True] and "Add concurrency 3" in report(tmp_path)
 
 
 def test_one_launch_cannot_show_a_match_unless_the_cell_has_repeats(tmp_path):
@@ -116,7 +120,7 @@ def test_where_off_is_the_best_single_setting_a_schedule_must_match_that_too(tmp
 )
 def test_a_verification_of_something_else_does_not_count(tmp_path, tables):
     assert offer(verified(tmp_path, tables)) == (None, None)
-    assert "'specdec-bench verify CELL' launches it" in report(tmp_path)
+    assert "verify CELL" in report(tmp_path)
 
 
 def test_a_load_that_was_added_since_has_to_be_verified_too(tmp_path):
@@ -124,16 +128,19 @@ def test_a_load_that_was_added_since_has_to_be_verified_too(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("gain", "noise", "outcome", "words"),
+    ("gain", "noise", "outcome", "check"),
     [
-        (1.5, QUIET, "use", "the speed per user. Verified: 1.5"),
-        (1.0, Noise(launch=0.1), "use", "But its verification is undecided"),
-        (0.9, QUIET, "no answer", "no answer: mtp 3 did not hold up when verified: 0.90×"),
+        (1.5, QUIET, "use", "holds"),
+        (1.0, Noise(launch=0.1), "use", "unclear"),
+        (0.9, QUIET, "no answer", "no gain"),
     ],
 )
-def test_fresh_prompts_change_the_verdict_on_a_fixed_length(tmp_path, gain, noise, outcome, words):
-    [row] = verified(tmp_path, sweep({1: {3: gain}}, noise), sweep({1: {3: 2.0}})).recommend().to_dict("records")
-    assert row["outcome"] == outcome and words in row["verdict"] and pd.isna(row["setting"]) == (outcome != "use")
+def test_fresh_prompts_change_the_verdict_on_a_fixed_length(tmp_path, gain, noise, outcome, check):
+    results = verified(tmp_path, sweep({1: {3: gain}}, noise), sweep({1: {3: 2.0}}))
+    [row], [found] = results.recommend().to_dict("records"), results.verification().to_dict("records")
+    assert (row["outcome"], found["check"], pd.isna(row["setting"])) == (outcome, check, outcome != "use")
+    assert ("verification undecided" in notes(results)) == (check == "unclear")
+    assert (f"{found['speedup']:.2f}×" in row["verdict"]) and results.ranking()["proven"][0] == (outcome == "use")
 
 
 @pytest.mark.parametrize(("ttft_ms", "outcome"), [(200.0, "use"), (90.0, "no answer")])
@@ -150,11 +157,11 @@ def test_a_slower_winner_holds_only_while_off_still_breaks_the_limit(tmp_path, t
 @pytest.mark.parametrize(("light", "offered"), [(2.0, True), (1.5, False)])
 def test_a_cells_own_schedule_is_no_fixed_length_and_must_match_one(tmp_path, light, offered):
     tables = sweep({1: {2: 2.0, SCHEDULED: light}, 8: {2: 0.9, SCHEDULED: 1.3}}, schedule={4: 3, 8: 1})
-    rows = specdec_bench.load(stored(tmp_path, tables)).recommend().to_dict("records")
-    assert "use mtp schedule 3/1" in rows[1]["verdict"] and ("no setting to paste" in rows[1]["verdict"]) != offered
+    rows = (results := specdec_bench.load(stored(tmp_path, tables))).recommend().to_dict("records")
+    assert rows[1]["choice"] == "mtp schedule 3/1" and ("schedule unproven" in notes(results)) != offered
     assert pd.notna(rows[1]["setting"]) == pd.notna(rows[1]["schedule_setting"]) == offered
-    assert "One setting for all these loads: mtp 2." in report(tmp_path, "--details")
-    assert ("Use this schedule" if offered else "One setting for all these loads: mtp 2.") in report(tmp_path)
+    assert load_answers(results)[0].deployment.compromise.choice.draft_length == 2
+    assert ("per_batch_size" in report(tmp_path)) == offered
 
 
 @pytest.mark.long

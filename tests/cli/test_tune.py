@@ -1,10 +1,10 @@
 import json
 import math
-import re
 
 import pytest
 
 import specdec_bench
+from tests.answers import lengths_in, notes
 from tests.bench import cli
 
 GRID = {"matrix": {"k": list(range(1, 13))}, "speculation": {"draft_length": "{{ k }}"}, "gpus": 1, "parity": False}
@@ -44,19 +44,19 @@ def test_a_budget_holds_and_a_failing_length_rules_out_longer_ones(bench, cell):
 def test_a_search_that_was_cut_short_says_neither_off_nor_what_it_may_lose(bench, cell):
     """Length 1 would run at 1.25 times the baseline's speed, length 4 at 0.6 times."""
     bench.standin(accepts=[1], step_ms=8, draft_token_ms=4.8)
-    [row] = specdec_bench.tune(cell, budget=3).recommend().to_dict("records")
+    [row] = (results := specdec_bench.tune(cell, budget=3)).recommend().to_dict("records")
     assert row["outcome"] == "undecided" and math.isnan(row["most_lost"])
-    assert "the search has not reached mtp 1" in row["verdict"]
+    assert 1 in lengths_in(notes(results)["unexplored"])
     assert "The search stopped before" in cli("status", bench.out).stdout
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("accepts", "draft_token_ms", "advice"), [(3, 10, []), (7, 0, ["longer"])])
+@pytest.mark.parametrize(("accepts", "draft_token_ms", "advice"), [(3, 10, set()), (7, 0, {"longest"})])
 def test_lengths_that_the_search_ruled_out_are_not_advised(bench, cell, accepts, draft_token_ms, advice):
     bench.standin(accepts=[accepts], step_ms=20, draft_token_ms=draft_token_ms)
     cell = bench.cell(**GRID | {"matrix": {"k": [1, 3, 4, 7]}}, sampling={"max_tokens": 25})
-    [row] = specdec_bench.tune(cell).recommend().to_dict("records")
-    assert row["at_edge"] and re.findall(r"try (\w+) ones", " ".join(row["cautions"])) == advice
+    results = specdec_bench.tune(cell)
+    assert results.recommend()["at_edge"][0] and notes(results).keys() & {"longest", "shortest"} == advice
 
 
 @pytest.mark.long
@@ -66,7 +66,7 @@ def test_another_drafters_lengths_say_nothing_of_the_winners(bench, cell):
     results = specdec_bench.tune(bench.cell(**GRID | changes, sampling={"max_tokens": 25}))
     [tuning] = bench.out.glob("tunings/*.json")
     assert json.loads(tuning.read_text())["ruled_out"]
-    assert "No other draft length of it has a result: try some." in results.recommend()["cautions"][0]
+    assert "only" in notes(results)
     tuning.write_text("damaged")
     assert not specdec_bench.load(bench.out).speedups().empty
 
@@ -75,7 +75,7 @@ def test_another_drafters_lengths_say_nothing_of_the_winners(bench, cell):
 def test_a_winner_of_a_later_round_is_verified(bench, cell):
     results = specdec_bench.tune(cell)
     assert list(results.recommend()["draft_length"]) == [3] and results.jobs.query("draft_length == 3")["repeat"].min()
-    assert "has not reached" not in results.recommend()["verdict"][0]
+    assert "unexplored" not in notes(results)
     assert list(specdec_bench.verify(cell).verification()["draft_length"]) == [3]
 
 
@@ -91,3 +91,20 @@ def test_a_winner_of_a_later_round_is_verified(bench, cell):
 def test_what_cannot_be_tuned_is_refused(bench, changes, budget, words):
     with pytest.raises(specdec_bench.BadInput, match=words):
         specdec_bench.tune(bench.cell(**changes), budget=budget)
+
+
+@pytest.mark.long
+def test_the_goal_of_a_tuning_is_the_default_of_its_folder(bench):
+    """A step takes 20 ms and 10 more for each draft token, all of which are accepted."""
+    bench.standin(accepts=[6], step_ms=20, draft_token_ms=10)
+    cell = bench.cell(**GRID | {"matrix": {"k": [2, 6]}, "gpus": 0}, sampling={"max_tokens": 43})
+    tuned = cli("tune", cell, "--limit", "step_ms_p50=60")
+    assert "step_ms_p50 60 ms" in tuned.stdout and cli("report", bench.out).stdout == tuned.stdout
+    results = specdec_bench.load(bench.out)
+    assert [results.recommend(limits=limits)["draft_length"][0] for limits in (None, {})] == [2, 6]
+    assert "draft length 6" in cli("report", bench.out, "--limit", "none").stdout
+    assert list(specdec_bench.verify(cell).verification()["draft_length"]) == [2]
+    specdec_bench.run(cell, upload=(url := f"file://{bench.folder}/uploaded"))
+    assert specdec_bench.load(url).recommend()["draft_length"][0] == 2
+    assert cli("run", cell, "--limit", "none").returncode == 0
+    assert specdec_bench.load(bench.out).recommend()["draft_length"][0] == 6

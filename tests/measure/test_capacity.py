@@ -8,6 +8,7 @@ import pytest
 
 import specdec_bench
 from specdec_bench.measure.worker import work
+from tests.answers import notes, reasons
 from tests.bench import cli
 
 LIMITS = {"ttft_ms": 150, "attainment": 0.8}
@@ -31,7 +32,7 @@ def test_other_limits_judge_stored_jobs_without_running_them_again(bench):
     assert set(bench.run(limits={"ttft_ms": 5000}).jobs["attainment"]) == {1}
     results = bench.run(limits={"ttft_ms": 10})
     assert set(results.jobs["attainment"]) == {0} and len(bench.starts()) == 2
-    assert "nothing keeps the latency limit" in results.recommend()["verdict"][0]
+    assert reasons(results) == ["over limit"]
     assert json.loads(results.jobs["settings"][0])["limits"]["ttft_ms"] == 10
 
 
@@ -209,6 +210,4 @@ def test_of_lengths_at_the_ceiling_the_one_with_most_room_wins(bench):
         **cell, limits={"tpot_ms": 18, "attainment": 0.5}, workload=search(search_max=3, duration_s=0.4)
     )
     assert list(results.capacity()["state"]) == ["found", "ceiling", "ceiling"]
-    assert (
-        results.recommend()["draft_length"][0] == 3 and "the best length is open" in results.recommend()["verdict"][0]
-    )
+    assert results.recommend()["draft_length"][0] == 3 and "other ceilings" in notes(results)

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from tests.answers import disqualified
 from tests.bench import cli
 from tests.standins.gateway import Gateway, PlainServer
 from tests.standins.vllm_server import Behaviour, Server
@@ -129,12 +130,9 @@ def test_a_loss_of_valid_output_bars_a_choice(bench, host, asked):
     bench.prompts(*[{"messages": ASK, **asked}] * 24)
     engine = {"name": "openai", "command": None, "url": host(PlainServer(1, broken_every=2)).url}
     engine["baseline_url"] = host(PlainServer(4)).url
-    [row] = (
-        bench.run(engine=engine, workload={"replay": True, "warmup": 0, "concurrency": 4})
-        .recommend()
-        .to_dict("records")
-    )
-    assert row["outcome"] == "off" and "because 12 of 24 replies" in " ".join(row["cautions"])
+    results = bench.run(engine=engine, workload={"replay": True, "warmup": 0, "concurrency": 4})
+    [why] = disqualified(results).values()
+    assert (results.recommend()["outcome"][0], why.kind, why.values[1:]) == ("off", "invalid output", (12, 24, 24, 24))
 
 
 def test_the_same_invalid_reply_in_each_greedy_repeat_counts_once(bench, host):

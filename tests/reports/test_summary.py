@@ -2,10 +2,13 @@
 
 import json
 import re
+from typing import get_args
 
 import pytest
 
 import specdec_bench
+from specdec_bench.analysis.notes import NoteKind
+from specdec_bench.reports.notes import _WORDS
 from tests.bench import ROOT, cli
 from tests.reports.conftest import HOSTILE, large_sweep
 from tests.simulation import changed, experiment, joined, stored, with_acceptance
@@ -44,12 +47,14 @@ def test_a_gain_lasts_only_to_a_load_at_which_it_may_win(tmp_path, parity):
 
 
 def test_the_one_setting_for_all_loads_says_where_it_loses(tmp_path):
-    assert "At concurrency 8 it is slower than off, 0.60×" in screen(tmp_path, load({3: 2}), load({3: 0.6}, 8))
+    assert "slower than off" in screen(tmp_path, load({3: 2}), load({3: 0.6}, 8))
+    where, gain = specdec_bench.load(tmp_path).report().answers.deployments[0].compromise.slowest
+    assert (where.load.concurrency, gain.value) == pytest.approx((8, 0.6), abs=0.005)
 
 
 def test_a_drafter_that_loses_is_explained_beside_one_that_wins(tmp_path):
     text = screen(tmp_path, load({3: 2}), load({3: 0.7}, chance=0.01, method="eagle3"))
-    assert "eagle3 3 is its drafter's best, and loses: 0.70×" in text and "almost never right" in text
+    assert re.search("eagle3 3 .* loses: 0.70×", text) and "almost never right" in text
 
 
 def test_a_shorter_draft_is_not_advised_where_it_was_slower(tmp_path):
@@ -94,3 +99,29 @@ def test_a_large_plan_leads_with_its_cells_and_what_cannot_run(bench, details):
     plan = cli("plan", *cells, *details).stdout
     assert "cell.yaml: acme/tiny on vllm; mtp 1, 2, 3, 4; 4 jobs and 1 baseline in 5 launches" in plan.splitlines()[1]
     assert "2 cannot run here" in " ".join(plan.split()) and plan.count("\n$ ") == 7 * len(details)
+
+
+def test_without_a_baseline_no_gain_is_called_unproven_and_no_heading_is_empty(tmp_path):
+    jobs, requests = joined(experiment({3: 2.0}), experiment({3: 1.5}, method="ngram"))
+    text = screen(
+        tmp_path, changed((jobs.query("draft_length > 0").assign(baseline_id=None), requests), 3, warnings=["odd: x"])
+    )
+    assert "Ranking by" in text and "Warnings" in text and "*" not in text and "Needs attention" not in text
+
+
+@pytest.mark.parametrize("concurrencies", [[1], [1, 8]])
+@pytest.mark.parametrize("gain", [0.5, 2.0])
+def test_a_pending_job_is_said_once(tmp_path, concurrencies, gain):
+    text = screen(
+        tmp_path, *(changed(experiment({3: gain, 7: 2}, concurrency=n), 7, status="pending") for n in concurrencies)
+    )
+    assert len(re.findall(r"mtp 7|mtp_d7", text)) == 1
+
+
+def test_notes_of_one_kind_are_said_once_whatever_their_figures_and_names(tmp_path):
+    tables = (changed(experiment({1: 1.5, k: 2}, concurrency=k), k, failed_requests=10 + k) for k in (2, 3, 4))
+    assert screen(tmp_path, *tables).count("Cannot win") == 1
+
+
+def test_every_kind_of_note_has_its_words():
+    assert set(_WORDS) == set(get_args(NoteKind))

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import specdec_bench
+from tests.answers import lengths_in, notes, reasons
 from tests.bench import cli
 
 LONG = {"sampling": {"max_tokens": 40}, "parity": False}
@@ -22,7 +23,7 @@ def test_a_length_added_later_meets_a_baseline_of_its_own_time(bench, tmp_path):
     specdec_bench.run(lengths(bench, 1))
     bench.standin(step_ms=5, accepts=[0])
     finished = cli("run", lengths(bench, 1, 2))
-    assert "Running 1 baseline again" in finished.stderr and "Drift: the baseline ran again" in finished.stdout
+    assert "Running 1 baseline again" in finished.stderr and "drift" in notes(specdec_bench.load(bench.out))
     (copy := tmp_path / "tables").mkdir()
     for name in ("jobs.parquet", "requests.parquet"):
         shutil.copy(bench.out / name, copy)
@@ -74,16 +75,14 @@ def test_a_retry_after_a_while_runs_the_baseline_again(bench, monkeypatch):
 @pytest.mark.long
 def test_off_names_the_lengths_that_never_ran(bench):
     bench.standin(step_ms=1, draft_token_ms=10, accepts=[0])
-    [row] = specdec_bench.run(lengths(bench, 1, 2, 3), only="*k=3").recommend().to_dict("records")
-    assert "But mtp 1, 2 never ran" in row["verdict"]
+    assert lengths_in(notes(specdec_bench.run(lengths(bench, 1, 2, 3), only="*k=3"))["never ran"]) == [1, 2]
 
 
 @pytest.mark.long
 def test_a_stored_length_that_is_no_longer_planned_is_pointed_to(bench):
     specdec_bench.run(lengths(bench, 2))
     for results in (specdec_bench.run(lengths(bench, 1)), specdec_bench.load(bench.out, all=True)):
-        [row] = results.recommend().to_dict("records")
-        assert "the stored result of mtp 2 is left out" in row["verdict"] and "No other" not in str(row["cautions"])
+        assert lengths_in(notes(results)["left out"]) == [2] and "only" not in notes(results)
 
 
 @pytest.mark.long
@@ -105,10 +104,7 @@ def test_at_a_rate_that_both_keep_up_with_longer_replies_are_no_throughput(bench
     bench.run(speculation=None, **rate)
     bench.standin(stop_after=30)
     results = bench.run(file="other.yaml", **rate)
-    [row] = results.recommend("throughput").to_dict("records")
-    assert (
-        row["outcome"] == "no answer" and "offered load" in row["verdict"] and "differ in length" in row["cautions"][0]
-    )
+    assert reasons(results, "throughput") == ["offered load"] and "reply lengths" in notes(results)
     assert list(results.speedups()["throughput_speedup"]) == [1]
 
 

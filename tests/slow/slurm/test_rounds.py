@@ -3,6 +3,7 @@
 import pytest
 
 import specdec_bench
+from tests.answers import lengths_in, notes
 from tests.bench import COMMAND
 
 pytestmark = [pytest.mark.slow, pytest.mark.slurm, pytest.mark.timeout(600)]
@@ -49,4 +50,4 @@ def test_a_search_that_a_changed_cell_ends_says_what_it_has_not_reached(on_slurm
     sweep.open_gate()
     cluster.wait_until_empty()
     assert "The search stopped before" in sweep.cli("status").stdout
-    assert "has not reached mtp 1, 2, 4, 5, 6, 7," in specdec_bench.load(sweep.out).recommend()["verdict"][0]
+    assert {1, 2, 4, 5, 6, 7} <= set(lengths_in(notes(specdec_bench.load(sweep.out))["unexplored"]))

@@ -1,7 +1,13 @@
+import math
+from statistics import NormalDist
+
 import pandas as pd
 import pytest
 
 import specdec_bench
+from specdec_bench.analysis.stats import decide
+from specdec_bench.analysis.stats.estimate import Estimate
+from tests.answers import lengths_in, loads, notes, reasons
 from tests.bench import cli
 from tests.simulation import Noise, changed, experiment, joined, stored
 
@@ -19,26 +25,27 @@ def test_the_shortest_within_one_percent_wins_with_its_setting(recommend):
 
 
 @pytest.mark.parametrize(
-    ("tables", "outcome", "length", "words"),
+    ("tables", "outcome", "length", "reason"),
     [
-        (experiment({3: 0.9}), "off", 0, "turn speculation off"),
-        (experiment({3: 1.02}, Noise(launch=0.1)), "undecided", 0, "undecided: no gain is proven"),
-        (experiment({3: 2.0}, repeats=1), "use", 3, "use mtp with draft length 3"),
-        (experiment({3: 1.1}, repeats=1), "undecided", 0, "undecided"),
-        (experiment({}), "no answer", None, "no speculative job has a result"),
-        (changed(experiment({3: 2.0}), 3, status="pending"), "no answer", None, "because it is pending"),
-        (changed(experiment({1: 0.8, 3: 2.0}), 3, status="failed"), "no answer", None, "because it failed"),
-        (changed(experiment({3: 2.9}), 3, failed_requests=12), "no answer", None, "12 of its 24 requests failed"),
-        (changed(experiment({3: 2.0}), 3, parity="fail"), "off", 0, "no speculative job can be recommended"),
-        (changed(experiment({1: 1.3, 3: 2.0}), 3, status="failed"), "use", 1, "But mtp 3 cannot be judged"),
-        (experiment({3: 1.5}, Noise(launch=3), repeats=2, seed=3), "undecided", 0, "[no interval]"),
-        (experiment({3: 1.5}, repeats=1, prompts=1), "no answer", None, "too few prompts"),
+        (experiment({3: 0.9}), "off", 0, "no gain"),
+        (experiment({3: 1.02}, Noise(launch=0.1)), "undecided", 0, "too wide"),
+        (experiment({3: 2.0}, repeats=1), "use", 3, "gain"),
+        (experiment({3: 1.1}, repeats=1), "undecided", 0, "too wide"),
+        (experiment({}), "no answer", None, "no rival"),
+        (changed(experiment({3: 2.0}), 3, status="pending"), "no answer", None, "lacking"),
+        (changed(experiment({1: 0.8, 3: 2.0}), 3, status="failed"), "no answer", None, "lacking"),
+        (changed(experiment({3: 2.9}), 3, failed_requests=12), "no answer", None, "lacking"),
+        (changed(experiment({3: 2.0}), 3, parity="fail"), "off", 0, "all disqualified"),
+        (changed(experiment({1: 1.3, 3: 2.0}), 3, status="failed"), "use", 1, "gain"),
+        (experiment({3: 1.5}, Noise(launch=3), repeats=2, seed=3), "undecided", 0, "too wide"),
+        (experiment({3: 1.5}, repeats=1, prompts=1), "no answer", None, "no interval"),
     ],
 )
-def test_the_four_outcomes(recommend, tables, outcome, length, words):
+def test_the_four_outcomes(recommend, tmp_path, tables, outcome, length, reason):
     [row] = recommend(tables)
     assert (row["outcome"], row["draft_length"] if length is not None else None) == (outcome, length)
-    assert words in row["verdict"] and pd.isna(row["draft_length"]) == pd.isna(row["speedup"]) == (length is None)
+    assert reasons(specdec_bench.load(tmp_path)) == [reason]
+    assert pd.isna(row["draft_length"]) == pd.isna(row["speedup"]) == (length is None)
 
 
 def test_a_length_with_one_launch_borrows_the_variation_of_its_family(tmp_path):
@@ -58,13 +65,23 @@ def test_a_slow_spell_widens_the_interval_of_one_launch(recommend):
     jobs, requests = experiment({3: 2.0}, repeats=1, prompts=200)
     spell = requests["job_id"].str.contains("mtp") & (requests["prompt_id"].astype(int) < 60)
     [calm], [slow] = (recommend((jobs, requests.assign(e2e_ms=requests["e2e_ms"] * (1 + n * spell)))) for n in (0, 3))
-    assert calm["outcome"] == "use" and slow["outcome"] == "undecided" and "[0.4" in slow["verdict"]
+    assert calm["outcome"] == "use" and slow["outcome"] == "undecided"
 
 
-@pytest.mark.parametrize("fault", [{"status": "failed"}, {"parity": "fail"}])
-def test_a_failed_or_lossy_job_cannot_win(recommend, fault):
+@pytest.mark.parametrize(
+    ("fault", "kind", "values"),
+    [
+        ({"status": "failed"}, "failed", (1, 3)),
+        ({"parity": "fail"}, "parity", ()),
+        ({"failed_requests": 18}, "drops requests", (6, 24)),
+    ],
+)
+def test_a_failed_or_lossy_job_cannot_win(recommend, tmp_path, fault, kind, values):
     [row] = recommend(changed(experiment({1: 1.3, 3: 2.0}), 3, repeat=1, **fault))
-    assert row["draft_length"] == 1 and any("Cannot win: mtp 3" in text for text in row["cautions"])
+    found = notes(specdec_bench.load(tmp_path))
+    why = found["cannot win"].values["why"]
+    assert (row["draft_length"], lengths_in(found["cannot win"]), why.kind, why.values) == (1, [3], kind, values)
+    assert ("lacking" in found) == (kind != "parity")
 
 
 def test_the_edge_and_slower_whole_requests_are_flagged(recommend):
@@ -81,12 +98,12 @@ def test_the_objective_and_a_limit_change_the_answer(recommend):
 
 
 def test_winners_by_load_give_a_compromise_and_no_schedule_to_paste(recommend, tmp_path):
-    loads = {1: {2: 1.5, 5: 2.0}, 8: {2: 1.5, 5: 1.2}, 24: {2: 0.9, 5: 0.7}}
-    rows = recommend(joined(*(experiment(truth, concurrency=load) for load, truth in loads.items())))
+    truths = {1: {2: 1.5, 5: 2.0}, 8: {2: 1.5, 5: 1.2}, 24: {2: 0.9, 5: 0.7}}
+    rows = recommend(joined(*(experiment(truth, concurrency=load) for load, truth in truths.items())))
     assert [row["draft_length"] for row in rows] == [5, 2, 0]
     assert rows[0]["schedule"] == [[1, 1, 5], [2, 8, 2], [9, 24, 0]] and rows[0]["schedule_setting"] is None
-    report = cli("report", tmp_path).stdout
-    assert "One setting for all these loads: mtp 2. By the estimates, it is at most 25% behind" in report
+    best = loads(specdec_bench.load(tmp_path))[0].deployment.compromise
+    assert (best.choice.draft_length, best.worst_loss) == pytest.approx((2, 0.25), abs=0.01)
 
 
 def test_folders_combine_but_other_gpus_are_never_pooled(tmp_path):
@@ -114,3 +131,23 @@ def test_an_undecided_answer_says_what_it_could_lose_and_what_would_settle_it(tm
     assert f"loses at most {first['most_lost']:.0%}" in words
     assert f"About {first['launches_to_settle']:.0f} more launches" in words
     assert answer(3 + int(first["launches_to_settle"]) // 2, "more")["outcome"] == "use"
+
+
+def test_a_clear_winner_does_not_carry_a_doubtful_second_through_the_test():
+    """By Benjamini and Hochberg, the second of eight needs p < 2 / 8 × 2.5%."""
+
+    def with_p(p):
+        return Estimate(math.exp(-NormalDist().inv_cdf(p) * 0.1), 0.1, math.inf)
+
+    assert decide.proven_above([with_p(p) for p in (1e-6, 0.023, *[0.5] * 6)]) == [True] + [False] * 7
+    assert decide.proven_above([with_p(p) for p in (1e-6, 0.006, *[0.5] * 6)]) == [True] * 2 + [False] * 6
+
+
+def test_every_lap_of_a_timed_job_counts(tmp_path):
+    """The baseline gets through its prompts once. The faster job begins again, and has lost its gain by then."""
+    jobs, requests = experiment({3: 2.0}, Noise(), repeats=1)
+    first = requests[requests["job_id"].str.contains("mtp")]
+    second = first.assign(lap=1, e2e_ms=2 * first["e2e_ms"] - first["ttft_ms"], start_s=first["start_s"] + 100)
+    both = pd.concat([requests.assign(lap=0), second], ignore_index=True)
+    [row] = specdec_bench.load(stored(tmp_path, (jobs, both))).speedups().to_dict("records")
+    assert row["decode_speedup"] == pytest.approx(2 / (0.5 + 1), rel=0.001)
