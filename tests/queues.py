@@ -4,24 +4,17 @@ import heapq
 import itertools
 import math
 from collections import deque
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
-import pandas as pd
 
-from specdec_bench.analysis.goals import Goal
-from specdec_bench.analysis.loads import load_states
-from specdec_bench.analysis.recommendation import recommend
-from specdec_bench.analysis.rounds import next_round
-from specdec_bench.analysis.study import Study
-from specdec_bench.cells.schema import Limits, Workload
-from specdec_bench.measure.probes import search_for
+from specdec_bench.cells.schema import Limits
 from specdec_bench.results.backlog import add_keeping_up, service_rate_below
 from specdec_bench.results.limits import RequestTimes, add_attainment
-from specdec_bench.results.records import JobRecord
-from specdec_bench.results.settings import Load
 from specdec_bench.traffic.leaving import hopeless
+from tests.simulated_runner import Simulation, replies_at
+from tests.simulation import Noise
 
 
 @dataclass(frozen=True)
@@ -146,92 +139,35 @@ def true_capacity(case):
     return low if case.key == "request_rate" else int(low)
 
 
-def _record(case, load, duration_s, length):
-    row = {"job_id": "", "engine": "vllm", "model": "acme/tiny", "workload": "chat", case.key: load}
-    job = JobRecord.from_row(row | {"method": "mtp" if length else "none", "draft_length": length})
-    load = Load(**{case.key: load}, warmup=0, duration_s=duration_s, searched=case.key)
-    job.settings = replace(job.settings, load=load, limits=case.limits, prompts_hash="prompts")
-    return job
+ALIKE = Noise()
 
 
-def probe(case, server, load, duration_s, random, length=0):
-    """Returns the record of one job, and the times of its requests."""
-    size = {"rate" if case.key == "request_rate" else "concurrency": load}
-    times, left, delivered = server.serve(random, case.limits, duration_s, **size)
-    job = _record(case, load, duration_s, length)
-    job.status, job.attempt, job.requests, job.left_early = "done", 0, len(times.start_s), left
-    job.duration_s, job.e2e_ms_mean = duration_s, times.e2e_ms.mean()
-    job.output_tokens = int(times.output_tokens.sum())
-    job.output_tokens_per_s = job.output_tokens / duration_s
-    if length:
-        job.tokens_per_step = server.tokens_per_step
-        job.acceptance_by_position = np.diff(TOKENS_PER_STEP[: length + 1]).tolist()
-    add_attainment(job, times)
-    add_keeping_up(job, times, delivered)
-    return job, times
+class Site(Simulation):
+    """Every launch searches for its capacity. `cases` has one for each draft length, and for 0."""
 
+    def __init__(self, cases, seed=0, duration_s=60, noise=ALIKE):
+        super().__init__(noise, np.random.default_rng(seed))
+        self.cases, self.duration_s = cases, duration_s
 
-@dataclass
-class Site:
-    """Searches launched one after another, as the product stores them. `cases` has one for each draft length."""
+    def cell(self):
+        workload = {self.cases[0].key: "search", "search_max": 1000, "duration_s": self.duration_s}
+        own = {"workload": workload, "limits": self.cases[0].limits.model_dump(exclude_none=True)}
+        return [length for length in self.cases if length], 100, own
 
-    cases: dict[int, Case]
-    seed: int = 0
-    duration_s: float = 60
-    deviations: tuple[float, float] = (0.0, 0.0)
-    """Of a launch's log speed, without speculation and with."""
-    jobs: list = field(default_factory=list)
-    requests: list = field(default_factory=list)
-    probes: list = field(default_factory=list)
-    rounds: int = 0
-
-    def __post_init__(self):
-        self.random = np.random.default_rng(self.seed)
-        self.planned = [self._named(length, 0, self._plan(length)) for length in self.cases if length]
-
-    def _plan(self, length):
-        return _record(self.cases[length], None, self.duration_s, length)
-
-    def _named(self, length, repeat, job):
-        job.job_id = job.launch_id = f"k{length}r{repeat}"
-        job.repeat, job.baseline_id = repeat, f"k0r{repeat}" if length else None
-        return job
-
-    def run(self, lengths):
-        for length in (0, *lengths):
-            case, slowness = self.cases[length], np.exp(self.random.normal(0, self.deviations[bool(length)]))
-            workload = Workload(dataset="chat", **{case.key: "search"}, search_max=1000)
-            steps, made = search_for(workload, self._plan(length).settings, self.rounds, self.jobs), []
-            while load := steps.next_load([job.load_result for job, _ in made]):
-                made.append(probe(case, case.server.slowed(slowness), load, self.duration_s, self.random, length))
-            for number, (job, times) in enumerate(made, 1):
-                self._named(length, self.rounds, job)
-                job.search_id, job.probe = f"{job.job_id}-0", number
-                if number < len(made):
-                    job.job_id, job.baseline_id = f"{job.job_id}_0_{number}", None
-                self.jobs.append(job)
-                self.requests.append(pd.DataFrame(vars(times)).reset_index(names="prompt_id").assign(job_id=job.job_id))
-            self.probes.append(len(made))
-        self.rounds += 1
-        return self
-
-    def study(self):
-        table = pd.concat(self.requests) if self.requests else pd.DataFrame(columns=["job_id"])
-        return Study(self.jobs, table.assign(attempt=0, status="done", category="chat").reset_index(drop=True))
-
-    def until_decided(self, effort, launches):
-        while True:
-            first_of = {
-                job.job_id: job.job_id.partition("r")[0] + "r0" for job in self.jobs if not job.is_earlier_probe
-            }
-            states = load_states(self.study(), Goal(), self.planned, first_of)
-            if not (found := next_round([states], effort, launches - len(self.probes), {"k0r0"})).jobs:
-                return self
-            self.run([job.draft_length for job in found.jobs])
+    def measure(self, job, record, prompt_ids, slowness):
+        server = self.cases[record.draft_length].server.slowed(slowness)
+        size = {"rate": job.load.request_rate, "concurrency": job.load.concurrency}
+        times, left, delivered = server.serve(self.random, job.limits, job.load.duration_s, **size)
+        replies = replies_at(record, times, prompt_ids)
+        record.left_early, record.tokens_per_step = left, float(server.tokens_per_step)
+        record.acceptance_by_position = np.diff(TOKENS_PER_STEP[: record.draft_length + 1]).tolist() or None
+        add_attainment(record, times)
+        add_keeping_up(record, times, delivered)
+        return replies
 
     def answer(self):
-        study = self.study()
-        return recommend(study, study.experiments[0], Goal())
+        [row] = self.results.recommend().to_dict("records")
+        return row
 
 
 def speculating(case, length):
@@ -243,15 +179,9 @@ def speculating(case, length):
 
 def trial(case, seed, repeats=1, **conditions):
     """Returns the errors of two capacities, the probes of each launch, and whether three intervals hold."""
-    site = Site({0: case, 3: speculating(case, 3)}, seed, **conditions)
-    for _ in range(repeats):
-        site.run([3])
-    study, truths = site.study(), np.array([true_capacity(each) for each in site.cases.values()])
-    off, drafting = study.experiments[0].choices
-    found = [
-        study.level(off, "capacity"),
-        study.level(drafting, "capacity"),
-        study.speedups(drafting).estimates["capacity"],
-    ]
-    held = [each.low <= truth <= each.high for each, truth in zip(found, [*truths, truths[1] / truths[0]], strict=True)]
-    return [each.value for each in found[:2]] / truths - 1, site.probes, held
+    site = Site({0: case, 3: speculating(case, 3)}, seed, **conditions).grid(repeats)
+    truths = np.array([true_capacity(each) for each in site.cases.values()])
+    table = site.results.capacity().set_index("draft_length")
+    figures = [(0, "capacity", truths[0]), (3, "capacity", truths[1]), (3, "capacity_gain", truths[1] / truths[0])]
+    held = [table.at[k, f"{name}_low"] <= truth <= table.at[k, f"{name}_high"] for k, name, truth in figures]
+    return table.loc[[0, 3], "capacity"].to_numpy() / truths - 1, site.ran.groupby("launch_id").size().tolist(), held

@@ -1,24 +1,17 @@
 """Rounds on made-up machines, whose true speeds are known. Shared by the tests and scripts/benchmarks/rounds.py."""
 
 import csv
-import json
-from dataclasses import dataclass, field, replace
-from functools import cache
+import heapq
+from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from specdec_bench.analysis.goals import Budget, Goal, default_budget, search_budget
-from specdec_bench.analysis.loads import load_states
-from specdec_bench.analysis.recommendation import recommend
-from specdec_bench.analysis.rounds import Effort, next_round
-from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
-from specdec_bench.results.records import JobRecord
+from specdec_bench.results.limits import RequestTimes
 from tests.bench import SHARED
+from tests.simulated_runner import Simulation, replies_at
 from tests.simulation import TPOT_MS, TTFT_MS, Noise, factors, in_spells
 
-AUTO, TUNE = Effort(every_length=True, least_launches=2), Effort(every_length=False)
 EXACT, CALM = Noise(launch=1e-4, request=1e-4), Noise(launch=0.01, request=0.02)
 PUBLISHED = SHARED / "speed-curves"
 # Acceptance length at draft lengths 1 to 8 on SPEED-Bench coding, from SemiAnalysis's InferenceX.
@@ -80,113 +73,65 @@ def ladders():
     return truths
 
 
-@cache
-def _planned(load, length):
-    method = "mtp" if length else "none"
-    row = {"engine": "vllm", "model": "acme/tiny", "method": method, "draft_length": length, "workload": "chat"}
-    row |= {
-        "job_id": f"{load}-{length}-0",
-        "launch_id": f"{length}-0",
-        "baseline_id": f"{load}-0-0" if length else None,
-    }
-    return JobRecord.from_row(row | {"concurrency": 2**load, "settings": json.dumps({"prompts_hash": "first"})})
-
-
-@dataclass
-class Machine:
-    """The loads of one launch share its luck. With `drift`, each launch is that much slower than the one before."""
+@dataclass(frozen=True)
+class Score:
+    """What a sweep spent and answered, beside the truth."""
 
     truth: Truth
-    noise: Noise = EXACT
-    seed: int = 0
-    prompts: int = 24
-    drift: float = 0.0
-    launches: int = 0
-    rounds: int = 0
-    jobs: list = field(default_factory=list)
-    requests: list = field(default_factory=list)
+    launches: int
+    answers: list[dict]
+    """The rows of `recommend()`, with the lightest load first."""
 
-    def __post_init__(self):
-        self.random = np.random.default_rng([self.seed, 1])
-        self.planned = [_planned(n, length) for n, curve in enumerate(self.truth.speedups) for length in curve]
-        self.sets = [[(0, self.prompts)] for _ in self.truth.speedups]
+    @property
+    def losses(self):
+        return self.truth.losses([answer["draft_length"] for answer in self.answers])
 
-    def run(self, jobs, growth=()):
-        """One round. As in the product, the baseline runs in the middle, and every other round goes backwards."""
-        loads = grouped(jobs, lambda job: int(job.job_id.partition("-")[0]))
-        for load in (load for load in loads if f"{load}-0-0" in growth):
-            used = sum(self.sets[load][-1])
-            self.sets[load].append((used, int(np.ceil(used * growth[f"{load}-0-0"]))))
-        tried = {job.draft_length for job in self.jobs}
-        lengths = sorted({job.draft_length for job in jobs})
-        lengths.insert(len(lengths) // 2, 0)
-        for length in lengths[:: -1 if self.rounds % 2 else 1]:
-            deviation = self.noise.launch if length else self.noise.baseline_launch or self.noise.launch
-            slowness = np.exp(self.random.normal(0, deviation)) * (1 + self.drift) ** self.launches
-            self.launches += 1
-            for load, own in loads.items():
-                if length in (0, *(job.draft_length for job in own)):
-                    is_new = any(job.draft_length not in tried for job in own)
-                    self._measure(load, length, slowness, *self.sets[load][0 if is_new else -1])
-        self.rounds += 1
 
-    def _measure(self, load, length, slowness, skip, count):
-        noise, first = self.noise, _planned(load, length)
-        of_prompts, of_length = (np.random.default_rng([self.seed, 2, skip, *more]) for more in ([], [length + 1]))
-        gain = factors(of_prompts, noise.prompt * 0.9, count) * factors(of_length, noise.prompt * 0.4, count)
-        tpot = (
-            TPOT_MS
-            * slowness
-            * factors(self.random, noise.request, count)
-            * in_spells(self.random, noise, bool(length), count)
-        )
-        tpot *= gain / self.truth.speedups[load][length] if length else 1
-        job = replace(
-            first, job_id=f"{load}-{length}-{self.rounds}", launch_id=f"{length}-{self.rounds}", repeat=self.rounds
-        )
-        job.status, job.attempt, job.baseline_id = "done", 0, f"{load}-0-{self.rounds}" if length else None
-        if skip:
-            job.settings = replace(job.settings, prompts_hash=f"from {skip}", first_prompts_hash="first")
+class Machine(Simulation):
+    """Its loads are the concurrencies 1, 2, 4 and so on. TTFT is 80 ms, and 8 more for each draft token."""
+
+    def __init__(self, truth, noise=EXACT, seed=0, drift=0.0, dataset=4000):
+        """The first round has 24 of the `dataset`'s prompts."""
+        super().__init__(noise, np.random.default_rng([seed, 1]), drift)
+        self.truth, self.seed, self.dataset = truth, seed, dataset
+        self.curves = {2**load: curve for load, curve in enumerate(truth.speedups)}
+
+    def cell(self):
+        return self.curves[1], self.dataset, {"workload": {"concurrency": list(self.curves), "requests": 24}}
+
+    def measure(self, job, record, prompt_ids, slowness):
+        length, count = record.draft_length, len(prompt_ids)
+        tpot_ms = TPOT_MS * slowness * factors(self.random, self.noise.request, count)
+        tpot_ms *= in_spells(self.random, self.noise, bool(length), count)
+        if length:
+            tpot_ms *= self._handicaps(length, prompt_ids) / self.curves[record.concurrency][length]
         if length and (tokens := self.truth.tokens):
             reached = np.interp(range(length + 1), [0, *tokens], [1, *tokens.values()])
-            job.tokens_per_step, job.acceptance_by_position = tokens[length], np.diff(reached).clip(0).tolist()
-        self.jobs.append(job)
-        ttft = np.full(count, TTFT_MS * (1 + length / 10))
-        self.requests.append(
-            (np.full(count, job.job_id, dtype=object), skip + np.arange(count), ttft, ttft + 100 * tpot)
+            record.tokens_per_step = float(tokens[length])
+            record.acceptance_by_position = np.diff(reached).clip(0).tolist()
+        ttft_ms = np.full(count, TTFT_MS * (1 + length / 10))
+        e2e_ms = ttft_ms + 100 * tpot_ms
+        starts_s = _starts_s(e2e_ms / 1000, record.concurrency)
+        return replies_at(
+            record, RequestTimes(np.zeros(count), starts_s, ttft_ms, e2e_ms, np.full(count, 101)), prompt_ids
         )
 
-    def study(self):
-        ids, prompts, ttft, e2e = map(np.concatenate, zip(*self.requests, strict=True)) if self.requests else [[]] * 4
-        table = pd.DataFrame({"job_id": ids, "prompt_id": prompts, "start_s": prompts, "e2e_ms": e2e})
-        return Study(
-            self.jobs, table.assign(attempt=0, status="done", category="chat", output_tokens=101, ttft_ms=ttft)
-        )
+    def _handicaps(self, length, prompt_ids):
+        """A prompt gains the same in every launch, and mostly at every length."""
+        numbers = np.array(prompt_ids, dtype=int)
+        shared, own = (np.random.default_rng([self.seed, 2, 0, *more]) for more in ([], [length + 1]))
+        count, deviation = numbers.max() + 1, self.noise.prompt
+        return (factors(shared, deviation * 0.9, count) * factors(own, deviation * 0.4, count))[numbers]
 
-    def grid(self, repeats):
-        for _ in range(repeats):
-            self.run(self.planned)
-        return self
+    def score(self, **goal):
+        answers = self.results.recommend(**goal).sort_values("concurrency").to_dict("records")
+        return Score(self.truth, self.launches, answers)
 
-    def until_decided(self, effort, budget=None, goal=None, more_prompts=True):
-        one_pass = 1 + len(self.truth.speedups[0])
-        budget = Budget(budget) if budget else (search_budget if effort is TUNE else default_budget)(one_pass)
-        effort = replace(effort, reserve=budget.reserve)
-        exhausted = () if more_prompts else {job.baseline_id for job in self.planned}
-        while True:
-            first_of = {job.job_id: job.job_id.rpartition("-")[0] + "-0" for job in self.jobs}
-            states = load_states(self.study(), goal or Goal(), self.planned, first_of)
-            self.last = found = next_round([states], effort, budget.launches - self.launches, exhausted)
-            if not found.jobs:
-                return self
-            self.run(found.jobs, found.growth if more_prompts else ())
 
-    def answers(self, goal=None):
-        study = self.study()
-        return [recommend(study, experiment, goal or Goal()) for experiment in study.sweeps[0].experiments]
-
-    def losses(self):
-        return self.truth.losses([answer.winner.draft_length for answer in self.answers()])
+def _starts_s(durations_s, slots):
+    """As in the product, slots open over the length of one reply."""
+    free_s = list(np.arange(slots) / slots * durations_s[0])
+    return np.array([heapq.heapreplace(free_s, free_s[0] + each) for each in durations_s])
 
 
 def flat(longest=7):
@@ -195,22 +140,23 @@ def flat(longest=7):
     return Truth([dict.fromkeys(tokens, 1.0)], tokens)
 
 
-def scored(machines, within):
+def scored(scores, within):
     """The mean launches, the share of answers within that much of the best, and the mean and worst loss."""
-    launches, losses = zip(*((machine.launches, machine.losses()) for machine in machines), strict=True)
+    launches, losses = zip(*((score.launches, score.losses) for score in scores), strict=True)
     return np.mean(launches), np.mean(np.array(losses) <= within), np.mean(losses), np.max(losses)
 
 
-def false_winners(machines):
-    return np.mean([machine.answers()[0].speculates for machine in machines])
+def false_winners(scores):
+    return np.mean([score.answers[0]["outcome"] == "use" for score in scores])
 
 
-def winners_held(machines):
+def winners_held(scores):
     """The share of the chosen lengths whose interval holds their true speed-up."""
-    found = (
-        (answer.rivals[answer.winner], curve[answer.winner.draft_length])
-        for machine in machines
-        for answer, curve in zip(machine.answers(), machine.truth.speedups, strict=True)
-        if answer.speculates
+    return np.mean(
+        [
+            answer["speedup_low"] <= curve[answer["draft_length"]] <= answer["speedup_high"]
+            for score in scores
+            for answer, curve in zip(score.answers, score.truth.speedups, strict=True)
+            if answer["outcome"] == "use"
+        ]
     )
-    return np.mean([estimate.low <= truth <= estimate.high for estimate, truth in found])

@@ -1,6 +1,7 @@
 """Score the search for capacity on simulated servers whose true capacity is known, for docs/capacity.md."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -8,28 +9,35 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from tests.queues import CASES, SATURATING, Site, alarms, speculating, trial, true_capacity
-from tests.round_trials import AUTO, TUNE
+from tests.simulated_runner import on_all_cores
+from tests.simulation import Noise
 
 TRIALS = int(sys.argv[1]) if len(sys.argv) > 1 else 40
+H200S = Noise(launch=0.17, baseline_launch=0.035)
 CONDITIONS = {
     "Probes of 60 s, launches alike": {},
     "The same, 3 repeats": {"repeats": 3},
     "Probes of 15 s": {"duration_s": 15},
-    "60 s, launches vary as on H200s": {"deviations": (0.035, 0.17)},
-    "The same, with 3 repeats": {"deviations": (0.035, 0.17), "repeats": 3},
+    "60 s, launches vary as on H200s": {"noise": H200S},
+    "The same, with 3 repeats": {"noise": H200S, "repeats": 3},
+}
+METHODS = {
+    "Grid, 1 repeat": lambda site: site.grid(1),
+    "tune": lambda site: site.tune(10),
+    "repeats: auto": lambda site: site.auto(20),
 }
 
 
-def searches():
+def searches(each):
     print("| Conditions | Load | Within 10% | On the worst server | Probes | Capacity held | Gain held |")
     for name, conditions in CONDITIONS.items():
         for key in ("request_rate", "concurrency"):
             found = [
-                [trial(case, seed, **conditions) for seed in range(TRIALS)]
+                list(each(partial(trial, case, **conditions), range(TRIALS)))
                 for case in CASES.values()
                 if case.key == key
             ]
-            errors, probes, held = (np.array([[each[part] for each in own] for own in found]) for part in range(3))
+            errors, probes, held = (np.array([[one[part] for one in own] for own in found]) for part in range(3))
             close = (np.abs(errors) <= 0.1 + 1e-9).mean(axis=(1, 2))
             shares = f"{close.mean():.1%} | {close.min():.1%} | {probes.mean():.1f}"
             print(
@@ -37,18 +45,20 @@ def searches():
             )
 
 
-def rounds():
+def sweep(name, server, seed):
+    """Return the launches, and the share of the best capacity that the answer loses."""
+    cases = {length: speculating(CASES[server, "request_rate"], length) for length in range(8)}
+    truths = {length: true_capacity(case) for length, case in cases.items()}
+    site = METHODS[name](Site(cases, seed, noise=Noise(launch=0.01)))
+    return site.launches, 1 - truths[site.answer()["draft_length"]] / max(truths.values())
+
+
+def rounds(each):
     print("\n| Method | Launches | Mean loss | Worst |")
-    for name, effort, launches in (("Grid, 1 repeat", None, 8), ("tune", TUNE, 10), ("repeats: auto", AUTO, 20)):
-        spent, losses = [], []
-        for case in (CASES[server, "request_rate"] for server in ("bound by TPOT", "bound by its slots", "slow")):
-            cases = {length: speculating(case, length) for length in range(8)}
-            truths = {length: true_capacity(each) for length, each in cases.items()}
-            for seed in range(TRIALS // 4):
-                site = Site(cases, seed, deviations=(0.01, 0.01))
-                site = site.until_decided(effort, launches) if effort else site.run(range(1, 8))
-                spent.append(len(site.probes))
-                losses.append(1 - truths[site.answer().winner.draft_length] / max(truths.values()))
+    for name in METHODS:
+        servers = ("bound by TPOT", "bound by its slots", "slow")
+        found = [one for server in servers for one in each(partial(sweep, name, server), range(TRIALS // 4))]
+        spent, losses = zip(*found, strict=True)
         print(f"| {name} | {np.mean(spent):.1f} | {np.mean(losses):.1%} | {np.max(losses):.1%} |", flush=True)
 
 
@@ -64,6 +74,8 @@ def overloads():
             )
 
 
-overloads()
-searches()
-rounds()
+if __name__ == "__main__":
+    overloads()
+    with on_all_cores() as mapping:
+        searches(mapping)
+        rounds(mapping)

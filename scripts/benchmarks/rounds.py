@@ -5,6 +5,7 @@ python scripts/benchmarks/rounds.py [TRIALS]
 
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,8 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from tests.calibration import h200_noise
 from tests.round_trials import (
-    AUTO,
     CALM,
     EXACT,
-    TUNE,
     Machine,
     apertus,
     false_winners,
@@ -26,21 +25,29 @@ from tests.round_trials import (
     scored,
     winners_held,
 )
+from tests.simulated_runner import on_all_cores
 from tests.simulation import Noise
 
 METHODS = {
-    "`tune`": lambda machine: machine.until_decided(TUNE),
+    "`tune`": Machine.tune,
     "Grid, 1 repeat": lambda machine: machine.grid(1),
     "Grid, 2 repeats": lambda machine: machine.grid(2),
-    "`repeats: auto`": lambda machine: machine.until_decided(AUTO),
+    "`repeats: auto`": Machine.auto,
     "Grid, 5 repeats": lambda machine: machine.grid(5),
 }
 
 
-def compare(title: str, truths: list, noise: Noise, within: float, methods: list[str]) -> None:
+def sweep(name: str, noise: Noise, drift: float, truth, seed: int):
+    return METHODS[name](Machine(truth, noise, seed, drift)).score()
+
+
+def sweeps(each, name: str, truths: list, noise: Noise, drift: float = 0):
+    return each(partial(sweep, name, noise, drift), truths, range(len(truths)))
+
+
+def compare(each, title: str, truths: list, noise: Noise, within: float, methods: list[str]) -> None:
     for name in methods:
-        machines = (METHODS[name](Machine(truth, noise, seed)) for seed, truth in enumerate(truths))
-        launches, close, mean, worst = scored(machines, within)
+        launches, close, mean, worst = scored(sweeps(each, name, truths, noise), within)
         print(f"| {title} | {name} | {launches:.1f} | {close:.1%} | {mean:.2%} | {worst:.1%} |", flush=True)
 
 
@@ -49,29 +56,35 @@ def picked(name: str, launches: float, truths: list, lengths: list[int]) -> None
     print(f"| | {name} | {launches:.1f} | {np.mean(losses <= 0.02):.1%} | {losses.mean():.2%} | {losses.max():.1%} |")
 
 
-def leader(answer) -> int:
-    best = max(answer.rivals, key=lambda choice: answer.rivals[choice].value)
-    return (best if answer.outcome == "undecided" else answer.winner).draft_length
+def capped(truth, seed: int) -> tuple[int, int, int]:
+    """Return the launches, the answer, and the answer with the leader in place of "undecided"."""
+    machine = Machine(truth, seed=seed).tune(7)
+    [answer] = machine.score().answers
+    leader = machine.results.speedups(pooled=True).set_index("draft_length")["decode_speedup"].idxmax()
+    return (
+        machine.launches,
+        answer["draft_length"],
+        leader if answer["outcome"] == "undecided" else answer["draft_length"],
+    )
 
 
-def main(count: int) -> None:
+def main(each, count: int) -> None:
     published, real, (short, long) = apertus(), h200_noise(), (list(METHODS)[:3], list(METHODS)[3:])
     print("| Curves | Method | Launches | Within 2% | Mean loss | Worst |\n|---|---|" + "---:|" * 4)
-    compare("Apertus, as published", published, EXACT, 0.02, short[:1])
-    capped = [Machine(truth, seed=seed).until_decided(TUNE, 7) for seed, truth in enumerate(published)]
-    launches, answers = np.mean([each.launches for each in capped]), [each.answers()[0] for each in capped]
-    picked("`tune --budget 7`", launches, published, [answer.winner.draft_length for answer in answers])
-    picked("The same, taking the leader if undecided", launches, published, list(map(leader, answers)))
+    compare(each, "Apertus, as published", published, EXACT, 0.02, short[:1])
+    launches, answers, leaders = zip(*each(capped, published, range(len(published))), strict=True)
+    picked("`tune --budget 7`", np.mean(launches), published, answers)
+    picked("The same, taking the leader if undecided", np.mean(launches), published, leaders)
     picked("Always 3", 0, published, [3] * len(published))
-    compare("Apertus, launches vary by 1%", published * 4, CALM, 0.02, short)
+    compare(each, "Apertus, launches vary by 1%", published * 4, CALM, 0.02, short)
     for name, truth in ladders().items():
-        compare(f"llama.cpp {name}, {len(truth.speedups[0])} lengths", [truth], EXACT, 0.02, short[:1])
-    compare("Made up, 16 lengths, 1%", [made_up(seed, 16) for seed in range(count)], CALM, 0.02, short)
+        compare(each, f"llama.cpp {name}, {len(truth.speedups[0])} lengths", [truth], EXACT, 0.02, short[:1])
+    compare(each, "Made up, 16 lengths, 1%", [made_up(seed, 16) for seed in range(count)], CALM, 0.02, short)
 
     print("\n| Curves | Method | Launches | Within 3% | Mean loss | Worst |\n|---|---|" + "---:|" * 4)
-    compare("Apertus", published * 4, real, 0.03, long)
-    compare("Made up, 1 load", [made_up(seed) for seed in range(count)], real, 0.03, long)
-    compare("Made up, 3 loads", [made_up(seed, loads=3) for seed in range(count // 2)], real, 0.03, long)
+    compare(each, "Apertus", published * 4, real, 0.03, long)
+    compare(each, "Made up, 1 load", [made_up(seed) for seed in range(count)], real, 0.03, long)
+    compare(each, "Made up, 3 loads", [made_up(seed, loads=3) for seed in range(count // 2)], real, 0.03, long)
 
     print("\n| Machine | Method | False winners | Winners' intervals that hold |\n|---|---|---:|---:|")
     kinds = {
@@ -81,11 +94,11 @@ def main(count: int) -> None:
     }
     for title, (noise, drift) in kinds.items():
         for name in (short[0], long[0], short[2]):
-            run, seeds = METHODS[name], range(count)
-            false = false_winners(run(Machine(flat(), noise, seed, drift=drift)) for seed in seeds)
-            held = winners_held(run(Machine(made_up(seed), noise, seed, drift=drift)) for seed in seeds)
+            false = false_winners(sweeps(each, name, [flat()] * count, noise, drift))
+            held = winners_held(sweeps(each, name, list(map(made_up, range(count))), noise, drift))
             print(f"| {title} | {name} | {false:.1%} | {held:.1%} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 200)
+    with on_all_cores() as mapping:
+        main(mapping, int(sys.argv[1]) if len(sys.argv) > 1 else 200)

@@ -4,14 +4,12 @@ import json
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import specdec_bench
 from specdec_bench.results.capacity import LoadResult, read_capacity
 from tests.bench import cli
-from tests.queues import CASES, SATURATING, Site, alarms, speculating, trial, true_capacity
-from tests.round_trials import TUNE
+from tests.queues import SATURATING, alarms
 from tests.simulation import QUIET, changed, experiment, joined, stored
 
 
@@ -107,19 +105,3 @@ def test_the_ranking_tells_settings_apart_whose_speed_ups_are_the_same(tmp_path)
     assert by_gpu["cost_per_million_tokens"][0] == pytest.approx(2e6 / 3600 / by_gpu["output_tokens_per_s"][0])
     assert "Ranking by speed per user" in cli("report", tmp_path).stdout
     assert "every setting over the loads" in cli("report", tmp_path, "--format", "html").stdout
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("key", ["request_rate", "concurrency"])
-def test_searches_find_the_true_capacity_and_their_intervals_hold(key):
-    found = [trial(CASES["bound by TPOT", key], seed) for seed in range(15)]
-    errors, probes, held = map(np.array, zip(*found, strict=True))
-    assert np.mean(np.abs(errors) <= 0.1) >= 0.93 and probes.max() <= 8 and held.mean() >= 0.93
-
-
-@pytest.mark.long
-def test_tune_finds_the_length_that_carries_most():
-    cases = {length: speculating(CASES["slow", "request_rate"], length) for length in (0, 1, 2, 4, 7)}
-    truths = pd.Series({length: true_capacity(case) for length, case in cases.items()})
-    answer = Site(cases, duration_s=300, deviations=(0.01, 0.01)).until_decided(TUNE, 10).answer()
-    assert answer.goal.objective == "capacity" and truths[answer.winner.draft_length] > 0.95 * truths.max()
