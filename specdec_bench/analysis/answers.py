@@ -15,9 +15,9 @@ from specdec_bench.analysis.load_answer import LoadAnswer
 from specdec_bench.analysis.ranking import Ranking, find_rankings
 from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.verdict import Verdict
-from specdec_bench.analysis.verify.stored import StoredTrials
+from specdec_bench.analysis.verify import StoredTrials
 from specdec_bench.grouping import grouped
-from specdec_bench.results.state.tunings import Tuning
+from specdec_bench.results.state import Tuning
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,8 +9,7 @@ from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.over_loads import Compromise, FixedLengths, Schedule
 from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.verdict import Verdict, judge
-from specdec_bench.analysis.verify.checks import LoadCheck, Verification
-from specdec_bench.analysis.verify.stored import StoredTrials, find_verifications
+from specdec_bench.analysis.verify import LoadCheck, StoredTrials, Verification, find_verifications
 from specdec_bench.grouping import grouped
 
 SettingText = Callable[[Choice], str | None]

@@ -15,7 +15,7 @@ from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.stats import decide
 from specdec_bench.analysis.stats.compare import Comparer
 from specdec_bench.analysis.stats.estimate import Estimate
-from specdec_bench.analysis.stats.length_series import modelled_speedups
+from specdec_bench.analysis.stats.length_model import modelled_speedups
 from specdec_bench.analysis.study import Study
 from specdec_bench.results.records import JobRecord
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from specdec_bench.analysis.goals import OBJECTIVES, Budget, Goal
 from specdec_bench.errors import BadInput, brief, suggest
 from specdec_bench.results.schema import LATENCIES, STATISTICS
-from specdec_bench.results.state.stored_goal import read_goals
+from specdec_bench.results.state import read_goals
 
 _LIMITABLE = [f"{latency}_{statistic}" for latency in LATENCIES for statistic in STATISTICS]
 

@@ -13,7 +13,7 @@ from specdec_bench.planning.launches import LaunchMaker
 from specdec_bench.planning.model import Finding, Plan
 from specdec_bench.planning.planner import Planner
 from specdec_bench.planning.waivers import with_waivers
-from specdec_bench.results.state.round_log import RoundLog
+from specdec_bench.results.state import RoundLog
 from specdec_bench.rules.waivers import read_waivers
 from specdec_bench.runners.profile_files import read_profile
 from specdec_bench.runners.protocol import Notify, Runner

@@ -2,12 +2,9 @@
 
 from specdec_bench.api.results import Results
 from specdec_bench.reports import frames
-from specdec_bench.reports.capacity_table import capacity_table
 from specdec_bench.reports.render import data
 from specdec_bench.reports.render.markdown import markdown
 from specdec_bench.reports.report import Report
-from specdec_bench.reports.sections.explanations import explanation_table
-from specdec_bench.reports.sections.ranking import ranking_table
 from specdec_bench.reports.sections.summary import outline
 
 
@@ -21,9 +18,9 @@ def rendered(results: Results, report: Report, form: str, details: bool = False)
             "speedups": results.speedups(),
             "recommendations": frames.recommendations(answers, labels),
             "verification": frames.verifications(answers, labels),
-            "explanations": explanation_table(answers.explanations.values(), labels),
-            "capacity": capacity_table(answers.capacities, labels),
-            "ranking": ranking_table(answers.rankings, labels, answers.goal),
+            "explanations": frames.explanation_table(answers.explanations.values(), labels),
+            "capacity": frames.capacity_table(answers.capacities, labels),
+            "ranking": frames.ranking_table(answers.rankings, labels, answers.goal),
         }
         return data.as_json(tables)
     if form == "markdown":

@@ -17,24 +17,20 @@ from specdec_bench.analysis.explain.causes import find_explanations
 from specdec_bench.analysis.explain.steps import STEP_COLUMNS, Breakdowns
 from specdec_bench.analysis.stats.metrics import REQUEST_COLUMNS
 from specdec_bench.analysis.study import Study
-from specdec_bench.analysis.verify.stored import StoredTrials
+from specdec_bench.analysis.verify import StoredTrials
 from specdec_bench.api.arguments import checked_goal
 from specdec_bench.api.pasting import setting_to_paste
 from specdec_bench.errors import BadInput
 from specdec_bench.grouping import grouped
 from specdec_bench.reports import frames
-from specdec_bench.reports.capacity_table import capacity_table
 from specdec_bench.reports.labels import Labels
 from specdec_bench.reports.render.html.blocks import for_a_notebook
 from specdec_bench.reports.report import Report
-from specdec_bench.reports.sections.explanations import bins_table, explanation_table
-from specdec_bench.reports.sections.ranking import ranking_table
 from specdec_bench.reports.sections.summary import summary
 from specdec_bench.results import storage
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.schema import REQUESTS
-from specdec_bench.results.state.trials import VERIFICATION, read_trials
-from specdec_bench.results.state.tunings import read_tunings
+from specdec_bench.results.state import VERIFICATION, read_trials, read_tunings
 from specdec_bench.results.tables import jobs_table, read_folder
 
 Folders = str | Path | Iterable[str | Path]
@@ -118,14 +114,14 @@ class Results:
         `gpu_price` is that of a GPU-hour.
         """
         report = self.report("capacity", limits, gpu_price)
-        return capacity_table(report.answers.capacities, report.labels)
+        return frames.capacity_table(report.answers.capacities, report.labels)
 
     def ranking(
         self, objective: str | None = None, limits: Mapping[str, float] | None = None, gpu_price: float | None = None
     ) -> pd.DataFrame:
         """Rank each engine setting and drafter at its best choice, for each workload and load. The best comes first."""
         report = self.report(objective, limits, gpu_price)
-        return ranking_table(report.answers.rankings, report.labels, report.answers.goal)
+        return frames.ranking_table(report.answers.rankings, report.labels, report.answers.goal)
 
     def verification(self, objective: str | None = None, limits: Mapping[str, float] | None = None) -> pd.DataFrame:
         """Return a row for each verified setting and load. `outcome` is passed, rejected or undecided."""
@@ -140,18 +136,18 @@ class Results:
 
     def explain(self) -> pd.DataFrame:
         """Split each speed-up per user into `tokens_per_step` and `step_cost`, and name the causes that show."""
-        return explanation_table(find_explanations(self.study, self._sampled_steps).values(), self._labels)
+        return frames.explanation_table(find_explanations(self.study, self._sampled_steps).values(), self._labels)
 
     def acceptance_by_context(self) -> pd.DataFrame:
         """Return tokens per step for each choice, in bins of the tokens that came before the step."""
-        return bins_table(self.study, self._labels, self._steps, "context")
+        return frames.bins_table(self.study, self._labels, self._steps, "context")
 
     def acceptance_by_reply_position(self) -> pd.DataFrame:
-        return bins_table(self.study, self._labels, self._steps, "reply position")
+        return frames.bins_table(self.study, self._labels, self._steps, "reply position")
 
     def acceptance_by_part(self) -> pd.DataFrame:
         """Return tokens per step in reasoning, and in the answer."""
-        return bins_table(self.study, self._labels, self._steps, "part")
+        return frames.bins_table(self.study, self._labels, self._steps, "part")
 
     def _repr_html_(self) -> str:
         return for_a_notebook(summary(self.report().for_readers()))

@@ -12,8 +12,7 @@ from specdec_bench.api.planning import Cells, File, Texts, plan_with_runner
 from specdec_bench.digests import digest
 from specdec_bench.errors import BadInput
 from specdec_bench.planning.model import Plan
-from specdec_bench.results.state.continuations import Continuation, read_continuations
-from specdec_bench.results.state.stored_goal import StoredGoal, read_goals
+from specdec_bench.results.state import Continuation, StoredGoal, read_continuations, read_goals
 from specdec_bench.runners.protocol import Cancelled
 from specdec_bench.secrets import MissingSecret, reveal
 from specdec_bench.sweeps.fixed import Grid

@@ -20,14 +20,13 @@ from specdec_bench.reports.sections.verification import intention
 from specdec_bench.reports.text import changes
 from specdec_bench.results.lock import holder
 from specdec_bench.results.settings import differences
-from specdec_bench.results.state.trials import VERIFICATION
+from specdec_bench.results.state import VERIFICATION
 from specdec_bench.rules.waivers import read_waivers
 from specdec_bench.runners.protocol import Notify, Runner
 from specdec_bench.secrets import revealing
 from specdec_bench.sweeps.loop import Observer, RunOptions, Sweep
 from specdec_bench.sweeps.tune.candidates import refuse_capacity_without_search
-from specdec_bench.sweeps.verify.policy import Verifier
-from specdec_bench.sweeps.verify.proposals import Proposal, propose
+from specdec_bench.sweeps.verify import Proposal, Verifier, propose
 
 _LOGGING = Observer()
 

@@ -19,8 +19,7 @@ def status(
     from specdec_bench.api import following
     from specdec_bench.reports.progress import launch_table, overview
     from specdec_bench.reports.text import console_for, say
-    from specdec_bench.results.state.continuations import continuation_files
-    from specdec_bench.results.state.planned_jobs import read_planned_jobs
+    from specdec_bench.results.state import continuation_files, read_planned_jobs
 
     console, (jobs, board) = console_for(sys.stdout), following.status(folder)
     say(console, f"{folder}: {', '.join(f'{count:,} {state}' for state, count in jobs.items()) or 'no jobs'}.")

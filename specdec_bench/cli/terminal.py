@@ -13,7 +13,7 @@ from specdec_bench.reports.plan import show_findings, summary
 from specdec_bench.reports.progress import showing_progress
 from specdec_bench.reports.text import changes, console_for, counted, say
 from specdec_bench.results.records import JobRecord
-from specdec_bench.results.state.continuations import continuation_files
+from specdec_bench.results.state import continuation_files
 from specdec_bench.runners.board import Board
 from specdec_bench.runners.protocol import Cancelled
 from specdec_bench.sweeps.loop import Observer, Sweep

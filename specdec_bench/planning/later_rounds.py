@@ -10,7 +10,7 @@ from specdec_bench.planning.demands import largest_prompt
 from specdec_bench.planning.loads import prompts_asked
 from specdec_bench.planning.model import Job, Launch, Plan
 from specdec_bench.planning.prompts import prompts_hash
-from specdec_bench.results.state.round_log import RoundJob
+from specdec_bench.results.state import RoundJob
 from specdec_bench.workloads.conversation import Conversation
 
 Conversations = tuple[Conversation, ...]

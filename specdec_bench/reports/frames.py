@@ -1,4 +1,4 @@
-"""Speed-ups and recommendations as tables. Above 1 is better, for latency and energy too."""
+"""Every answer as a table for programs. A speed-up above 1 is better, for latency and energy too."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -6,14 +6,18 @@ from typing import Any
 import pandas as pd
 
 from specdec_bench.analysis.answers import Answers
+from specdec_bench.analysis.capacity import CapacityAnswer, CapacityRow
 from specdec_bench.analysis.experiments import Choice, Experiment
+from specdec_bench.analysis.explain.causes import Explanation
+from specdec_bench.analysis.explain.steps import Axis, Bin, Breakdowns
+from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.load_answer import LoadAnswer
+from specdec_bench.analysis.ranking import Contender, Ranking
 from specdec_bench.analysis.stats.compare import SPEEDUPS, Speedups
 from specdec_bench.analysis.stats.estimate import Estimate
 from specdec_bench.analysis.study import Study
-from specdec_bench.reports.disqualification import why_unpaired
 from specdec_bench.reports.labels import Labels, method_and_length
-from specdec_bench.reports.notes import in_words
+from specdec_bench.reports.notes import evidence, in_words, what_to_try, why_unpaired
 from specdec_bench.reports.verdict import verdict_in_words
 from specdec_bench.results.records import JobRecord
 
@@ -46,6 +50,35 @@ _SHARES = ("cache_hit_rate", "valid_json_share", "valid_tool_call_share")
 _BOTH_SIDES = [f"{side}{column}" for column in _SHARES for side in ("", "baseline_")]
 _ALONE = ("decode", "throughput")
 _BY_CATEGORY = ("decode", "ttft", "e2e")
+_CAPACITY_FIGURES = [
+    *(f"{name}{end}" for name in ("capacity", "capacity_gain") for end in ("", "_low", "_high")), "capacity_per_gpu",
+    "output_tokens_per_s", "output_tokens_per_s_per_gpu", "cost_per_million_tokens", "highest_kept", "lowest_missed",
+]  # fmt: skip
+_CAPACITY = [
+    "experiment", "choice", *(column for column in CHOICE_COLUMNS if column not in ("concurrency", "request_rate",
+    "speed")), "load", *_CAPACITY_FIGURES, "state", "searched", "recommended", "gpus", "repeats", "probes", "what_if",
+]  # fmt: skip
+_ESTIMATES = ("score", "ratio_to_leader", "tokens_per_s_per_user", "output_tokens_per_s", "output_tokens_per_s_per_gpu")
+_RANKING_FIGURES = [
+    *(f"{name}{end}" for name in _ESTIMATES for end in ("", "_low", "_high")),
+    "cost_per_million_tokens",
+]
+_RANKING = [
+    "rank",
+    "experiment",
+    "choice",
+    *CHOICE_COLUMNS,
+    "objective",
+    *_RANKING_FIGURES,
+    "gpus",
+    "keeps_limits",
+    "proven",
+    "what_if",
+]
+_EXPLANATION_FIGURES = [
+    "speedup", "speedup_low", "speedup_high", "tokens_per_step", "step_cost", "step_cost_low", "step_cost_high",
+    "break_even_tokens_per_step", "acceptance_rate", "break_even_acceptance_rate", "gain_ends_at",
+]  # fmt: skip
 
 
 def by_job(study: Study, labels: Labels) -> pd.DataFrame:
@@ -226,3 +259,98 @@ def verifications(answers: Answers, labels: Labels) -> pd.DataFrame:
         for check in verification.checks
     )
     return frame(rows, _VERIFICATION)
+
+
+def capacity_table(found: Sequence[CapacityAnswer], labels: Labels) -> pd.DataFrame:
+    return frame(
+        (_capacity_row(each, row, labels) for each in found for row in each.rows), _CAPACITY, _CAPACITY_FIGURES
+    )
+
+
+def _capacity_row(found: CapacityAnswer, row: CapacityRow, labels: Labels) -> dict[str, Any]:
+    choice, readings = row.choice, row.choice.capacities
+    nothing = 0.0 if row.state == "none" else None
+    own = {
+        "load": found.experiment.load.searched,
+        "capacity": nothing,
+        "capacity_per_gpu": row.capacity.value / choice.gpus if row.capacity else nothing,
+        "output_tokens_per_s": row.tokens_per_s,
+        "output_tokens_per_s_per_gpu": row.per_gpu,
+        "cost_per_million_tokens": row.cost,
+        "highest_kept": max(filter(None, (each.kept for each in readings)), default=None),
+        "lowest_missed": min(filter(None, (each.missed for each in readings)), default=None),
+        "state": row.state,
+        "searched": found.searched,
+        "recommended": bool(found.verdict and found.verdict.winner is choice and found.verdict.outcome != "undecided"),
+        "gpus": choice.first.settings.gpus,
+        "repeats": len({(probe.folder, probe.repeat) for each in choice.probed for probe in each.probes}),
+        "probes": sum(len(each.probes) for each in choice.probed),
+    }
+    own |= estimate_columns("capacity", row.capacity) | estimate_columns("capacity_gain", row.gain)
+    return identity_of(labels, found.experiment, choice) | own
+
+
+def ranking_table(rankings: Sequence[Ranking], labels: Labels, goal: Goal) -> pd.DataFrame:
+    rows = (
+        identity_of(labels, entry.experiment, entry.choice) | {"rank": rank} | _ranking_row(each, entry, goal)
+        for each in rankings
+        for rank, entry in enumerate(each.entries, 1)
+    )
+    return frame(rows, _RANKING, _RANKING_FIGURES)
+
+
+def _ranking_row(ranking: Ranking, entry: Contender, goal: Goal) -> dict[str, Any]:
+    row = {"objective": ranking.objective, "gpus": entry.choice.first.settings.gpus, "proven": entry.proven}
+    row |= {
+        "keeps_limits": entry.keeps_limits,
+        "cost_per_million_tokens": goal.cost_per_million_tokens(entry.per_gpu),
+    }
+    score = entry.per_user if ranking.objective == "per_user" else entry.score
+    per_gpu = entry.throughput and entry.throughput * (1 / entry.choice.gpus)
+    for name, estimate in zip(
+        _ESTIMATES, (score, entry.against_leader, entry.per_user, entry.throughput, per_gpu), strict=True
+    ):
+        row |= estimate_columns(name, estimate)
+    return row
+
+
+def explanation_table(found: Iterable[Explanation], labels: Labels) -> pd.DataFrame:
+    rows = (identity_of(labels, each.experiment, each.choice) | _explanation_row(each) for each in found)
+    return frame(
+        rows,
+        ["experiment", "choice", *CHOICE_COLUMNS, *_EXPLANATION_FIGURES, "causes", "cause_kinds", "what_if"],
+        _EXPLANATION_FIGURES,
+    )
+
+
+def _explanation_row(found: Explanation) -> dict[str, Any]:
+    cost = found.step_cost
+    return {
+        **estimate_columns("speedup", found.speedup),
+        **estimate_columns("step_cost", cost),
+        "tokens_per_step": found.tokens_per_step,
+        "break_even_tokens_per_step": cost.value if cost else None,
+        "acceptance_rate": found.choice.mean("acceptance_rate"),
+        "break_even_acceptance_rate": found.break_even_acceptance_rate,
+        "gain_ends_at": found.gain_ends_at,
+        "causes": [f"{evidence(cause)}. {what_to_try(cause)}" for cause in found.causes],
+        "cause_kinds": [cause.kind for cause in found.causes],
+    }
+
+
+def bins_table(study: Study, labels: Labels, breakdowns: Breakdowns, axis: Axis) -> pd.DataFrame:
+    rows = (
+        identity_of(labels, experiment, choice)
+        | vars(each)
+        | {"tokens_per_step": each.tokens_per_step, "bin": bin_name(each, axis)}
+        for experiment, choice in study.choices()
+        if choice.draft_length and not experiment.is_search
+        for each in breakdowns.of(choice, axis)
+    )
+    edges = [] if axis == "part" else ["start", "end"]
+    figures = ["tokens_per_step", "steps", "tokens", "requests", "source", "what_if"]
+    return frame(rows, ["experiment", "choice", *CHOICE_COLUMNS, "bin", *edges, *figures])
+
+
+def bin_name(found: Bin, axis: Axis) -> str:
+    return ("reasoning", "answer")[found.start] if axis == "part" else f"{found.start:,} to {found.end - 1:,}"

@@ -1,4 +1,4 @@
-"""The words of each kind of note. A placeholder's format may name one of `_PHRASES`."""
+"""The words of each kind of note, cause and disqualification. A placeholder's format may name one of `_PHRASES`."""
 
 import math
 import string
@@ -6,14 +6,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from specdec_bench.analysis.disqualification import Disqualification, DisqualificationKind
+from specdec_bench.analysis.explain.causes import Cause, CauseKind
 from specdec_bench.analysis.notes import Note, NoteKind
 from specdec_bench.analysis.required_runs import MANY_LAUNCHES, RequiredRuns
+from specdec_bench.analysis.verify import LoadCheck
 from specdec_bench.grouping import grouped
-from specdec_bench.reports.causes import evidence, what_to_try
-from specdec_bench.reports.disqualification import finding, why_disqualified
 from specdec_bench.reports.labels import Labels
-from specdec_bench.reports.text import counted, times
+from specdec_bench.reports.text import changes, counted, times
 from specdec_bench.results.records import JobRecord
+from specdec_bench.results.settings import differences
 
 _WORDS: dict[NoteKind, str] = {
     "no answer": "{verdict}",
@@ -69,6 +71,128 @@ _WORDS: dict[NoteKind, str] = {
     "carried. Add 'ttft_ms'.",
     "few requests": "{requests:,} requests are too few to show that {percent:g}% keep the limits. {is_timed:more}.",
 }
+_WHY: dict[DisqualificationKind, str] = {
+    "parity": "{it} failed parity",
+    "buffered": "buffering hid the pace of its tokens or of the baseline's",
+    "unchecked": "{its} parity was not checked",
+    "what-if": "{its} acceptance was imposed",
+    "waived": "{it} is waived",
+    "not run": "{it} is {0}",
+    "no capacity": "{it} keeps the limits at no load",
+    "overloaded": "{it} cannot keep up: it finishes about {0:.3g} requests/s",
+    "drops requests": "{0:g} of its {1:g} requests failed, more than off's",
+}
+_CAUSES: dict[CauseKind, tuple[str, str]] = {
+    "never right": (
+        "the drafter is almost never right: its first token is accepted in {0:.0%} of steps",
+        "A drafter must be made for this checkpoint, tokenizer and chat template. A lookup needs replies that repeat.",
+    ),
+    "few drafts": (
+        "only {0:.0%} of its steps have a draft",
+        "A lookup needs replies that repeat earlier text. Try a shorter match, or a trained drafter.",
+    ),
+    "context": (
+        "acceptance falls for prompts of over {0:,.0f} tokens, from {1:.2f} tokens a step to {2:.2f}",
+        "Use a drafter that was trained on longer contexts, and check its position limit and RoPE settings.",
+    ),
+    "reply position": (
+        "acceptance falls past token {0:,.0f} of a reply, from {1:.2f} tokens a step to {2:.2f}",
+        "Train the drafter on whole replies, reasoning included.",
+    ),
+    "graphs off": (
+        "it runs without the full CUDA graphs that the baseline has",
+        "The engine's log says what turned them off. Try another attention backend, or one fixed length.",
+    ),
+    "graphs too small": (
+        "a step has {0:,.0f} tokens, and the CUDA graphs hold only {1:,.0f}",
+        "Raise the largest graph's size, or draft less at this load.",
+    ),
+    "overlap off": (
+        "the engine does not overlap scheduling with the GPU's work for this method, as it does for the baseline",
+        "Try a newer version, or a method that keeps it.",
+    ),
+    "cache room": (
+        "the KV cache is too small for this load with speculation",
+        "Give the cache more memory, or use an FP8 cache or a shorter draft.",
+    ),
+    "cache hits": (
+        "the prefix cache's hit rate falls from {1:.0%} to {0:.0%}",
+        "Try a newer version or another method. If prefixes are short, try a smaller block size.",
+    ),
+    "prefills": (
+        "prefills interrupt it: {0:.0%} of its decode time is spent waiting for them, against {1:.0%}",
+        "Try a lower limit on a step's tokens, or run prefills elsewhere.",
+    ),
+    "host": (
+        "the GPU waits for its host: it is busy {0:.0%} of the time, against {1:.0%}",
+        "Give the engine faster cores of its own, and check that CUDA graphs cover the drafter.",
+    ),
+    "batch": (
+        "verifying is no longer cheap in this batch: a step costs {0:.2f}, against {1:.2f} at a load of {2:g}",
+        "Try a shorter draft at this load.",
+    ),
+}
+
+
+def evidence(cause: Cause) -> str:
+    text = _CAUSES[cause.kind][0].format(*cause.figures)
+    if cause.kind == "cache room":
+        preempted, room, before = cause.figures
+        seen = [f"it holds {room:,.0f} tokens against {before:,.0f}"] if room and before else []
+        text += ": " + ", and ".join([*seen, *([f"{preempted:,.0f} requests were preempted"] if preempted else [])])
+    return text
+
+
+def what_to_try(cause: Cause) -> str:
+    return (
+        "If the gain is too small, spread this load over more replicas."
+        if cause.is_remedy_tried
+        else _CAUSES[cause.kind][1]
+    )
+
+
+def why_disqualified(why: Disqualification, several: bool = False) -> str:
+    it, its = ("each", "each one's") if several else ("it", "its")
+    match why.kind, why.values:
+        case "unpaired", (job, baseline):
+            return why_unpaired(job, baseline, it, its)
+        case "failed", (failed, repeats):
+            return f"{it} failed" + ("" if failed == repeats else f" in {failed} of {repeats} repeats")
+        case "invalid output", (kind, valid, sent, their_valid, their_sent):
+            what = "are valid JSON" if kind == "valid_json" else "make a valid tool call"
+            return f"{valid} of {sent} replies {what}, against {their_valid} of {their_sent}"
+        case "over limit", (figure, None, _):
+            return f"{its} {figure} is unknown"
+        case "over limit", ("attainment", share, least):
+            return f"{math.floor(share * 1000) / 10:g}% of its requests keep the limits, not {least * 100:g}%"
+        case "over limit", (figure, value, limit):
+            return f"{its} {figure} is {value:,.1f}, over the limit of {limit:,g}"
+        case "not measured", (side,):
+            return f"no probe{' of the baseline' if side == 'baseline' else ''} was light enough for --limit"
+        case "not measured", _:
+            return "the objective was not measured"
+    return _WHY[why.kind].format(*why.values, it=it, its=its)
+
+
+def why_unpaired(job: JobRecord, baseline: JobRecord | None, it: str = "it", its: str = "its") -> str:
+    if baseline and baseline.done:
+        found = differences(baseline.fingerprint, job.fingerprint)
+        return (
+            f"{it} differs from its baseline in {changes(found)}" if found else f"{it} has no baseline of its own time"
+        )
+    return f"{its} baseline has no result" if baseline or job.baseline_id else f"{it} has no baseline"
+
+
+def finding(check: LoadCheck, fixed: str | None = None) -> str:
+    """Say what a verification found at one load. `fixed` names the length that a schedule is set beside."""
+    if why := check.run.disqualification(check.choice):
+        return why_disqualified(why)
+    if not check.against_off:
+        return "off has no result" if check.choice and check.choice.done else "it has no result"
+    against_off = f"{times(check.against_off)} against off"
+    if check.against_fixed:
+        return f"{times(check.against_fixed)} against {fixed or 'the best fixed length'}, and {against_off}"
+    return f"{fixed or 'the best fixed length'} has no result" if check.state == "lacking" else against_off
 
 
 def in_words(note: Note, labels: Labels) -> str:

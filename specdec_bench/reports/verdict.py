@@ -8,9 +8,8 @@ from specdec_bench.analysis.notes import Note
 from specdec_bench.analysis.over_loads import Compromise
 from specdec_bench.analysis.verdict import Reason, Verdict
 from specdec_bench.grouping import grouped
-from specdec_bench.reports.disqualification import finding, why_disqualified
 from specdec_bench.reports.labels import Labels, method_and_length
-from specdec_bench.reports.notes import in_words
+from specdec_bench.reports.notes import finding, in_words, why_disqualified
 from specdec_bench.reports.text import times
 
 _GAINS = {

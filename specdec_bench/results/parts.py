@@ -39,7 +39,7 @@ class Part:
 
     def requests(self, schema: pa.Schema = REQUESTS) -> Iterator[pa.Table]:
         with opening(self.path) as file:
-            names = [name for name in schema.names if name in file.schema_arrow.names]
+            names = [name for name in file.schema_arrow.names if name in schema.names]
             for group in range(file.num_row_groups):
                 yield conform(file.read_row_group(group, names, use_threads=False), schema)
 

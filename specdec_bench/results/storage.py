@@ -9,8 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from specdec_bench.errors import BadInput
-from specdec_bench.results.state.stored_goal import GOAL_FILE
-from specdec_bench.results.state.trials import VERIFICATION, with_verification
+from specdec_bench.results.state import GOAL_FILE, VERIFICATION, with_verification
 from specdec_bench.secrets import Vault, known_secrets, scrub
 
 # In this order, so that an upload that breaks off never shows a job without its part.

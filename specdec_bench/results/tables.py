@@ -22,7 +22,7 @@ from specdec_bench.results.records import JobRecord
 from specdec_bench.results.request_index import RequestIndex
 from specdec_bench.results.schema import JOBS, REQUESTS, conform, table_of
 from specdec_bench.results.settings import differences
-from specdec_bench.results.state.planned_jobs import read_planned_jobs
+from specdec_bench.results.state import read_planned_jobs
 
 _ROW_GROUP_BYTES = 16 * 2**20
 

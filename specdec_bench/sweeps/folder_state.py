@@ -14,7 +14,7 @@ from specdec_bench.results.lock import taking_turns
 from specdec_bench.results.parts import list_parts
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.settings import LOAD_SHAPE, differences
-from specdec_bench.results.state.planned_jobs import read_planned_jobs
+from specdec_bench.results.state import read_planned_jobs
 from specdec_bench.runners.protocol import Notify, Runner
 from specdec_bench.runners.registry import every_runner
 

@@ -12,10 +12,7 @@ from specdec_bench.planning.later_rounds import RoundPlanner
 from specdec_bench.planning.model import Finding, Job, Launch, Plan
 from specdec_bench.results.lock import holding
 from specdec_bench.results.records import JobRecord
-from specdec_bench.results.state.json_files import write_state
-from specdec_bench.results.state.planned_jobs import write_planned_jobs
-from specdec_bench.results.state.round_log import RoundJob, RoundLog
-from specdec_bench.results.state.stored_goal import GOAL_FILE, StoredGoal
+from specdec_bench.results.state import GOAL_FILE, RoundJob, RoundLog, StoredGoal, write_planned_jobs, write_state
 from specdec_bench.results.tables import collect
 from specdec_bench.runners.board import Board
 from specdec_bench.runners.protocol import Runner

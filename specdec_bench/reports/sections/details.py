@@ -8,10 +8,9 @@ from specdec_bench.analysis.gpu_time import seconds_by_phase
 from specdec_bench.analysis.stats.noise import BASELINE_DEVIATION, SPECULATIVE_DEVIATION
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
-from specdec_bench.reports.disqualification import why_unpaired
 from specdec_bench.reports.document import TONES, Block, Code, Heading, Items, Line, Table
 from specdec_bench.reports.labels import Labels
-from specdec_bench.reports.notes import in_words
+from specdec_bench.reports.notes import in_words, why_unpaired
 from specdec_bench.reports.report import Report
 from specdec_bench.reports.sections.capacity import capacity_blocks, probes_table
 from specdec_bench.reports.sections.explanations import bins_side_by_side, why_blocks

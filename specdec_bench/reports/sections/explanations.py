@@ -1,25 +1,17 @@
 """Why a choice is as fast as it is: in words, with what to try, and as tables."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import Any
-
-import pandas as pd
+from collections.abc import Container, Iterator, Sequence
 
 from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.explain.causes import Explanation
 from specdec_bench.analysis.explain.steps import Axis, Bin, Breakdowns
-from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
-from specdec_bench.reports.causes import evidence, what_to_try
 from specdec_bench.reports.document import Block, Items, Line, Table
-from specdec_bench.reports.frames import CHOICE_COLUMNS, estimate_columns, frame, identity_of
+from specdec_bench.reports.frames import bin_name
 from specdec_bench.reports.labels import Labels
+from specdec_bench.reports.notes import evidence, what_to_try
 from specdec_bench.reports.text import amount, between
 
-_FIGURES = [
-    "speedup", "speedup_low", "speedup_high", "tokens_per_step", "step_cost", "step_cost_low", "step_cost_high",
-    "break_even_tokens_per_step", "acceptance_rate", "break_even_acceptance_rate", "gain_ends_at",
-]  # fmt: skip
 _AXES: dict[Axis, str] = {
     "context": "context length",
     "reply position": "position in the reply",
@@ -82,46 +74,6 @@ def why_blocks(found: Sequence[Explanation], labels: Labels) -> Iterator[Block]:
     yield from [Items(texts)] if texts else []
 
 
-def explanation_table(found: Iterable[Explanation], labels: Labels) -> pd.DataFrame:
-    rows = (identity_of(labels, each.experiment, each.choice) | _row(each) for each in found)
-    return frame(
-        rows, ["experiment", "choice", *CHOICE_COLUMNS, *_FIGURES, "causes", "cause_kinds", "what_if"], _FIGURES
-    )
-
-
-def _row(found: Explanation) -> dict[str, Any]:
-    cost = found.step_cost
-    return {
-        **estimate_columns("speedup", found.speedup),
-        **estimate_columns("step_cost", cost),
-        "tokens_per_step": found.tokens_per_step,
-        "break_even_tokens_per_step": cost.value if cost else None,
-        "acceptance_rate": found.choice.mean("acceptance_rate"),
-        "break_even_acceptance_rate": found.break_even_acceptance_rate,
-        "gain_ends_at": found.gain_ends_at,
-        "causes": [f"{evidence(cause)}. {what_to_try(cause)}" for cause in found.causes],
-        "cause_kinds": [cause.kind for cause in found.causes],
-    }
-
-
-def bins_table(study: Study, labels: Labels, breakdowns: Breakdowns, axis: Axis) -> pd.DataFrame:
-    rows = (
-        identity_of(labels, experiment, choice)
-        | vars(each)
-        | {"tokens_per_step": each.tokens_per_step, "bin": _name(each, axis)}
-        for experiment, choice in study.choices()
-        if choice.draft_length and not experiment.is_search
-        for each in breakdowns.of(choice, axis)
-    )
-    edges = [] if axis == "part" else ["start", "end"]
-    figures = ["tokens_per_step", "steps", "tokens", "requests", "source", "what_if"]
-    return frame(rows, ["experiment", "choice", *CHOICE_COLUMNS, "bin", *edges, *figures])
-
-
-def _name(found: Bin, axis: Axis) -> str:
-    return ("reasoning", "answer")[found.start] if axis == "part" else f"{found.start:,} to {found.end - 1:,}"
-
-
 def bins_side_by_side(experiment: Experiment, labels: Labels, breakdowns: Breakdowns) -> Iterator[Block]:
     """What-ifs are left out, since imposed acceptance is the same in every bin."""
     real = [choice for choice in experiment.choices if choice.draft_length and choice.done and not choice.what_if]
@@ -143,6 +95,6 @@ def _titles(labels: Labels, choices: Sequence[Choice]) -> list[str]:
 def _rows(bins: dict[int, Bin], columns: Sequence[dict[int, Bin]], axis: Axis) -> Iterator[list[str]]:
     for start in sorted(bins):
         yield [
-            _name(bins[start], axis),
+            bin_name(bins[start], axis),
             *(amount(each[start].tokens_per_step if start in each else None) for each in columns),
         ]

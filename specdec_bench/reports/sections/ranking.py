@@ -1,32 +1,14 @@
-"""The ranking of engine settings and drafters, as a table for programs and as one for readers."""
+"""The ranking of engine settings and drafters."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
-
-import pandas as pd
 
 from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.ranking import Contender, Ranking
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Heading, Items, Table
-from specdec_bench.reports.frames import CHOICE_COLUMNS, estimate_columns, frame, identity_of
 from specdec_bench.reports.labels import Labels, loads_in_words
 from specdec_bench.reports.text import amount, between, money, times
 
-_ESTIMATES = ("score", "ratio_to_leader", "tokens_per_s_per_user", "output_tokens_per_s", "output_tokens_per_s_per_gpu")
-_FIGURES = [*(f"{name}{end}" for name in _ESTIMATES for end in ("", "_low", "_high")), "cost_per_million_tokens"]
-_COLUMNS = [
-    "rank",
-    "experiment",
-    "choice",
-    *CHOICE_COLUMNS,
-    "objective",
-    *_FIGURES,
-    "gpus",
-    "keeps_limits",
-    "proven",
-    "what_if",
-]
 _MOST_IN_FULL = 2
 _BY = {
     "per_user": "speed per user",
@@ -34,30 +16,6 @@ _BY = {
     "energy": "tokens per joule",
     "capacity": "capacity a GPU",
 }
-
-
-def ranking_table(rankings: Sequence[Ranking], labels: Labels, goal: Goal) -> pd.DataFrame:
-    rows = (
-        identity_of(labels, entry.experiment, entry.choice) | {"rank": rank} | _figures(each, entry, goal)
-        for each in rankings
-        for rank, entry in enumerate(each.entries, 1)
-    )
-    return frame(rows, _COLUMNS, _FIGURES)
-
-
-def _figures(ranking: Ranking, entry: Contender, goal: Goal) -> dict[str, Any]:
-    row = {"objective": ranking.objective, "gpus": entry.choice.first.settings.gpus, "proven": entry.proven}
-    row |= {
-        "keeps_limits": entry.keeps_limits,
-        "cost_per_million_tokens": goal.cost_per_million_tokens(entry.per_gpu),
-    }
-    score = entry.per_user if ranking.objective == "per_user" else entry.score
-    per_gpu = entry.throughput and entry.throughput * (1 / entry.choice.gpus)
-    for name, estimate in zip(
-        _ESTIMATES, (score, entry.against_leader, entry.per_user, entry.throughput, per_gpu), strict=True
-    ):
-        row |= estimate_columns(name, estimate)
-    return row
 
 
 def rankings_briefly(rankings: Sequence[Ranking], labels: Labels, goal: Goal) -> Iterator[Block]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from specdec_bench.reports.document import Block, Items, Line
 from specdec_bench.reports.text import counted
-from specdec_bench.results.state.tunings import Tuning
+from specdec_bench.results.state import Tuning
 
 _OVER_BUDGET = (
     "The budget ended the search while another choice could still be better. A larger --budget goes on from here."

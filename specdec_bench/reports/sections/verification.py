@@ -7,15 +7,15 @@ from specdec_bench.analysis.answers import Answers
 from specdec_bench.analysis.deployment import Deployment
 from specdec_bench.analysis.experiments import Choice
 from specdec_bench.analysis.stats import decide
-from specdec_bench.analysis.verify.checks import LoadCheck, Verification
+from specdec_bench.analysis.verify import LoadCheck, Verification
 from specdec_bench.grouping import grouped
-from specdec_bench.reports.disqualification import finding
 from specdec_bench.reports.document import Block, Code, Heading, Items, Line, Table, Tone
 from specdec_bench.reports.labels import Labels, method_and_length, sizes_in_words
+from specdec_bench.reports.notes import finding
 from specdec_bench.reports.sections.problems import problems
 from specdec_bench.reports.text import times
 from specdec_bench.results.kinds import WarningKind
-from specdec_bench.sweeps.verify.proposals import Proposal
+from specdec_bench.sweeps.verify import Proposal
 
 _TONES: dict[str, Tone] = {"passed": "good", "rejected": "bad", "undecided": "doubt"}
 _FIRST_REPEATS = 3

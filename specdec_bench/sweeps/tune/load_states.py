@@ -9,8 +9,13 @@ from specdec_bench.analysis.disqualification import TOO_SLOW, Disqualification
 from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.stats import decide
-from specdec_bench.analysis.stats.length_model import LengthPosterior, LengthSeries, length_posteriors
-from specdec_bench.analysis.stats.length_series import series_of, standings
+from specdec_bench.analysis.stats.length_model import (
+    LengthPosterior,
+    LengthSeries,
+    length_posteriors,
+    series_of,
+    standings,
+)
 from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.verdict import Verdict, judge
 from specdec_bench.grouping import grouped

@@ -9,10 +9,7 @@ from specdec_bench.analysis.stats.metrics import REQUEST_COLUMNS
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
 from specdec_bench.planning.model import Job, Launch
-from specdec_bench.results.state.continuations import Continuation
-from specdec_bench.results.state.json_files import write_state
-from specdec_bench.results.state.round_log import RoundJob
-from specdec_bench.results.state.tunings import write_tuning
+from specdec_bench.results.state import Continuation, RoundJob, write_state, write_tuning
 from specdec_bench.results.tables import read_folder
 from specdec_bench.runners.protocol import Cancelled
 from specdec_bench.sweeps.loop import Round, Sweep

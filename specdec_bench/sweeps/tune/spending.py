@@ -11,7 +11,7 @@ from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
 from specdec_bench.planning.model import Launch
 from specdec_bench.results.records import JobRecord
-from specdec_bench.results.state.tunings import Curve, Tuning
+from specdec_bench.results.state import Curve, Tuning
 from specdec_bench.sweeps.tune.candidates import Candidates
 from specdec_bench.sweeps.tune.load_states import LoadState
 from specdec_bench.sweeps.tune.next_round import NextRound

@@ -1,1 +1,0 @@
-"""The small JSON files of a results folder."""
