@@ -22,7 +22,7 @@ class Toned(str):
 @dataclass(frozen=True)
 class Heading:
     text: str
-    level: int = 2
+    level: int = 3
 
 
 @dataclass(frozen=True)

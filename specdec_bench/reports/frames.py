@@ -21,29 +21,31 @@ from specdec_bench.reports.notes import evidence, in_words, what_to_try, why_unp
 from specdec_bench.reports.verdict import verdict_in_words
 from specdec_bench.results.records import JobRecord
 
+
+def _with_ends(*names: str) -> list[str]:
+    return [name + end for name in names for end in ("", "_low", "_high")]
+
+
 SETUP_COLUMNS = ["model", "engine", "workload", "temperature", "concurrency", "request_rate", "speed"]
 CHOICE_COLUMNS = ["name", *SETUP_COLUMNS, "method", "draft_model", "draft_length"]
-_JOB = ["job_id", "attempt", "baseline_id", *CHOICE_COLUMNS, "repeat", "acceptance_length", "tokens_per_step", "parity"]
-_ENDS = ("", "_low", "_high")
+_IDENTITY = ["experiment", "choice", *CHOICE_COLUMNS]
+_PER_STEP = ("acceptance_length", "tokens_per_step")
+_JOB = ["job_id", "attempt", "baseline_id", *CHOICE_COLUMNS, "repeat", *_PER_STEP, "parity"]
 _BASIS = ["prompts", "repeats", "covers_launches", "launch_variation", "steady"]
-_SPEEDUP_COLUMNS = [f"{metric}_speedup{end}" for metric in SPEEDUPS for end in _ENDS]
-_JUDGED = (
-    "verification",
-    "schedule_verification",
-    "most_lost",
-    "launches_to_settle",
-    "gpu_hours_to_settle",
-    "prompts_to_settle",
-)
+_SPEEDUPS = [f"{metric}_speedup" for metric in SPEEDUPS]
+_SPEEDUP_COLUMNS = _with_ends(*_SPEEDUPS)
+_DOUBT = ("most_lost", "launches_to_settle", "gpu_hours_to_settle", "prompts_to_settle")
+_JUDGED = ("verification", "schedule_verification", *_DOUBT)
+_ALWAYS_REAL = ("request_rate", "temperature", "baseline_drift", *_PER_STEP, *_DOUBT)
 _RECOMMENDATION = [
     "experiment", *SETUP_COLUMNS, "baseline_id", "objective", "choice", "name", "method", "draft_model", "draft_length",
-    "speedup", "speedup_low", "speedup_high", *_SPEEDUP_COLUMNS, "prompts", "repeats", "covers_launches",
+    *_with_ends("speedup", *_SPEEDUPS), "prompts", "repeats", "covers_launches",
     "parity", "ties", "at_edge", "slower_end_to_end", "setting", "schedule", "schedule_setting", "verdict", "cautions",
     "outcome", "what_if", "baseline_drift", *_JUDGED,
 ]  # fmt: skip
 _VERIFICATION = [
     "sweep", *SETUP_COLUMNS, "objective", "choice", "method", "draft_length", "schedule", "fixed_draft_length",
-    "outcome", "check", "between", *(f"speedup{end}" for end in _ENDS), *(f"speedup_over_fixed{end}" for end in _ENDS),
+    "outcome", "check", "between", *_with_ends("speedup", "speedup_over_fixed"),
     "repeats", "prompts", "reused_prompts", "what_if",
 ]  # fmt: skip
 _SHARES = ("cache_hit_rate", "valid_json_share", "valid_tool_call_share")
@@ -51,32 +53,18 @@ _BOTH_SIDES = [f"{side}{column}" for column in _SHARES for side in ("", "baselin
 _ALONE = ("decode", "throughput")
 _BY_CATEGORY = ("decode", "ttft", "e2e")
 _CAPACITY_FIGURES = [
-    *(f"{name}{end}" for name in ("capacity", "capacity_gain") for end in ("", "_low", "_high")), "capacity_per_gpu",
+    *_with_ends("capacity", "capacity_gain"), "capacity_per_gpu",
     "output_tokens_per_s", "output_tokens_per_s_per_gpu", "cost_per_million_tokens", "highest_kept", "lowest_missed",
 ]  # fmt: skip
 _CAPACITY = [
-    "experiment", "choice", *(column for column in CHOICE_COLUMNS if column not in ("concurrency", "request_rate",
-    "speed")), "load", *_CAPACITY_FIGURES, "state", "searched", "recommended", "gpus", "repeats", "probes", "what_if",
+    *(column for column in _IDENTITY if column not in ("concurrency", "request_rate", "speed")),
+    "load", *_CAPACITY_FIGURES, "state", "searched", "recommended", "gpus", "repeats", "probes", "what_if",
 ]  # fmt: skip
 _ESTIMATES = ("score", "ratio_to_leader", "tokens_per_s_per_user", "output_tokens_per_s", "output_tokens_per_s_per_gpu")
-_RANKING_FIGURES = [
-    *(f"{name}{end}" for name in _ESTIMATES for end in ("", "_low", "_high")),
-    "cost_per_million_tokens",
-]
-_RANKING = [
-    "rank",
-    "experiment",
-    "choice",
-    *CHOICE_COLUMNS,
-    "objective",
-    *_RANKING_FIGURES,
-    "gpus",
-    "keeps_limits",
-    "proven",
-    "what_if",
-]
+_RANKING_FIGURES = [*_with_ends(*_ESTIMATES), "cost_per_million_tokens"]
+_RANKING = ["rank", *_IDENTITY, "objective", *_RANKING_FIGURES, "gpus", "keeps_limits", "proven", "what_if"]
 _EXPLANATION_FIGURES = [
-    "speedup", "speedup_low", "speedup_high", "tokens_per_step", "step_cost", "step_cost_low", "step_cost_high",
+    *_with_ends("speedup"), "tokens_per_step", *_with_ends("step_cost"),
     "break_even_tokens_per_step", "acceptance_rate", "break_even_acceptance_rate", "gain_ends_at",
 ]  # fmt: skip
 
@@ -90,7 +78,7 @@ def by_job(study: Study, labels: Labels) -> pd.DataFrame:
     for experiment, choice in study.choices():
         pooled = study.compare.speedups(choice)
         for job in choice.done if choice.draft_length and not choice.is_search else []:
-            row = {column: getattr(job, column) for column in ("folder", *_JOB)} | _names(labels, experiment, choice)
+            row = identity_of(labels, experiment, choice) | {name: getattr(job, name) for name in ("folder", *_JOB)}
             if baseline := choice.baselines.get(job):
                 alone = {name: study.compare.direct(Choice([job]), Choice([baseline]), name) for name in _ALONE}
                 row |= {f"{name}_speedup_alone": estimate.value for name, estimate in alone.items() if estimate}
@@ -107,15 +95,14 @@ def by_choice(study: Study, labels: Labels) -> pd.DataFrame:
     rows = (
         identity_of(labels, experiment, choice)
         | speedup_columns(study.compare.speedups(choice))
-        | {column: choice.mean(column) for column in ("acceptance_length", "tokens_per_step")}
-        | {column: choice.mean(column) for column in _SHARES}
+        | {column: choice.mean(column) for column in (*_PER_STEP, *_SHARES)}
         | {f"baseline_{column}": choice.control.mean(column) for column in _SHARES}
         | {"parity": choice.parity, "note": next((why_unpaired(*each) for each in choice.unpaired.items()), None)}
         for experiment, choice in study.choices()
         if choice.draft_length and choice.done and not experiment.is_search
     )
-    figures = [*_SPEEDUP_COLUMNS, *_BASIS, "acceptance_length", "tokens_per_step", "parity", "note", "what_if"]
-    return frame(rows, ["experiment", "choice", *CHOICE_COLUMNS, *figures, *_BOTH_SIDES], _BOTH_SIDES)
+    figures = [*_SPEEDUP_COLUMNS, *_BASIS, *_PER_STEP, "parity", "note", "what_if"]
+    return frame(rows, [*_IDENTITY, *figures, *_BOTH_SIDES], _BOTH_SIDES)
 
 
 def by_category(study: Study, labels: Labels) -> pd.DataFrame:
@@ -125,8 +112,8 @@ def by_category(study: Study, labels: Labels) -> pd.DataFrame:
         for experiment, choice in study.choices()
         for category, found in study.compare.speedups_by_category(choice, _BY_CATEGORY).items()
     )
-    figures = [f"{metric}_speedup{end}" for metric in _BY_CATEGORY for end in _ENDS]
-    return frame(rows, ["experiment", "choice", *CHOICE_COLUMNS, "category", *figures, *_BASIS, "what_if"])
+    figures = _with_ends(*(f"{metric}_speedup" for metric in _BY_CATEGORY))
+    return frame(rows, [*_IDENTITY, "category", *figures, *_BASIS, "what_if"])
 
 
 def estimate_columns(name: str, estimate: Estimate | None) -> dict[str, Any]:
@@ -145,32 +132,13 @@ def frame(rows: Iterable[dict[str, Any]], columns: Sequence[str], figures: Seque
     rows = list(rows)
     table, axes = pd.DataFrame(rows, columns=list(columns)), pd.DataFrame([row.get("matrix") or {} for row in rows])
     table = table.join(axes.drop(columns=list(columns), errors="ignore"))
-    real = (
-        *figures,
-        "request_rate",
-        "temperature",
-        "acceptance_length",
-        "tokens_per_step",
-        "baseline_drift",
-        "most_lost",
-    )
-    figures = [
-        name for name in columns if name in real or any(word in name for word in ("speedup", "_ratio", "_to_settle"))
-    ]
-    return table.astype(dict.fromkeys(figures, float))
-
-
-def _names(labels: Labels, experiment: Experiment, choice: Choice) -> dict[str, Any]:
-    return {
-        "experiment": labels[experiment],
-        "choice": labels[choice],
-        "what_if": choice.what_if,
-        "matrix": choice.first.matrix,
-    }
+    real = [name for name in columns if name in (*figures, *_ALWAYS_REAL) or "speedup" in name or "_ratio" in name]
+    return table.astype(dict.fromkeys(real, float))
 
 
 def identity_of(labels: Labels, experiment: Experiment, choice: Choice) -> dict[str, Any]:
-    return _names(labels, experiment, choice) | {column: choice.column(column) for column in CHOICE_COLUMNS}
+    row = {"experiment": labels[experiment], "choice": labels[choice], "what_if": choice.what_if}
+    return row | {column: choice.column(column) for column in (*CHOICE_COLUMNS, "matrix")}
 
 
 def recommendations(answers: Answers, labels: Labels) -> pd.DataFrame:
@@ -205,8 +173,8 @@ def _recommendation(load: LoadAnswer, labels: Labels) -> dict[str, Any]:
         gain = None if verdict.off_carries_nothing else verdict.rivals[winner]
         return row | speedup_columns(load.study.compare.speedups(winner)) | estimate_columns("speedup", gain)
     compared = [load.study.compare.speedups(choice) for choice in verdict.rivals]
-    ends = _ENDS if verdict.outcome == "off" else ("",)
-    row |= {f"{name}speedup{end}": 1.0 for name in ("", *(f"{metric}_" for metric in SPEEDUPS)) for end in ends}
+    names = ["speedup", *_SPEEDUPS]
+    row |= dict.fromkeys(_with_ends(*names) if verdict.outcome == "off" else names, 1.0)
     return row | {"covers_launches": bool(compared) and all(each.covers_launches for each in compared)}
 
 
@@ -316,11 +284,7 @@ def _ranking_row(ranking: Ranking, entry: Contender, goal: Goal) -> dict[str, An
 
 def explanation_table(found: Iterable[Explanation], labels: Labels) -> pd.DataFrame:
     rows = (identity_of(labels, each.experiment, each.choice) | _explanation_row(each) for each in found)
-    return frame(
-        rows,
-        ["experiment", "choice", *CHOICE_COLUMNS, *_EXPLANATION_FIGURES, "causes", "cause_kinds", "what_if"],
-        _EXPLANATION_FIGURES,
-    )
+    return frame(rows, [*_IDENTITY, *_EXPLANATION_FIGURES, "causes", "cause_kinds", "what_if"], _EXPLANATION_FIGURES)
 
 
 def _explanation_row(found: Explanation) -> dict[str, Any]:
@@ -349,7 +313,7 @@ def bins_table(study: Study, labels: Labels, breakdowns: Breakdowns, axis: Axis)
     )
     edges = [] if axis == "part" else ["start", "end"]
     figures = ["tokens_per_step", "steps", "tokens", "requests", "source", "what_if"]
-    return frame(rows, ["experiment", "choice", *CHOICE_COLUMNS, "bin", *edges, *figures])
+    return frame(rows, [*_IDENTITY, "bin", *edges, *figures])
 
 
 def bin_name(found: Bin, axis: Axis) -> str:

@@ -136,8 +136,8 @@ class Labels(dict[LoadSweep | Experiment | Choice, str]):
                 if self._short and details:
                     details = [_family_label(choice, alike) or self._shortened(", ".join(details))]
                 several = len({each.curve for each in alike} - {()}) > 1
-                if several or not (self._short and self._all_imposed):
-                    details += map(self._shortened, _what_if(choice, several))
+                if choice.what_if and (several or not (self._short and self._all_imposed)):
+                    details.append(self._shortened("what-if" + "".join(f" {r:g}" for r in choice.curve if several)))
                 details += ["earlier"] if job.earlier_baseline else []
                 suffix = (f" ({', '.join(details)})" if details else "") + ("" if job.current else " (old)")
                 self[choice] = method_and_length(choice) + suffix
@@ -159,25 +159,20 @@ def _family_label(choice: Choice, alike: Sequence[Choice]) -> str | None:
     return names[choice.family] if len(set(names.values())) == len(names) else None
 
 
-def _what_if(choice: Choice, several: bool) -> list[str]:
-    rates = [f"{rate:g}" for rate in choice.curve if several]
-    return [" ".join(["what-if", *rates])] if choice.what_if else []
-
-
 def method_and_length(choice: Choice) -> str:
     length = choice.first.settings.speculation.schedule_label or choice.draft_length
     return f"{choice.first.method} {length}" if choice.draft_length else "off"
 
 
 def loads_in_words(experiments: Sequence[Experiment]) -> str:
-    return sizes_in_words([each.load for each in experiments])
+    return sizes_in_words(experiments[0].load, (each.load.size for each in experiments))
 
 
-def sizes_in_words(loads: Sequence[Load]) -> str:
-    if loads[0].searched:
-        return f"the {loads[0]}"
-    sizes = ", ".join(f"{load.size:g}" for load in loads)
-    return f"{sizes} requests/s" if loads[0].key == "request_rate" else f"{loads[0].key} {sizes}"
+def sizes_in_words(like: Load, sizes: Iterable[float]) -> str:
+    if like.searched:
+        return f"the {like}"
+    listed = ", ".join(f"{size:g}" for size in sizes)
+    return f"{listed} requests/s" if like.key == "request_rate" else f"{like.key} {listed}"
 
 
 def shown(value: Any) -> str:

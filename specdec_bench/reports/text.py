@@ -65,6 +65,10 @@ def amount(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:.3g}"
 
 
+def figure(form: str, value: float | None) -> str:
+    return "–" if value is None else form.format(value)
+
+
 def times(estimate: "Estimate | None") -> str:
     if estimate is None:
         return "–"

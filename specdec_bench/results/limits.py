@@ -1,6 +1,5 @@
 """Whether requests kept their latency limits. This is stored with a job, and derived again when limits change."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +25,7 @@ class RequestTimes:
     output_tokens: Times
 
     @classmethod
-    def of(cls, columns: Mapping[str, Any]) -> "RequestTimes":
+    def of(cls, columns: Any) -> "RequestTimes":
         return cls(*(np.array(columns[name], dtype=float) for name in TIMING_COLUMNS))
 
     @property

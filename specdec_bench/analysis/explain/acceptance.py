@@ -5,7 +5,7 @@ import pandas as pd
 from specdec_bench.results.schema import KEY
 
 _COUNTS = ["verify_steps", "drafted_tokens", "accepted_tokens"]
-_IDENTITY = ["job_id", "attempt", "name", "workload", "concurrency", "request_rate", "repeat", "method", "draft_length"]
+_IDENTITY = [*KEY, "name", "workload", "concurrency", "request_rate", "repeat", "method", "draft_length"]
 _BY_POSITION = {
     "accepted_by_position": "accepted_tokens",
     "acceptance_by_position": "acceptance",
@@ -18,7 +18,7 @@ def by_category(jobs: pd.DataFrame, requests: pd.DataFrame) -> pd.DataFrame:
     key = [column for column in KEY if column in jobs]
     groups = requests.dropna(subset=_COUNTS).groupby([*key, "category"], dropna=False)
     sums = groups[_COUNTS].sum().astype(int).assign(requests=groups.size()).reset_index()
-    table = jobs.loc[jobs["acceptance_source"] == "request", _identity(jobs)].merge(sums, on=key)
+    table = jobs[jobs["acceptance_source"] == "request"].filter(_IDENTITY).merge(sums, on=key)
     return table.assign(
         acceptance_length=1 + table["accepted_tokens"] / table["verify_steps"],
         acceptance_rate=table["accepted_tokens"] / table["drafted_tokens"],
@@ -28,11 +28,7 @@ def by_category(jobs: pd.DataFrame, requests: pd.DataFrame) -> pd.DataFrame:
 def by_position(jobs: pd.DataFrame) -> pd.DataFrame:
     """Positions count from 1."""
     known = jobs.dropna(subset=["acceptance_by_position"]).reset_index(drop=True)
-    table = known[[*_identity(jobs), *_BY_POSITION]].explode(list(_BY_POSITION)).rename(columns=_BY_POSITION)
-    table.insert(len(_identity(jobs)), "position", table.groupby(level=0).cumcount() + 1)
+    table = known.filter([*_IDENTITY, *_BY_POSITION]).explode(list(_BY_POSITION)).rename(columns=_BY_POSITION)
+    table.insert(table.shape[1] - len(_BY_POSITION), "position", table.groupby(level=0).cumcount() + 1)
     kinds = {"accepted_tokens": int, "acceptance": float, "conditional_acceptance": float}
     return table.astype(kinds).reset_index(drop=True)
-
-
-def _identity(jobs: pd.DataFrame) -> list[str]:
-    return ["folder", *_IDENTITY] if "folder" in jobs else _IDENTITY

@@ -136,17 +136,12 @@ def _of_engine(choice: Choice, plain: Choice) -> Iterator[Cause]:
     room, before = choice.mean("kv_cache_tokens"), plain.mean("kv_cache_tokens")
     few = max(_FEWEST_PREEMPTED, _PREEMPTED_SHARE * (choice.mean("requests") or 0))
     preempted = (choice.mean("preemptions") or 0) > max(few, 1.5 * (plain.mean("preemptions") or 0))
-    needed = (choice.mean("concurrency_peak") or 0) * _tokens_per_request(choice)
+    tokens = (choice.mean("prompt_tokens") or 0) + (choice.mean("output_tokens") or 0) / 2
+    needed = (choice.mean("concurrency_peak") or 0) * tokens / (choice.mean("requests") or 1)
     if preempted or (room and before and room < needed <= before):
         yield Cause("cache room", (choice.mean("preemptions") or 0, room or 0, before or 0))
     if hits := lost_hits(choice):
         yield Cause("cache hits", hits)
-
-
-def _tokens_per_request(choice: Choice) -> float:
-    return ((choice.mean("prompt_tokens") or 0) + (choice.mean("output_tokens") or 0) / 2) / (
-        choice.mean("requests") or 1
-    )
 
 
 def _of_load(choice: Choice, plain: Choice) -> Iterator[Cause]:

@@ -28,7 +28,7 @@ def attention(report: Report) -> Iterator[Block]:
         texts.append(f"The details have {counted(more, 'more note')}.")
     naming = (load for load in loads.values() if load.verdict.speculates or _gives_its_reason(report, load))
     named = {job for load in naming for choice in load.pending for job in choice.jobs}
-    found: list[Block] = [Heading("Needs attention", 3), Items(texts)] if texts else []
+    found: list[Block] = [Heading("Needs attention"), Items(texts)] if texts else []
     found += problems([job for job in report.study.jobs if job not in named], report.folders[0], briefly=True)
     found += trial_problems(report.answers)
     yield from found if found or report.answers.measured else [Line("No job has a result.")]

@@ -17,7 +17,7 @@ from specdec_bench.reports.sections.explanations import bins_side_by_side, why_b
 from specdec_bench.reports.sections.problems import problems
 from specdec_bench.reports.sections.ranking import ranking_blocks
 from specdec_bench.reports.sections.verification import trial_problems, verification_blocks
-from specdec_bench.reports.text import times
+from specdec_bench.reports.text import figure, times
 from specdec_bench.reports.verdict import compromise_in_words, verdict_in_words
 
 _SIDE_BY_SIDE = 3
@@ -43,7 +43,7 @@ def whole(report: Report) -> Iterator[Block]:
     measured = report.answers.measured
     for deployment in report.answers.deployments:
         if found := list(verdicts(report, deployment)):
-            yield from (Heading(report.labels[deployment.sweep], 3), *found)
+            yield from (Heading(report.labels[deployment.sweep]), *found)
         for experiment in deployment.measured_sweep.experiments:
             yield from figures(report, experiment) if experiment in measured else []
     if not measured:
@@ -111,7 +111,7 @@ def main_table(report: Report, experiment: Experiment) -> Table:
 
 def figures(report: Report, experiment: Experiment) -> Iterator[Block]:
     study, labels = report.study, report.labels
-    yield Heading(labels[experiment], 3)
+    yield Heading(labels[experiment])
     yield main_table(report, experiment)
     if experiment.is_search:
         return
@@ -120,7 +120,7 @@ def figures(report: Report, experiment: Experiment) -> Iterator[Block]:
     }
     if columns:
         rows = [
-            [labels[c], *(_figure(form, c.mean(name)) for name, (_, form) in columns.items())]
+            [labels[c], *(figure(form, c.mean(name)) for name, (_, form) in columns.items())]
             for c in experiment.choices
             if c.done
         ]
@@ -144,10 +144,10 @@ def figures(report: Report, experiment: Experiment) -> Iterator[Block]:
 def _main_row(study: Study, labels: Labels, choice: Choice) -> list[str]:
     if not choice.done:
         return [labels[choice], str(choice.first.status)]
-    estimates = study.compare.speedups(choice).estimates
-    ratios = [times(estimates.get(name)) if choice.draft_length else "" for name in ("decode", "throughput")]
-    ratios[1] = "offered load" if study.compare.speedups(choice).keeps_up else ratios[1]
-    return [labels[choice], *ratios, *(_figure(form, choice.mean(column)) for column, (_, form) in _MEANS.items())]
+    found = study.compare.speedups(choice)
+    ratios = [times(found.estimates.get(name)) if choice.draft_length else "" for name in ("decode", "throughput")]
+    ratios[1] = "offered load" if found.keeps_up else ratios[1]
+    return [labels[choice], *ratios, *(figure(form, choice.mean(column)) for column, (_, form) in _MEANS.items())]
 
 
 def _details(study: Study, labels: Labels, choices: Sequence[Choice]) -> Table:
@@ -158,7 +158,7 @@ def _details(study: Study, labels: Labels, choices: Sequence[Choice]) -> Table:
         [
             labels[choice],
             " ".join(f"{share:.0%}" for share in choice.by_position) or "–",
-            _figure("{:.0%}", choice.mean("acceptance_rate")),
+            figure("{:.0%}", choice.mean("acceptance_rate")),
             *(times(study.compare.speedups(choice).estimates.get(name)) for name in ratios),
             choice.parity or "–",
         ]
@@ -191,11 +191,7 @@ def _categories(study: Study, labels: Labels, choices: Sequence[Choice]) -> Iter
 
     def cell(name: str, index: int) -> str:
         estimate = speedups[index][name].estimates.get("decode") if name in speedups[index] else None
-        return f"{_figure('{:.2f}', lengths[index].get(name))} / {times(estimate)}"
+        return f"{figure('{:.2f}', lengths[index].get(name))} / {times(estimate)}"
 
     rows = [[name, *(cell(name, index) for index in range(len(choices)))] for name in names]
     yield Table(["accept. length\n/ per user"], [labels[choice] for choice in choices], rows)
-
-
-def _figure(form: str, value: float | None) -> str:
-    return "–" if value is None else form.format(value)

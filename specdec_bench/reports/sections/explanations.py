@@ -4,13 +4,13 @@ from collections.abc import Container, Iterator, Sequence
 
 from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.explain.causes import Explanation
-from specdec_bench.analysis.explain.steps import Axis, Bin, Breakdowns
+from specdec_bench.analysis.explain.steps import Axis, Breakdowns
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Items, Line, Table
 from specdec_bench.reports.frames import bin_name
 from specdec_bench.reports.labels import Labels
 from specdec_bench.reports.notes import evidence, what_to_try
-from specdec_bench.reports.text import amount, between
+from specdec_bench.reports.text import amount, between, figure
 
 _AXES: dict[Axis, str] = {
     "context": "context length",
@@ -47,10 +47,8 @@ def why_blocks(found: Sequence[Explanation], labels: Labels) -> Iterator[Block]:
             labels[each.choice],
             f"{each.tokens_per_step:.2f}",
             between(cost),
-            *(
-                "–" if rate is None else f"{rate:.0%}"
-                for rate in (each.choice.mean("acceptance_rate"), each.break_even_acceptance_rate)
-            ),
+            figure("{:.0%}", each.choice.mean("acceptance_rate")),
+            figure("{:.0%}", each.break_even_acceptance_rate),
             amount(each.gain_ends_at),
         ]
         for each in found
@@ -83,18 +81,10 @@ def bins_side_by_side(experiment: Experiment, labels: Labels, breakdowns: Breakd
             columns = [{each.start: each for each in breakdowns.of(choice, axis)} for choice in choices]
             if len(bins := {start: each for column in columns for start, each in column.items()}) > 1:
                 by_chunks |= any(each.source == "chunks" for each in bins.values())
-                yield Table([f"tokens a step, by\n{title}"], _titles(labels, choices), list(_rows(bins, columns, axis)))
+                rows = [
+                    [bin_name(each, axis), *(amount(c[start].tokens_per_step if start in c else None) for c in columns)]
+                    for start, each in sorted(bins.items())
+                ]
+                yield Table([f"tokens a step, by\n{title}"], [labels[choice] for choice in choices], rows)
     if by_chunks:
         yield Line("The engine does not count each step here, so chunks stand in. Their mean fits its counts.", "faint")
-
-
-def _titles(labels: Labels, choices: Sequence[Choice]) -> list[str]:
-    return [labels[choice] for choice in choices]
-
-
-def _rows(bins: dict[int, Bin], columns: Sequence[dict[int, Bin]], axis: Axis) -> Iterator[list[str]]:
-    for start in sorted(bins):
-        yield [
-            bin_name(bins[start], axis),
-            *(amount(each[start].tokens_per_step if start in each else None) for each in columns),
-        ]

@@ -24,7 +24,7 @@ def rankings_briefly(rankings: Sequence[Ranking], labels: Labels, goal: Goal) ->
         yield from (block for ranking in rankings for block in ranking_blocks(ranking, labels, goal))
         return
     for objective, same in grouped(rankings, lambda each: each.objective).items():
-        yield Heading(f"Leaders by {_BY[objective]}", 3)
+        yield Heading(f"Leaders by {_BY[objective]}")
         rows = [
             [workload, loads_in_words([each.entries[0].experiment for each in alike]), *two, _closest(alike)]
             for (workload, _, *two), alike in grouped(same, lambda each: _first_two(each, labels)).items()
@@ -50,13 +50,9 @@ def _closest(rankings: Sequence[Ranking]) -> str:
     return times(max(ratios, key=lambda ratio: ratio.value, default=None))
 
 
-def _marked(entry: Contender, labels: Labels) -> str:
-    return labels[entry.choice] + (" *" if entry.lacks_proof else "") + ("" if entry.keeps_limits else " †")
-
-
 def ranking_blocks(ranking: Ranking, labels: Labels, goal: Goal) -> Iterator[Block]:
     entries, first = ranking.entries, ranking.entries[0].experiment
-    yield Heading(f"Ranking by {_BY[ranking.objective]}: {first.anchor.workload}, {first.load}", 3)
+    yield Heading(f"Ranking by {_BY[ranking.objective]}: {first.anchor.workload}, {first.load}")
     own = ranking.objective in ("capacity", "energy")
     titles = [_BY[ranking.objective].replace(" ", "\n", 1)] if own else []
     titles += [
@@ -69,7 +65,7 @@ def ranking_blocks(ranking: Ranking, labels: Labels, goal: Goal) -> Iterator[Blo
     rows = [
         [
             *([names[entry.experiment]] if len(names) > 1 else []),
-            _marked(entry, labels),
+            labels[entry.choice] + (" *" if entry.lacks_proof else "") + ("" if entry.keeps_limits else " †"),
             *([between(entry.score) if entry.score else "none"] if own else []),
             amount(entry.per_user.value if entry.per_user else None),
             amount(entry.per_gpu),

@@ -47,13 +47,12 @@ def summary(report: Report, with_attention: bool = True) -> Iterator[Block]:
 
 def _outcomes(report: Report) -> Iterator[Block]:
     yield from outcomes(report)
-    if alone := [
-        each for each in report.answers.measured if not each.off
-    ]:  # Without a baseline, the figures are the answer.
-        for experiment in alone[:_MOST_NAMED]:
-            yield from (Heading(report.labels[experiment], 3), details.main_table(report, experiment))
-        if len(alone) > _MOST_NAMED:
-            yield Line(f"The details have {len(alone) - _MOST_NAMED:,} more loads without a baseline.", "faint")
+    # Without a baseline, the figures are the answer.
+    alone = [each for each in report.answers.measured if not each.off]
+    for experiment in alone[:_MOST_NAMED]:
+        yield from (Heading(report.labels[experiment]), details.main_table(report, experiment))
+    if len(alone) > _MOST_NAMED:
+        yield Line(f"The details have {len(alone) - _MOST_NAMED:,} more loads without a baseline.", "faint")
 
 
 def _decision(report: Report) -> Iterator[Block]:
@@ -64,11 +63,11 @@ def _decision(report: Report) -> Iterator[Block]:
     for each in answers.deployments:
         is_shown = each.verifications.by_setup or each.verifications.outdated or len(answers.deployments) <= _MOST_NAMED
         if is_shown and (blocks := [b for b in verification_blocks(each, labels) if isinstance(b, Line | Items)]):
-            yield from [Heading(labels[each.sweep], 3), *blocks] if len(answers.deployments) > 1 else blocks
+            yield from [Heading(labels[each.sweep]), *blocks] if len(answers.deployments) > 1 else blocks
     for tuning in answers.tunings:
         yield from spending(tuning)
     if texts := list(_why(report)):
-        yield from (Heading("Why", 3), Items(texts))
+        yield from (Heading("Why"), Items(texts))
 
 
 def _has_rivals(ranking: Ranking) -> bool:

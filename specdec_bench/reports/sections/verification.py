@@ -54,11 +54,8 @@ def _name(choice: Choice | None, labels: Labels) -> str:
 def _headline(verification: Verification, labels: Labels) -> str:
     checks, fixed = verification.checks, _name(verification.fixed, labels)
     subject = _name(verification.choice, labels)
-    subject = (
-        f"the {verification.choice.first.method} schedule {written(verification.schedule)}"
-        if verification.schedule
-        else subject
-    )
+    if verification.schedule:
+        subject = f"the {verification.choice.first.method} schedule {written(verification.schedule)}"
     start = ("Verification" if verification.fresh else "Check") + (
         " of a what-if" if verification.choice.what_if else ""
     )
@@ -76,7 +73,7 @@ def _headline(verification: Verification, labels: Labels) -> str:
 
 
 def _loads(checks: Sequence[LoadCheck]) -> str:
-    return sizes_in_words([check.run.load for check in checks])
+    return sizes_in_words(checks[0].run.load, (check.run.load.size for check in checks))
 
 
 def _notes(verification: Verification, labels: Labels) -> Iterator[str]:
@@ -154,7 +151,7 @@ def trial_problems(answers: Answers) -> Iterator[Block]:
         jobs = (job for job in each.study.jobs if job in counting)
         news = [replace(job, warnings=[found for found in job.warnings if found.kind not in known]) for job in jobs]
         if found := list(problems(news, each.folder)):
-            yield from (Heading("The verification's jobs", 3), *found)
+            yield from (Heading("The verification's jobs"), *found)
 
 
 def intention(proposal: Proposal, labels: Labels) -> str:
@@ -167,15 +164,7 @@ def intention(proposal: Proposal, labels: Labels) -> str:
     lengths = ", ".join(f"{each.choice.first.method} {each.choice.draft_length}" for each in proposal.lengths)
     schedules = " and ".join(f"the schedule {written(each.schedule or {})}" for each in proposal.schedules)
     what = f"{schedules} beside {lengths} and off" if schedules else f"{lengths} beside off"
-    sizes = ", ".join(f"{size:g}" for size, *_ in proposal.loads())
-    load = next(iter(deployment.chosen)).load
-    loads = (
-        f"the {load}"
-        if load.searched
-        else f"{sizes} requests/s"
-        if load.key == "request_rate"
-        else f"{load.key} {sizes}"
-    )
+    loads = sizes_in_words(next(iter(deployment.chosen)).load, (size for size, *_ in proposal.loads()))
     why = f" The schedule cannot be launched: {proposal.refusal}" if proposal.refusal else ""
     if beyond := proposal.out_of_reach():
         why += f" No load reaches a batch of {beyond[0]}, so the schedule can be rejected here, but cannot pass."

@@ -3,16 +3,18 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, TwoSlopeNorm
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from specdec_bench.analysis.experiments import Choice, Experiment, LoadSweep
 from specdec_bench.analysis.ranking import Contender, Ranking, speeds_of
+from specdec_bench.analysis.stats.estimate import Estimate
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.render.html.drawing import FAINT, Chart, colour, drawing, label
 from specdec_bench.reports.report import Report
+from specdec_bench.results.limits import RequestTimes
 
 _NAMES = {
     "decode": "Per-user speed-up",
@@ -30,7 +32,7 @@ def speedups_by_length(report: Report, sweep: LoadSweep) -> list[Chart]:
     lines = [
         (experiment, choices)
         for experiment in sweep.experiments
-        for choices in grouped(_with_estimate(report.study, experiment, metric), lambda choice: choice.family).values()
+        for choices in grouped(_estimates(report.study, experiment, metric), lambda choice: choice.family).values()
     ]
     by_family = list(grouped(lines, lambda line: line[1][0].family).values())
     if len(by_family) < 2 or len(sweep.experiments) < 2:
@@ -81,19 +83,12 @@ def _by_length(report: Report, metric: str, lines: Sequence[tuple[Experiment, li
 def heat_map(report: Report, sweep: LoadSweep) -> Chart:
     metric, study = report.answers.goal.metric, report.study
     chart = Chart(f"{_NAMES[metric]} by draft length and load")
-    columns = [
-        {report.labels[c]: c for c in _with_estimate(study, experiment, metric)} for experiment in sweep.experiments
-    ]
-    rows = {name: choice for column in columns for name, choice in column.items()}
-    names = sorted(rows, key=lambda name: rows[name].setting)
-    if not names:
+    estimates = [_estimates(study, experiment, metric) for experiment in sweep.experiments]
+    columns = [{report.labels[choice]: found.value for choice, found in each.items()} for each in estimates]
+    settings = {report.labels[choice]: choice.setting for each in estimates for choice in each}
+    if not (names := sorted(settings, key=settings.__getitem__)):
         return chart
-    values = np.array(
-        [
-            [study.compare.speedups(c[name]).estimates[metric].value if name in c else np.nan for c in columns]
-            for name in names
-        ]
-    )
+    values = np.array([[column.get(name, np.nan) for column in columns] for name in names])
     reach = max(float(np.nanmax(np.abs(np.log(values)))), 0.1)
     load = sweep.experiments[0].load.key
     with drawing(chart, load.replace("_", " "), "", max(3.4, 0.3 * len(names) + 1)) as axes:
@@ -115,9 +110,7 @@ def frontier(report: Report, sweep: LoadSweep) -> Chart:
     done = _legible(report, [choice for each in sweep.experiments for choice in each.choices if choice.done])
     with drawing(chart, "tokens/s for each user", "output tokens/s a GPU") as axes:
         for number, (name, choices) in enumerate(grouped(done, lambda choice: report.labels[choice]).items()):
-            axes.plot(
-                *_over_loads(report.study, choices), "o-", color=_colour_of(choices[0], number), label=label(name)
-            )
+            _line(axes, _over_loads(report.study, choices), _colour_of(choices[0], number), label(name))
     return chart
 
 
@@ -144,16 +137,12 @@ def ranked_frontier(report: Report, rankings: Sequence[Ranking]) -> Chart:
         for number, (text, same) in enumerate(grouped(entries, lambda each: name(*each)).items()):
             choices = [entry.choice for entry, _ in same]
             lengths = ", ".join(dict.fromkeys(str(choice.draft_length or "off") for choice in choices))
-            axes.plot(
-                *_over_loads(report.study, choices),
-                "o-",
-                color=colour(number),
-                label=text if text == lengths else f"{label(text)}, at {lengths}",
-            )
+            legend = text if text == lengths else f"{label(text)}, at {lengths}"
+            _line(axes, _over_loads(report.study, choices), colour(number), legend)
     return chart
 
 
-def _over_loads(study: Study, choices: Sequence[Choice]) -> tuple[list[float], list[float]]:
+def _over_loads(study: Study, choices: Sequence[Choice]) -> list[tuple[float, float]]:
     """Return the speeds per user and per GPU. A search has a point for each load whose probes ran to their end."""
     points = []
     for choice in choices:
@@ -164,7 +153,7 @@ def _over_loads(study: Study, choices: Sequence[Choice]) -> tuple[list[float], l
             )
         per_user, throughput = (None, None) if choice.is_search else speeds_of(study, choice)
         points += [(choice.settings.load.size, per_user.value, throughput.value)] if per_user and throughput else []
-    return [point[1] for point in sorted(points)], [point[2] / choices[0].gpus for point in sorted(points)]
+    return [(per_user, total / choices[0].gpus) for _, per_user, total in sorted(points)]
 
 
 def probes(report: Report, experiment: Experiment) -> Chart:
@@ -177,12 +166,7 @@ def probes(report: Report, experiment: Experiment) -> Chart:
                 for p in choice.searches[job].probes
             )
             if found:
-                axes.plot(
-                    *zip(*found, strict=True),
-                    "o-",
-                    color=_colour_of(choice, number),
-                    label=label(report.labels[choice]),
-                )
+                _line(axes, found, _colour_of(choice, number), label(report.labels[choice]))
         axes.axhline(1, color=FAINT, linewidth=1)
         axes.set_ylim(0, 3.1)
     return chart
@@ -193,8 +177,7 @@ def acceptance_by_position(report: Report, experiment: Experiment) -> Chart:
     with drawing(chart, "draft token", "verify steps that accept it") as axes:
         for number, choice in enumerate(_legible(report, experiment.choices)):
             if shares := choice.by_position:
-                name = label(report.labels[choice])
-                axes.plot(range(1, len(shares) + 1), shares, "o-", color=colour(number), label=name)
+                _line(axes, list(enumerate(shares, 1)), colour(number), label(report.labels[choice]))
         axes.set_ylim(0, 1.02)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -217,7 +200,7 @@ def acceptance_by_category(report: Report, experiment: Experiment) -> Chart:
 
 
 def latencies(
-    report: Report, requests: Mapping[tuple[object, ...], pd.DataFrame], experiment: Experiment, figure: str
+    report: Report, requests: Mapping[tuple[object, ...], RequestTimes], experiment: Experiment, figure: str
 ) -> Chart:
     """`requests` are by job key, and `figure` is TTFT or TPOT."""
     chart = Chart(f"{figure} of single requests")
@@ -225,22 +208,20 @@ def latencies(
     with drawing(chart, f"{figure}, ms", "requests at or below") as axes:
         for number, choice in enumerate(_legible(report, experiment.choices)):
             tables = [requests[job.key] for job in choice.done if job.key in requests]
-            values = np.concatenate([[], *(_latency(table, figure).dropna() for table in tables)])
-            if len(values):
+            values = np.concatenate([[], *(getattr(table, f"{figure.lower()}_ms") for table in tables)])
+            if len(values := values[~np.isnan(values)]):
                 points, name = np.quantile(values, shares, method="inverted_cdf"), label(report.labels[choice])
                 axes.step(points, shares, where="post", color=_colour_of(choice, number), label=name)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     return chart
 
 
-def _latency(requests: pd.DataFrame, figure: str) -> "pd.Series[float]":
-    if figure == "TTFT":
-        return requests["ttft_ms"]
-    return (requests["e2e_ms"] - requests["ttft_ms"]) / (requests["output_tokens"] - 1).where(lambda later: later > 0)
+def _estimates(study: Study, experiment: Experiment, metric: str) -> dict[Choice, Estimate]:
+    return {c: found for c in experiment.choices if (found := study.compare.speedups(c).estimates.get(metric))}
 
 
-def _with_estimate(study: Study, experiment: Experiment, metric: str) -> Sequence[Choice]:
-    return [choice for choice in experiment.choices if metric in study.compare.speedups(choice).estimates]
+def _line(axes: Axes, points: Sequence[tuple[float, float]], color: str, name: str) -> None:
+    axes.plot(*np.reshape(points, (-1, 2)).T, "o-", color=color, label=name)
 
 
 def _colour_of(choice: Choice, number: int) -> str:

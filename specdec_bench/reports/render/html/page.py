@@ -17,6 +17,7 @@ from specdec_bench.reports.report import Report
 from specdec_bench.reports.sections import details
 from specdec_bench.reports.sections.summary import summary
 from specdec_bench.reports.text import counted
+from specdec_bench.results.limits import TIMING_COLUMNS, RequestTimes
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.schema import KEY
 from specdec_bench.results.settings import Provenance
@@ -66,11 +67,11 @@ def _of_loads(report: Report, deployment: Deployment, drawn: list[Chart]) -> Ite
     yield from [drawn] if drawn else []
     measured = report.answers.measured
     own = [each for each in deployment.measured_sweep.experiments if each in measured]
-    timings = report.study.requests.reindex(columns=[*KEY, "ttft_ms", "e2e_ms", "output_tokens"])
+    timings = report.study.requests.reindex(columns=[*KEY, *TIMING_COLUMNS])
     groups = timings[timings["job_id"].isin([job.job_id for each in own for job in each.jobs])].groupby(
         KEY, dropna=False
     )
-    requests = {tuple(None if pd.isna(part) else part for part in key): table for key, table in groups}
+    requests = {tuple(None if pd.isna(part) else part for part in key): RequestTimes.of(table) for key, table in groups}
     for experiment in own:
         yield from details.figures(report, experiment)
         if experiment in measured[:_MOST_LOADS_DRAWN] and not experiment.is_search:
@@ -86,7 +87,7 @@ def _of_loads(report: Report, deployment: Deployment, drawn: list[Chart]) -> Ite
 def _provenance(jobs: dict[JobRecord, Provenance]) -> Iterator[Block]:
     by_facts = grouped(jobs, lambda job: tuple(shown(getattr(jobs[job], key) or "") for key in _FACTS))
     for facts, group in by_facts.items():
-        yield Heading(f"{group[0].model} on {group[0].engine}: {counted(len(group), 'job')}", 3)
+        yield Heading(f"{group[0].model} on {group[0].engine}: {counted(len(group), 'job')}")
         rows = [[key.replace("_", " "), value] for key, value in zip(_FACTS, facts, strict=True) if value]
         times = sorted(filter(None, (jobs[job].finished_at for job in group)))
         rows += [["measured", f"{times[0]} to {times[-1]}"]] if times else []
