@@ -29,18 +29,13 @@ def status(folder: Path) -> tuple[Counter[str], Board]:
 def collect(folder: Path, notify: Notify) -> None:
     if tables.read_folder(folder).parts is None:
         raise BadInput.at(folder, "this folder has only the combined tables, so there is nothing to collect.")
-    for each in with_verification(folder):
-        if each == folder or (each / "rosters").is_dir():
-            _collect(each, notify)
-
-
-def _collect(folder: Path, notify: Notify) -> None:
-    for runner in every_runner():
-        if outage := runner.status(folder).outage:
-            notify(f"{outage}, so a job that it has lost still counts as pending.")
-        else:
-            runner.settle(folder, holding_folder=False)
-    tables.collect(folder)
+    for each in (each for each in with_verification(folder) if each == folder or (each / "rosters").is_dir()):
+        for runner in every_runner():
+            if outage := runner.status(each).outage:
+                notify(f"{outage}, so a job that it has lost still counts as pending.")
+            else:
+                runner.settle(each, holding_folder=False)
+        tables.collect(each)
 
 
 def cancel(folder: Path, notify: Notify) -> bool:

@@ -59,18 +59,15 @@ def import_paths(names: Sequence[str], out: Path) -> Imported:
     if imported.files:
         profile = cell_files.merged_profile(launchers, imported.notes)
         imported.files[out / "runners/imported.yaml"] = cell_files.as_yaml(profile, _COMMENT)
-    write_new(imported.files)
+    for path, text in imported.files.items():
+        if os.path.exists(path) and path.read_bytes() != text.encode():
+            raise BadInput.at(path, "this file exists, with other content. Move it, or choose another folder.")
+    for path, text in imported.files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
     if imported.jobs:
         _store(imported.jobs, out)
     return imported
-
-
-def write_new(files: dict[Path, str]) -> None:
-    if taken := [path for path, text in files.items() if os.path.exists(path) and path.read_bytes() != text.encode()]:
-        raise BadInput.at(taken[0], "this file exists, with other content. Move it, or choose another folder.")
-    for path, text in files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.encode())
 
 
 def _sources(path: Path) -> Iterator[Path]:

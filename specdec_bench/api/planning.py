@@ -49,17 +49,16 @@ def plan_with_runner(
     mistakes: list[Mistake] = []
     profile = read_profile(runner_name, vault, mistakes)
     planner = Planner(vault, mistakes)
-    paths = [Path(cell) for cell in ([cells] if isinstance(cells, str | Path) else cells)]
-    if not paths:
+    if not (paths := list(map(Path, as_texts(cells)))):
         raise BadInput.at("cells", "none is given. Name at least one YAML file.")
-    overrides = _texts(overrides)
+    overrides = as_texts(overrides)
     for path in {os.path.abspath(path): path for path in paths}.values():
         planner.add(path, overrides)
     known_failures = read_waivers(Path(waivers), mistakes) if waivers else {}
     if mistakes:
         raise BadInput(*mistakes)
     runner = RUNNERS[profile.kind](profile, str(runner_name), notify)
-    planned = planner.finish(_texts(only), LaunchMaker(runner.localise, runner.gpu))
+    planned = planner.finish(as_texts(only), LaunchMaker(runner.localise, runner.gpu))
     return with_waivers(with_obstacles(planned, runner), known_failures, runner.gpu), runner
 
 
@@ -67,8 +66,8 @@ def default_folder(runner: File, out: File | None) -> Path:
     return Path("results", Path(runner).stem) if out is None else Path(out)
 
 
-def _texts(texts: Texts) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts)
+def as_texts(given: Cells) -> list[str]:
+    return [str(each) for each in ([given] if isinstance(given, str | Path) else given)]
 
 
 def with_obstacles(planned: Plan, runner: Runner) -> Plan:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from specdec_bench.analysis.goals import Goal
 from specdec_bench.api.arguments import read_budget
-from specdec_bench.api.planning import Cells, File, Texts, plan_with_runner
+from specdec_bench.api.planning import Cells, File, Texts, as_texts, plan_with_runner
 from specdec_bench.digests import digest
 from specdec_bench.errors import BadInput
 from specdec_bench.planning.model import Plan
@@ -33,7 +33,7 @@ class SweepRequest:
 
     def sweep(self, folder: Path, options: RunOptions, observer: Observer, key: str | None = None) -> None:
         """With a `key`, the cells must still plan the jobs that it stands for."""
-        cells, overrides, only = map(_listed, (self.cells, self.overrides, self.only))
+        cells, overrides, only = map(as_texts, (self.cells, self.overrides, self.only))
         budget = read_budget(self.budget)
         plan, runner = plan_with_runner(cells, self.runner, overrides, only, self.waivers, observer.notify)
         if key and key != _key(plan):
@@ -94,7 +94,3 @@ def submit_next_round(folder: Path, observer: Observer) -> None:
 
 def _key(plan: Plan) -> str:
     return digest(sorted(job.job_id for job in plan.jobs))
-
-
-def _listed(given: Cells) -> list[str]:
-    return [str(each) for each in ([given] if isinstance(given, str | Path) else given)]

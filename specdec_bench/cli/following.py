@@ -59,25 +59,19 @@ def logs(
 def cancel(folder: options.Folder) -> None:
     """Stop a sweep. Finished jobs are kept, and the others stay pending."""
     from specdec_bench.api import following
+    from specdec_bench.cli.terminal import Terminal
 
-    stopped = following.cancel(folder, _notify)
-    _notify("Cancelled. Finished jobs are kept; run again for the rest." if stopped else "Nothing is running.")
+    notify = Terminal().notify
+    stopped = following.cancel(folder, notify)
+    notify("Cancelled. Finished jobs are kept; run again for the rest." if stopped else "Nothing is running.")
 
 
 def collect(folder: options.Folder, go_on: Annotated[bool, typer.Option("--go-on", hidden=True)] = False) -> None:
     """Rebuild jobs.parquet and requests.parquet from what has finished so far."""
-    from specdec_bench.api import following
+    from specdec_bench.api import following, sweeping
+    from specdec_bench.cli.terminal import Terminal
 
-    following.collect(folder, _notify)
-    _notify(f"Wrote {folder / 'jobs.parquet'} and {folder / 'requests.parquet'}.")
+    following.collect(folder, (terminal := Terminal()).notify)
+    terminal.notify(f"Wrote {folder / 'jobs.parquet'} and {folder / 'requests.parquet'}.")
     if go_on:
-        from specdec_bench.api import sweeping
-        from specdec_bench.cli.terminal import Terminal
-
-        sweeping.submit_next_round(folder, Terminal())
-
-
-def _notify(text: str) -> None:
-    from specdec_bench.reports.text import console_for, say
-
-    say(console_for(sys.stderr), text)
+        sweeping.submit_next_round(folder, terminal)

@@ -77,11 +77,9 @@ def _check_output(output: Path | None) -> None:
 
 
 def print_report(found: "Report", stream: TextIO | None = None, details: bool = False) -> None:
-    from specdec_bench.reports.render.terminal import show
     from specdec_bench.reports.sections.summary import outline
-    from specdec_bench.reports.text import console_for
 
-    show(console_for(stream or sys.stdout), outline(found, details))
+    _print(outline(found, details), False, stream)
 
 
 def compare(
@@ -124,7 +122,7 @@ def history(
     raise typer.Exit(Status.OK if found.passed else Status.FAILED)
 
 
-def _print(blocks: "Iterable[Block]", as_markdown: bool) -> None:
+def _print(blocks: "Iterable[Block]", as_markdown: bool, stream: TextIO | None = None) -> None:
     from specdec_bench.reports.render.markdown import markdown
     from specdec_bench.reports.render.terminal import show
     from specdec_bench.reports.text import console_for
@@ -132,4 +130,4 @@ def _print(blocks: "Iterable[Block]", as_markdown: bool) -> None:
     if as_markdown:
         print(markdown(blocks), end="")
     else:
-        show(console_for(sys.stdout), blocks)
+        show(console_for(stream or sys.stdout), blocks)

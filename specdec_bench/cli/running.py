@@ -50,7 +50,6 @@ def run(
         )  # fmt: skip
     sweep, plan = terminal.sweep, terminal.sweep.plan
     terminal.leave_if_detached()
-    terminal.notify()
     print_report(results.report())
     passed = {job.job_id for job in results.records if job.done and not (job.rerun_failed or status_of([job]))}
     needed = {waiver for job_id, waiver in plan.waivers.items() if job_id not in passed or not recheck_waived}
@@ -142,18 +141,17 @@ def tune(
             objective=objective, limits=limits, detach=detach, observer=terminal,
         )  # fmt: skip
     terminal.leave_if_detached()
-    terminal.notify()
     print_report(results.report())
     raise terminal.exit(results.records)
 
 
 def once(context: typer.Context) -> None:
     """Run one configuration, given by the flags of NVIDIA's run.py."""
-    from specdec_bench.api.once import Once
+    from specdec_bench.api.once import once
     from specdec_bench.cli.terminal import Terminal
 
     with (terminal := Terminal()).interruptible():
-        results = Once(context.args).run(terminal)
+        results = once(context.args, terminal)
     print_report(results.report())
     raise terminal.exit(results.records)
 

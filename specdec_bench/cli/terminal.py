@@ -73,6 +73,7 @@ class Terminal(Observer):
             self.notify(f"Submitted.{more} {self.how_to_follow()}")
             refused = any("failed" in state.outcomes.values() for state in sweep.board.states)
             raise typer.Exit(Status.FAILED if refused else Status.UNAVAILABLE if plan.obstacles else Status.OK)
+        self.notify()
 
     def how_to_follow(self) -> str:
         quoted = shlex.quote(str(self.sweep.folder))
@@ -92,9 +93,7 @@ def _round_news(sweep: Sweep, spent: int) -> str:
         return ""
     lengths = sorted({launch.setup.speculation.draft_length or 0 for launch in sweep.launches} - {0})
     further = any(job.first_prompts_hash for launch in sweep.launches for job in launch.jobs)
-    what = f"draft length {', '.join(map(str, lengths))} beside a baseline" + (
-        ", on further prompts" if further else ""
-    )
+    what = f"draft length {', '.join(map(str, lengths))} beside a baseline{', on further prompts' if further else ''}"
     return f"Next round: {what}. It takes {counted(len(sweep.launches), 'launch')}, after {spent:,} so far."
 
 

@@ -41,7 +41,6 @@ def verify(
     if not hasattr(terminal, "sweep"):
         return
     terminal.leave_if_detached()
-    terminal.notify()
     print_report(report := results.report(objective, limits))
     # An earlier verification of another schedule stays in the report, but is not this command's result.
     planned = {job.job_id for job in terminal.sweep.plan.jobs}

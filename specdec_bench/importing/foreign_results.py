@@ -55,7 +55,7 @@ def from_nvidia(folder: Path) -> JobRecord:
     acceptance = next((_last_mapping(file) for file in accepted if file.exists()), {})
     try:
         given = {key: value for key, value in config.items() if value is not None}
-        flags = argparse.Namespace(**vars(nvidia_flags.parse([], "")[0]) | given)
+        flags = argparse.Namespace(**vars(nvidia_flags.parser("").parse_args([])) | given)
         params = config.get("runtime_params") or {}
         kind, path = nvidia_flags.dataset_of(flags)
         written = (params.get("sampling_kwargs") or {}).get("temperature", 0)

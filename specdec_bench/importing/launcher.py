@@ -79,7 +79,7 @@ def _read_task(launcher: Launcher, task: Any, path: Path, place: str, notes: lis
         raise BadInput.at(place, f"{cause}. Check the quotes, and write variables as '- NAME: VALUE'.") from None
     if {"-h", "--help"} & set(words):
         raise BadInput.at(place, "its args ask for help, and run nothing. Remove that flag.")
-    flags, unknown = nvidia_flags.parse(words, place)
+    flags, unknown = nvidia_flags.parser(place).parse_known_args(words)
     if flags.engine not in nvidia_flags.ENGINES:
         notes.append(f"{flags.engine} is a research loop with no server, so it is not imported.")
         return

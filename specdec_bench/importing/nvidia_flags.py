@@ -1,7 +1,6 @@
 """The flags of NVIDIA's `run.py`, with its defaults."""
 
 import argparse
-from collections.abc import Sequence
 from typing import NoReturn
 
 from specdec_bench.errors import BadInput
@@ -42,11 +41,6 @@ def parser(place: str) -> argparse.ArgumentParser:
     flags.add_argument("--temperature", type=float, help="default: the runtime parameters', or 0")
     flags.add_argument("--postprocess", choices=["base", "gptoss"], default="base")
     return flags
-
-
-def parse(words: Sequence[str], place: str) -> tuple[argparse.Namespace, list[str]]:
-    """Also return the words that are none of these flags."""
-    return parser(place).parse_known_args(words)
 
 
 def dataset_of(flags: argparse.Namespace) -> tuple[str | None, str | None]:
