@@ -43,13 +43,12 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """Offer the closest choice in a sentence, or else all of them."""
     known = list(choices)
     if match := closest(word, known):
         return f"Did you mean '{match}'?"
     return f"Choose from: {', '.join(known[:30])}." if known else "There are none to choose from."
 
 
-def brief(value: object, width: int = 60) -> str:
+def brief(value: object) -> str:
     text = repr(value)
-    return text if len(text) <= width else text[: width - 1] + "…"
+    return text if len(text) <= 60 else text[:59] + "…"

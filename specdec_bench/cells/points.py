@@ -61,21 +61,15 @@ class Point:
         return next(filter(os.path.exists, paths), paths[0])
 
 
-@dataclass(frozen=True)
-class CellFile:
-    points: list[Point]
-    unused: dict[str, Place]
-
-
-def read_cell(path: Path, overrides: Sequence[str], mistakes: list[Mistake]) -> CellFile:
-    """Add to `mistakes`, and return what could still be read, which is then fit only for more checks."""
+def read_cell(path: Path, overrides: Sequence[str], mistakes: list[Mistake]) -> tuple[list[Point], dict[str, Place]]:
+    """Return the points, and the unused names. After a mistake, the points are fit only for more checks."""
     try:
         root = apply_overrides(read_mapping(path, mistakes), overrides, mistakes)
         reader = _Reader(path, root, Vault(), mistakes)
-        return CellFile(list(reader.points()), reader.unused())
+        return list(reader.points()), reader.unused()
     except BadInput as error:
         mistakes += error.mistakes
-        return CellFile([], {})
+        return [], {}
 
 
 class _Reader:
@@ -86,10 +80,7 @@ class _Reader:
         self.body = {key: node for key, node in root.entries.items() if key not in _STRUCTURE[:2]}
         declared = root.entries.get("matrix")
         rendered = vault.hide(self.renderer.render(declared, {})) if declared else None
-        self.combinations = matrix.expand(rendered, self.locate, mistakes)
-
-    def locate(self, key: KeyPath) -> Place:
-        return self.root.place_of(key)
+        self.combinations = matrix.expand(rendered, self.root.place_of, mistakes)
 
     def points(self) -> Iterator[Point]:
         speculative = self._names_in("speculation") - self._names_in(*self.body.keys() - {"speculation", "name"})
@@ -117,7 +108,7 @@ class _Reader:
     def unused(self) -> dict[str, Place]:
         used = self._names_in(*self.body.keys() - {"name"})
         labels = self._names_in("name", "matrix")
-        axes = {name: self.locate(("matrix", name)) for name in sorted(self._axis_names() - used)}
+        axes = {name: self.root.place_of(("matrix", name)) for name in sorted(self._axis_names() - used)}
         return axes | {name: node.place for name, node in self.variables.items() if name not in used | labels}
 
     def _data(self, root: Node, axes: matrix.Axes) -> dict[str, Any]:
@@ -148,7 +139,7 @@ class _Reader:
         if jobs > matrix.MAX_JOBS:
             cause = f"{len(self.combinations):,} points × {loads:,} loads × {first.planned_repeats:,} repeats"
             limit = f"make {jobs:,} jobs; the limit is {matrix.MAX_JOBS:,}"
-            place = self.locate(("matrix",) if len(self.combinations) > first.planned_repeats else ("repeats",))
+            place = self.root.place_of(("matrix",) if len(self.combinations) > first.planned_repeats else ("repeats",))
             raise BadInput(Mistake(place, f"{cause} {limit}. Split the cell."))
 
 

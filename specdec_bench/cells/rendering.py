@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -55,9 +56,11 @@ class Renderer:
                 value = waiting.pop().value
                 if isinstance(value, dict | list):
                     waiting += value.values() if isinstance(value, dict) else value
-                elif new := direct_names(value) - found:
-                    found |= new
-                    waiting += [self._variables[name] for name in new if name in self._variables]
+                elif is_template(value):
+                    with suppress(TemplateFault):  # Rendering reports it.
+                        new = compile_template(str(value)).names - found
+                        found |= new
+                        waiting += [self._variables[name] for name in new if name in self._variables]
             self._names[id(node)] = node, frozenset(found)
         return self._names[id(node)][1]
 
@@ -104,10 +107,3 @@ class Renderer:
             return self._vault.hide(self.render(self._variables[name], axes), name)
         finally:
             self._open.pop()
-
-
-def direct_names(value: object) -> frozenset[str]:
-    try:
-        return compile_template(str(value)).names if is_template(value) else frozenset()
-    except TemplateFault:
-        return frozenset()  # Rendering reports it.

@@ -91,15 +91,12 @@ def _report(
         if value is None and isinstance(path[-1], int):
             mistake_log.add(path, f"'{dotted(path)}' is empty. Remove this item.")
     elif kind == "missing":
-        mistake_log.add(path, f"the key '{dotted(path)}' is missing. Add it, such as '{key}: {_flow(examples[key])}'.")
+        example = str(examples[key]).replace("'", "")
+        mistake_log.add(path, f"the key '{dotted(path)}' is missing. Add it, such as '{key}: {example}'.")
     elif not (kind == "too_short" and value):
         expected = _EXPECTED.get(kind) or error["msg"].removeprefix("Input ").removeprefix("Value error, ")
         name = dotted(path[:-1] if isinstance(path[-1], int) else path)
         mistake_log.add(path, f"'{name}' {expected}, but is {brief(value)}.")
-
-
-def _flow(value: Any) -> str:
-    return str(value).replace("'", "")
 
 
 def _mend(data: dict[str, Any], error: ErrorDetails, examples: Mapping[str, Any]) -> KeyPath | None:

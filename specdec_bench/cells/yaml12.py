@@ -5,7 +5,6 @@ let a repeated key win in silence. So only its parser is used.
 """
 
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
@@ -55,13 +54,6 @@ def _place(source: Path | str, line: int) -> Place:
     return Place(source, line if isinstance(source, Path) else None)
 
 
-@dataclass(frozen=True)
-class _Anchored:
-    node: Node
-    values: int
-    height: int
-
-
 class _Builder:
     """Nodes are built from parser events, so that limits hold before any alias is expanded."""
 
@@ -69,7 +61,7 @@ class _Builder:
         self.events = yaml.parse(text, yaml.SafeLoader)
         self.source = source
         self.mistakes = mistakes
-        self.anchors: dict[str, _Anchored] = {}
+        self.anchors: dict[str, tuple[Node, int, int]] = {}
         self.values = 0
         self.deepest = 0
 
@@ -77,18 +69,15 @@ class _Builder:
         nodes = [self.node(event, 0) for event in self.events if isinstance(event, yaml.NodeEvent)]
         return [node for node in nodes if node.value is not None]
 
-    def place(self, event: yaml.Event) -> Place:
-        return _place(self.source, event.start_mark.line + 1 if event.start_mark else 1)
-
     def node(self, event: yaml.Event, depth: int) -> Node:
-        place = self.place(event)
+        place = _place(self.source, event.start_mark.line + 1 if event.start_mark else 1)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 cause = f"the alias '*{event.anchor}' has no finished anchor above it"
                 raise BadInput(Mistake(place, f"{cause}. Define it first, or quote the value."))
-            anchored = self.anchors[event.anchor]
-            self.grow(anchored.values, depth + anchored.height, place)
-            return anchored.node
+            node, values, height = self.anchors[event.anchor]
+            self.grow(values, depth + height, place)
+            return node
         values_before, deepest_before, self.deepest = self.values, self.deepest, 0
         self.grow(1, depth, place)
         tag = getattr(event, "tag", None)
@@ -103,7 +92,7 @@ class _Builder:
         else:
             node = self.mapping(depth, place)
         if anchor := getattr(event, "anchor", None):
-            self.anchors[anchor] = _Anchored(node, self.values - values_before, self.deepest - depth)
+            self.anchors[anchor] = node, self.values - values_before, self.deepest - depth
         self.deepest = max(self.deepest, deepest_before)
         return node
 

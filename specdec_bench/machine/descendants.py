@@ -22,7 +22,7 @@ def adopt_orphans() -> None:
 def end_descendants() -> None:
     deadline = time.monotonic() + GRACE_S
     asked: set[psutil.Process] = set()
-    while living := [process for process in psutil.Process().children(recursive=True) if _is_alive(process)]:
+    while living := [process for process in psutil.Process().children(recursive=True) if is_alive(process)]:
         for process in living:
             with contextlib.suppress(psutil.Error):
                 if time.monotonic() > deadline:
@@ -35,9 +35,9 @@ def end_descendants() -> None:
         time.sleep(0.05)
 
 
-def _is_alive(process: psutil.Process) -> bool:
+def is_alive(process: psutil.Process) -> bool:
     try:
         # A process shows as a zombie once its main thread ends, while the others may still hold the GPU.
-        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
     except psutil.Error:
         return False

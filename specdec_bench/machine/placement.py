@@ -47,7 +47,7 @@ def allocation_of(node_count: int, gpus: Sequence[Gpu]) -> Allocation:
 def place(setup: Setup, site: Site, start: Start, allocation: Allocation) -> list[Invocation]:
     """The first process serves HTTP."""
     engine = get_engine(setup.engine.name)
-    start = replace(start, nodes=site.nodes, on_slurm=_is_slurm(site))
+    start = replace(start, nodes=site.nodes, on_slurm=site.kind == "slurm" or site.nodes > 1)
     first = engine.invocation(setup, start)
     others = [engine.invocation(setup, replace(start, node_rank=rank)) for rank in range(1, site.nodes)]
     ranks = [first] if first.per_gpu else [first, *others]
@@ -61,7 +61,7 @@ def wrap(inner: Invocation, setup: Setup, site: Site, start: Start, allocation: 
         inner = replace(inner, env=inner.env | {"CUDA_VISIBLE_DEVICES": ",".join(allocation.gpus)} | order)
     if setup.engine.container:
         inner = Container(setup, site).wrap(inner, start.served_name, allocation.owner, allocation.gpus, start.folder)
-    by_mpi = inner.per_gpu and _is_slurm(site)
+    by_mpi = inner.per_gpu and start.on_slurm
     if site.nodes == 1 and not by_mpi and not (setup.engine.container and site.container_runtime == "pyxis"):
         return inner
     tasks = get_engine(setup.engine.name).default_gpus(setup.engine) // site.nodes if by_mpi else 1
@@ -73,7 +73,3 @@ def wrap(inner: Invocation, setup: Setup, site: Site, start: Start, allocation: 
     cpus = [f"--cpus-per-task={max(1, allocation.cpus_per_node // tasks)}"] if allocation.cpus_per_node else []
     srun = ["srun", "--overlap", "--export=ALL", "--kill-on-bad-exit=1", *where, *cpus]
     return replace(inner, command=[*srun, *inner.command])
-
-
-def _is_slurm(site: Site) -> bool:
-    return site.kind == "slurm" or site.nodes > 1

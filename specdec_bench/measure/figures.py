@@ -19,6 +19,8 @@ from specdec_bench.traffic.reply import Reply
 _WINDOW = 1536
 _REPEATS = 3
 _SHORTEST = 24
+_CONVERTED = {"chunk_ms", "chunk_tokens", "token_ids", "text", "reasoning", "tool_calls"}
+_COPIED = [name for name in RequestRecord.__struct_fields__ if hasattr(Reply, name) and name not in _CONVERTED]
 
 
 def request_records(replies: Sequence[Reply], has_text: bool = True) -> Iterator[RequestRecord]:
@@ -27,41 +29,21 @@ def request_records(replies: Sequence[Reply], has_text: bool = True) -> Iterator
     for reply in replies:
         drafts = None if reply.error else reply.drafts
         yield RequestRecord(
-            prompt_id=reply.prompt_id,
-            turn=reply.turn,
-            category=reply.category,
+            **{name: getattr(reply, name) for name in _COPIED},
             status="failed" if reply.error else "done",
-            error=reply.error,
-            finish_reason=reply.finish_reason,
-            seed=reply.seed,
-            prompt_tokens=reply.prompt_tokens,
-            output_tokens=reply.output_tokens,
             start_s=reply.sent_s - start_s,
-            ttft_ms=reply.ttft_ms,
-            tpot_ms=reply.tpot_ms,
-            e2e_ms=reply.e2e_ms,
             chunk_ms=reply.chunk_ms.tolist(),
             chunk_tokens=reply.chunk_tokens.tolist() if all(reply.chunk_tokens) else None,
             token_ids=reply.token_ids.tolist() or None,
             text=reply.text.decode() if has_text else None,
             reasoning=reply.reasoning.decode() or None,
+            tool_calls=json.dumps([{"name": n, "arguments": a} for n, a in reply.calls]) if reply.tool_calls else None,
             verify_steps=drafts.verify_steps if drafts else None,
             drafted_tokens=drafts.drafted if drafts else None,
             accepted_tokens=drafts.accepted if drafts else None,
             accepted_by_position=drafts.accepted_by_position or None if drafts else None,
-            looping=reply.looping,
-            reference_tokens=reply.reference_tokens,
-            steady_tokens=reply.steady_tokens,
-            steady_ms=reply.steady_ms,
-            lap=reply.lap,
-            late_ms=reply.late_ms,
-            cached_tokens=reply.cached_tokens,
-            tool_calls=json.dumps([{"name": n, "arguments": a} for n, a in reply.calls]) if reply.tool_calls else None,
-            valid_json=reply.valid_json,
-            valid_tool_call=reply.valid_tool_call,
             accepted_by_step=drafts.accepted_by_step or None if drafts else None,
             drafted_by_step=drafts.drafted_by_step or None if drafts else None,
-            reasoning_tokens=reply.reasoning_tokens,
         )
 
 

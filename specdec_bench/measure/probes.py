@@ -22,7 +22,7 @@ class Probes:
         """Stored probes of the same search are taken up, as far as they ran on the same engine."""
         self._search, self._folder, parts = search, folder, list_parts(folder)
         self._conversations = launch.prompts[search.prompts_hash]
-        self._search_id = f"{search.job_id}-{len(Attempts.read(parts.get(search.job_id, [])).done)}"
+        self._search_id = f"{search.job_id}-{len(Attempts(parts.get(search.job_id, [])).done)}"
         stored = (latest_part(folder, self._probe_id(number)) for number in itertools.count(1))
         records = (part.record() for part in itertools.takewhile(bool, stored) if part)
         self._made = list(itertools.takewhile(lambda job: not differences(job.fingerprint, fingerprint), records))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from specdec_bench.cells.points import Point
-from specdec_bench.cells.schema import NO_SPECULATION, Sampling
-from specdec_bench.engines.protocol import Remark, Setup
+from specdec_bench.cells.schema import NO_SPECULATION, Sampling, Workload
+from specdec_bench.engines.protocol import Engine, Remark, Setup
 from specdec_bench.engines.registry import engine_names, get_engine
 from specdec_bench.planning import identity, setups
 from specdec_bench.planning.loads import loads, with_mean_rate
@@ -44,6 +44,7 @@ def plan_point(point: Point, library: PromptLibrary, findings: list[Finding]) ->
             "'engine.url'" if cell.baseline else "'baseline: false'"
         )
         point.mistake_log.add(("repeats",), f"{cause} prevents. Remove one of the two.")
+    engine = get_engine(cell.engine.name) if cell.engine.name in engine_names() else None
     plain = setup.model_copy(update={"speculation": NO_SPECULATION})
     text_matters = not cell.speculation.assume_acceptance
     checks_parity = text_matters and cell.parity is not False and not cell.sampling.temperature
@@ -55,9 +56,10 @@ def plan_point(point: Point, library: PromptLibrary, findings: list[Finding]) ->
             key = ("workloads", index, "dataset")
             notes = remarks + [Remark("warn", key, text, kind) for kind, text in prompts.warnings]
             notes = [note for note in notes if text_matters or note.kind != WarningKind.RANDOM_PROMPTS]
-            notes += [*_queueing(point, index, load), *_replaying(point, index, load, prompts)]
-            notes += _running_out(setup, load, prompts)
-            _refuse_what_would_fail(point, index, setup, prompts)
+            if engine:
+                notes += [*_queueing(engine, workload, index, load), *_replaying(workload, index, load, prompts)]
+                notes += _running_out(engine, setup, load, prompts)
+                _refuse_what_would_fail(engine, point, index, setup, prompts)
             shared = [note for note in notes if note.key[0] != "speculation"]
             for note in notes:
                 place = str(point.mistake_log.locate(note.key))
@@ -118,12 +120,7 @@ def _asks(fields: Fields) -> Demands:
     return Demands(tools=bool(fields.tool_choices), schemas=fields.schemas, images=bool(fields.names["images"]))
 
 
-def _replaying(point: Point, index: int, load: Load, prompts: Prompts) -> Iterator[Remark]:
-    workload, name = point.cell.workloads[index], point.cell.engine.name
-    is_plain = workload.replay and name in engine_names() and not get_engine(name).sends_any_field
-    if is_plain and (lost := sorted(prompts.fields.names.keys() - _EVERY_ENGINE_TAKES)):
-        cause = f"{name} cannot be sent {', '.join(lost)}, which these requests have"
-        point.mistake_log.add(("workloads", index, "replay"), f"{cause}. Use another engine, or remove 'replay'.")
+def _replaying(workload: Workload, index: int, load: Load, prompts: Prompts) -> Iterator[Remark]:
     if workload.replay and workload.store_text:
         stored = "the results folder and any upload will hold these requests and their replies"
         yield Remark("adjust", ("workloads", index, "replay"), f"{stored}. 'store_text: false' keeps them out.")
@@ -139,12 +136,13 @@ def _replaying(point: Point, index: int, load: Load, prompts: Prompts) -> Iterat
         yield Remark("warn", ("workloads", index, "arrivals"), f"{cause}. Set 'requests' or 'duration_s' for a part.")
 
 
-def _refuse_what_would_fail(point: Point, index: int, setup: Setup, prompts: Prompts) -> None:
-    if setup.engine.name not in engine_names():
-        return
-    engine, fields, sampling = get_engine(setup.engine.name), prompts.fields, point.cell.sampling
+def _refuse_what_would_fail(engine: Engine, point: Point, index: int, setup: Setup, prompts: Prompts) -> None:
+    fields, sampling = prompts.fields, point.cell.sampling
     is_replay = point.cell.workloads[index].replay
     key = ("workloads", index, "replay") if is_replay else ("sampling", "extra_body")
+    if is_replay and not engine.sends_any_field and (lost := sorted(fields.names.keys() - _EVERY_ENGINE_TAKES)):
+        cause = f"{engine.name} cannot be sent {', '.join(lost)}, which these requests have"
+        point.mistake_log.add(key, f"{cause}. Use another engine, or remove 'replay'.")
     if fields.sampling:
         known = set(engine.review(setup.engine, setup.speculation, sampling))
         for remark in engine.review(setup.engine, setup.speculation, sampling.model_copy(update=fields.sampling)):
@@ -161,24 +159,22 @@ def _refuse_what_would_fail(point: Point, index: int, setup: Setup, prompts: Pro
         point.mistake_log.add(("workloads", index, "arrivals"), f"{cause}. {remedy}")
 
 
-def _running_out(setup: Setup, load: Load, prompts: Prompts) -> Iterator[Remark]:
-    name, count = setup.engine.name, len(prompts.conversations)
-    if not (load.duration_s and count and name in engine_names()) or prompts.conversations[0].random_tokens:
+def _running_out(engine: Engine, setup: Setup, load: Load, prompts: Prompts) -> Iterator[Remark]:
+    count = len(prompts.conversations)
+    if not (load.duration_s and count) or prompts.conversations[0].random_tokens:
         return
-    if (load.request_rate or math.inf) * load.duration_s > count and get_engine(name).gains_from_repeats(setup):
+    if (load.request_rate or math.inf) * load.duration_s > count and engine.gains_from_repeats(setup):
         cause = (
             f"this engine would gain from a prompt that is sent twice, so {count:,} must last for {load.duration_s:g} s"
         )
         yield Remark("warn", ("speculation", "method"), f"{cause}. A job ends when they run out, and a search fails.")
 
 
-def _queueing(point: Point, index: int, load: Load) -> list[Remark]:
-    name = point.cell.engine.name
-    most = get_engine(name).max_concurrency if name in engine_names() else None
+def _queueing(engine: Engine, workload: Workload, index: int, load: Load) -> list[Remark]:
+    most, key = engine.max_concurrency, workload.load_key
     if most is None or (load.concurrency or math.inf) <= most:
         return []
-    key = point.cell.workloads[index].load_key
-    cause = f"{name} serves {'one request' if most == 1 else f'{most} requests'} at a time"
+    cause = f"{engine.name} serves {'one request' if most == 1 else f'{most} requests'} at a time"
     where = "in a search" if load.searched else f"at {key} {load.concurrency or load.speed or load.request_rate}"
     effect = f"{where} the others wait in line, which only adds to TTFT"
     kind, text = WarningKind.QUEUED.warning(f"{cause}; {effect}. Use vllm to measure load.")

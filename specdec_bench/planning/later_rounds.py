@@ -59,9 +59,8 @@ class RoundPlanner:
         pairs = {entry: pair for entry in entries if (pair := self.pair(entry))}
         if not pairs:
             return self.written
-        later = [
-            (job, first) for entry, pair in pairs.items() for job, first in zip(pair, self._firsts(entry), strict=True)
-        ]
+        firsts = {entry: (entry.first_id, str(self._jobs[entry.first_id].baseline_id)) for entry in pairs}
+        later = [each for entry, pair in pairs.items() for each in zip(pair, firsts[entry], strict=True)]
         added = {job.job_id: (job, first) for job, first in later if job.job_id not in self._jobs}
         dropped = self._replaced(pairs, added.keys(), stored) if stored is not None else set()
 
@@ -80,9 +79,6 @@ class RoundPlanner:
             obstacles=plan.obstacles | {key: plan.obstacles[f] for key, (_, f) in added.items() if f in plan.obstacles},
             waivers=waivers | {key: waivers[first] for key, (_, first) in added.items() if first in waivers},
         )
-
-    def _firsts(self, entry: RoundJob) -> tuple[str, str]:
-        return entry.first_id, str(self._jobs[entry.first_id].baseline_id)
 
     def _replaced(
         self, pairs: dict[RoundJob, tuple[Job, Job]], added: Collection[str], stored: Collection[str]

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from specdec_bench.cells.nodes import KeyPath
-from specdec_bench.cells.points import Point
 from specdec_bench.cells.rules import Rule
 from specdec_bench.cells.schema import NO_SPECULATION
 from specdec_bench.engines.protocol import Setup
 from specdec_bench.machine.gpus import architecture
 from specdec_bench.machine.site import Site
 from specdec_bench.planning.model import Finding, Job, Launch
+from specdec_bench.planning.prompts import Origin
 from specdec_bench.rules.applying import AppliedRules, adjust, assume
 from specdec_bench.rules.conditions import Demands, Machine
 from specdec_bench.secrets import CREDENTIAL_MARKER
@@ -77,18 +77,18 @@ def in_running_order(launches: Sequence[Launch]) -> list[Launch]:
     return [launches[abs(n)] for _, n in places]
 
 
-def review(launch: Launch, points: Mapping[str, Point], unavailable: dict[str, str]) -> Iterator[Finding]:
+def review(launch: Launch, origins: Mapping[str, Origin], unavailable: dict[str, str]) -> Iterator[Finding]:
     """Refusals are logged as mistakes of the job's point, and what cannot run is added to `unavailable`."""
     applied = AppliedRules(launch.setup, launch.assumed, launch.demands)
     for adjustment in applied.adjustments:
-        place = points[launch.jobs[0].job_id].mistake_log.locate(_key_of(adjustment.rule))
+        place = origins[launch.jobs[0].job_id].point.mistake_log.locate(_key_of(adjustment.rule))
         yield Finding("adjust", str(place), f"{_assumption(launch, adjustment.rule)}{adjustment}")
     known: dict[tuple[int, int], list[Rule]] = {}
     for job in launch.jobs:
         if (key := (id(job.sampling), id(job.setup.rules))) not in known:
             known[key] = applied.objections(job.setup, job.sampling)
         for rule in known[key]:
-            mistake_log, message = points[job.job_id].mistake_log, rule.message
+            mistake_log, message = origins[job.job_id].point.mistake_log, rule.message
             if rule.action == "refuse":
                 mistake_log.add(_key_of(rule), message)
             elif rule.action == "unavailable":

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from specdec_bench.cells.matrix import MAX_JOBS
-from specdec_bench.cells.points import CellFile, Point, read_cell
+from specdec_bench.cells.points import Point, read_cell
 from specdec_bench.engines.protocol import Setup
 from specdec_bench.errors import BadInput, Mistake, Place, suggest
 from specdec_bench.grouping import grouped
@@ -32,7 +32,6 @@ class Planner:
         self._library = PromptLibrary(mistakes)
         self._findings: list[Finding] = []
         self._jobs: dict[str, Job] = {}
-        self._points: dict[str, Point] = {}
         self._origins: dict[str, Origin] = {}
         self._until_decided: set[str] = set()
         self._automatic: set[str] = set()
@@ -42,9 +41,11 @@ class Planner:
         self._prompts: dict[str, tuple[Conversation, ...]] = {}
 
     def add(self, path: Path, overrides: Sequence[str]) -> None:
-        cell_file = read_cell(path, overrides, self._mistakes)
-        self._note_unused(cell_file)
-        self.add_points(path, cell_file.points)
+        points, unused = read_cell(path, overrides, self._mistakes)
+        for name, place in unused.items():
+            message = f"no setting uses '{name}', so it changes nothing. Write \"{{{{ {name} }}}}\" where it belongs."
+            self._findings.append(Finding("warn", str(place), message))
+        self.add_points(path, points)
 
     def add_points(self, path: Path, points: Sequence[Point]) -> None:
         ids = self._ids_by_cell.setdefault(path, {})
@@ -53,7 +54,6 @@ class Planner:
                 job, baseline = planned.job, planned.baseline
                 self._prompts[job.prompts_hash] = planned.prompts.conversations
                 for each in filter(None, [job, baseline]):
-                    self._points.setdefault(each.job_id, point)
                     self._origins.setdefault(each.job_id, Origin(point, planned.workload_index, self._library))
                     self._plain_hashes[each.job_id] = planned.plain_hash
                 if baseline and point.cell.repeats == "auto":
@@ -80,7 +80,7 @@ class Planner:
         made = [maker.launch(own, demands[own[0].job_id], self._prompts, self._setup_to_start(own)) for own in groups]
         launches = in_running_order(made)
         unavailable: dict[str, str] = {}
-        findings = [finding for launch in launches for finding in review(launch, self._points, unavailable)]
+        findings = [finding for launch in launches for finding in review(launch, self._origins, unavailable)]
         if self._mistakes:
             raise BadInput(*self._mistakes)
         return Plan(
@@ -124,7 +124,7 @@ class Planner:
         """Take the setup with the longest start-up timeout, and move its cell's secrets to the plan's vault."""
         job = max(jobs, key=lambda job: job.setup.engine.startup_timeout_s)
         text = job.setup.model_dump_json()
-        shared = self._vault.take_over(text, self._points[job.job_id].vault)
+        shared = self._vault.take_over(text, self._origins[job.job_id].point.vault)
         return job.setup if shared == text else Setup.model_validate_json(shared)
 
     def _add_job(self, job: Job, path: Path) -> None:
@@ -139,11 +139,6 @@ class Planner:
             same = f"{mine} is planned more than once" if mine == other else f"{mine} measures the same as {other}"
             remedy = "Use 'repeats' for more." if first.limits == job.limits else _OTHER_LIMITS
             self._findings.append(Finding("warn", str(path), f"{same}, so it runs once. {remedy}"))
-
-    def _note_unused(self, cell_file: CellFile) -> None:
-        for name, place in cell_file.unused.items():
-            message = f"no setting uses '{name}', so it changes nothing. Write \"{{{{ {name} }}}}\" where it belongs."
-            self._findings.append(Finding("warn", str(place), message))
 
 
 def _select(jobs: list[Job], patterns: Sequence[str]) -> list[Job]:

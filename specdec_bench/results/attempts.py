@@ -1,7 +1,6 @@
 """Which of a job's stored attempts counts, and which attempt of its baseline belongs to it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from specdec_bench.results.kinds import WarningKind
 from specdec_bench.results.parts import Part
@@ -9,14 +8,10 @@ from specdec_bench.results.records import JobRecord
 from specdec_bench.results.settings import differences
 
 
-@dataclass(frozen=True)
 class Attempts:
-    parts: dict[JobRecord, Part]
-    """The oldest comes first."""
-
-    @classmethod
-    def read(cls, parts: Sequence[Part]) -> "Attempts":
-        return cls({part.record(): part for part in parts})
+    def __init__(self, parts: Sequence[Part]) -> None:
+        """The oldest comes first."""
+        self.parts = {part.record(): part for part in parts}
 
     @property
     def done(self) -> list[JobRecord]:

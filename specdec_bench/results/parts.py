@@ -100,4 +100,3 @@ class PartWriter:
                 request.job_id, request.attempt = job.job_id, job.attempt
                 lines += msgspec.json.encode(request) + b"\n"
             writer.write_table(table_of(lines, schema))
-        self._attempts[job.job_id] = job.attempt + 1

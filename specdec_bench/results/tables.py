@@ -91,7 +91,7 @@ def jobs_table(jobs: Iterable[JobRecord]) -> pa.Table:
 def _read_parts(folder: Path, everything: bool, retiring: bool) -> Snapshot:
     planned, retired_ids = _read_plans(folder)
     parts = list_parts(folder)
-    attempts = {job_id: Attempts.read(parts.get(job_id, [])) for job_id in planned | parts}
+    attempts = {job_id: Attempts(parts.get(job_id, [])) for job_id in planned | parts}
     jobs: list[JobRecord] = []
     left_out: list[JobRecord] = []
     for job_id, own in attempts.items():
@@ -122,8 +122,7 @@ def _follow_cell(job: JobRecord, plan: JobRecord, part: Part) -> None:
     if job.settings.limits != plan.settings.limits:
         job.settings = replace(job.settings, limits=plan.settings.limits)
         job.stored_json["settings"] = json.dumps(msgspec.to_builtins(job.settings.as_dict()))
-        schema = pa.schema([REQUESTS.field(name) for name in TIMING_COLUMNS])
-        add_attainment(job, RequestTimes.of(pa.concat_tables(part.requests(schema)).to_pydict()))
+        add_attainment(job, RequestTimes.of(pa.concat_tables(part.requests(_schema_of(TIMING_COLUMNS))).to_pydict()))
 
 
 def _follow_searches(jobs: Sequence[JobRecord]) -> None:

@@ -12,8 +12,8 @@ import msgspec
 
 from specdec_bench.errors import BadInput
 from specdec_bench.planning.model import Job, Launch
-from specdec_bench.results.files import replacing
 from specdec_bench.results.parts import next_attempts
+from specdec_bench.results.state import write_state
 from specdec_bench.workloads.arrivals import span_s
 
 ABANDONED = "abandoned"
@@ -87,8 +87,7 @@ class Batch:
             raise BadInput.at(file, f"this manifest of a sweep cannot be read ({error}). {remedy}") from None
 
     def write(self, manifest: Manifest) -> None:
-        with replacing(self.path / "batch.json") as file:
-            file.write(msgspec.json.encode(manifest))
+        write_state(self.path / "batch.json", manifest)
 
     def claim(self, array: Array, owner: str) -> str | None:
         """Return the array's owner, who is whoever claimed it first: a Slurm job's id, or ABANDONED.

@@ -41,8 +41,8 @@ def container_obstacles(launch: Launch, runtimes: str, check_paths: bool = True)
 class LocalImages:
     """Docker or Podman is made ready before any launch claims a GPU, which a leftover container may still hold."""
 
-    def __init__(self, notify: Notify | None) -> None:
-        self._notify = notify or (lambda text: None)
+    def __init__(self, notify: Notify) -> None:
+        self._notify = notify
         self._has_removed_leftovers = False
         self._lacks: dict[str, list[str]] = {}
 

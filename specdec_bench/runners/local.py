@@ -43,7 +43,7 @@ class LocalRunner:
     def __init__(self, profile: Profile, source: str, notify: Notify | None) -> None:
         self._profile, self._notify = profile, notify or (lambda text: None)
         self._fingerprinter = Fingerprinter()
-        self._images = LocalImages(notify)
+        self._images = LocalImages(self._notify)
         self._pool = GpuPool(profile.gpu, profile.wait_for_idle_gpus)
         self._waiting: dict[LaunchState, Launch] = {}
         self._running: dict[LaunchState, tuple[Supervisor, Lease]] = {}

@@ -89,12 +89,13 @@ class Supervisor:
         if self._watchdog.fired:
             error = "the worker stopped responding, so its launch was killed. Look for a dead mount or a stop signal"
             error += f"; {describe_survivors(self.survivors)}." if self.survivors else "."
-            fail(self._batch, self._task.launch_id, unfinished(self._batch, self._task), "harness", error)
         elif (status := self._worker.returncode) and not self.was_stopped:
             lines = self._log.read_bytes()[self._log_start :].decode(errors="replace").splitlines()
             how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
             error = f"the worker {how}" + (f": {first_cause(lines)}" if lines else "")
-            fail(self._batch, self._task.launch_id, unfinished(self._batch, self._task), "harness", error)
+        else:
+            return
+        fail(self._batch, self._task.launch_id, unfinished(self._batch, self._task), "harness", error)
 
 
 def own_launch_file(batch: Batch, launch_id: str) -> Path:

@@ -10,6 +10,7 @@ from collections.abc import Collection
 
 import psutil
 
+from specdec_bench.machine.descendants import is_alive
 from specdec_bench.measure.heartbeat import BEAT
 
 LAUNCH_VARIABLE = "SPECDEC_LAUNCH"
@@ -84,16 +85,9 @@ def end_launches(tags: Collection[str]) -> list[int]:
 def _wait_for_end(processes: set[psutil.Process], patience_s: float) -> set[psutil.Process]:
     """Return those that still run. Unlike psutil's wait, this leaves a child's exit status to its owner."""
     deadline = time.monotonic() + patience_s
-    while (processes := set(filter(_is_running, processes))) and time.monotonic() < deadline:
+    while (processes := set(filter(is_alive, processes))) and time.monotonic() < deadline:
         time.sleep(_POLL_S)
     return processes
-
-
-def _is_running(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
-    except psutil.Error:
-        return False
 
 
 def describe_survivors(pids: Collection[int]) -> str:

@@ -57,7 +57,7 @@ def read_folder_state(plan: Plan, runner: Runner, folder: Path, skipped: Iterabl
     for launch in plan.launches:
         fingerprint = cache(partial(runner.fingerprint, launch))
         for job_id in (job.job_id for job in launch.jobs):
-            state.attempts[job_id] = attempts = Attempts.read(parts.get(job_id, []))
+            state.attempts[job_id] = attempts = Attempts(parts.get(job_id, []))
             for job in attempts.done if job_id not in left_alone else []:
                 changes = differences(job.fingerprint, fingerprint())
                 attempts.parts[job].mark(stale=bool(changes))
