@@ -43,7 +43,6 @@ class Node:
         return self.nearest(path).place
 
     def overlaid(self, top: "Node") -> "Node":
-        """Mappings merge key by key; anything else in `top` replaces what was here."""
         if not (isinstance(self.value, dict) and isinstance(top.value, dict)):
             return top
         merged = dict(self.value)

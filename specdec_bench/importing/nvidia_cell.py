@@ -45,7 +45,6 @@ def read_runtime_params(path: Path) -> Data:
 
 
 def to_cell(flags: argparse.Namespace, params: Data, place: str, notes: list[str]) -> Data:
-    """What cannot be carried over is added to `notes`."""
     if flags.engine not in ENGINES:
         raise BadInput.at(place, f"{flags.engine} is a research loop with no server, so it cannot be measured here.")
     if not flags.model_dir:

@@ -44,7 +44,6 @@ def parser(place: str) -> argparse.ArgumentParser:
 
 
 def dataset_of(flags: argparse.Namespace) -> tuple[str | None, str | None]:
-    """Return the data set's kind and its path."""
     if flags.dataset:
         return flags.dataset, flags.dataset_path
     kind = "random" if flags.random_isl else "mtbench" if flags.mtbench else "specbench" if flags.specbench else None

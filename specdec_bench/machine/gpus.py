@@ -55,7 +55,6 @@ def architecture(gpu: str | None) -> str | None:
 
 
 def architecture_of(gpus: Sequence[Gpu]) -> str | None:
-    """Look in the table of names, or else ask the card."""
     for gpu in gpus:
         with contextlib.suppress(pynvml.NVMLError):
             if (known := architecture(gpu.name)) or gpu.handle is None:

@@ -36,7 +36,7 @@ class ServerProcess:
         if status is None:
             return None
         number = -status if status < 0 else status - 128
-        if number in signal.valid_signals() and number < 32:
+        if 0 < number < 32:
             # SGLang kills itself after any failure of a child, which its log then explains.
             unexplained = number == signal.SIGKILL and self.cause().startswith(NO_CAUSE)
             hint = ", often for lack of memory" if unexplained else ""

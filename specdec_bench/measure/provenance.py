@@ -93,7 +93,6 @@ def provenance(
     job: Job, server: Server, gpus: Sequence[Gpu], fingerprint: Fingerprint, rules: AppliedRules
 ) -> Provenance:
     invocation = server.invocation
-
     return Provenance(
         finished_at=datetime.now(UTC).isoformat(timespec="seconds"),
         harness_version=version("specdec-bench"),

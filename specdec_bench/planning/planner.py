@@ -121,7 +121,6 @@ class Planner:
         return demands
 
     def _setup_to_start(self, jobs: Sequence[Job]) -> Setup:
-        """Take the setup with the longest start-up timeout, and move its cell's secrets to the plan's vault."""
         job = max(jobs, key=lambda job: job.setup.engine.startup_timeout_s)
         text = job.setup.model_dump_json()
         shared = self._vault.take_over(text, self._origins[job.job_id].point.vault)

@@ -6,6 +6,7 @@ from typing import Literal
 
 Tone = Literal["plain", "strong", "good", "settled", "doubt", "bad", "faint"]
 TONES: dict[str, Tone] = {"use": "good", "off": "settled", "undecided": "doubt", "no answer": "bad"}
+TONES |= {"passed": "good", "rejected": "bad"}
 
 
 class Toned(str):

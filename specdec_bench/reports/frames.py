@@ -91,7 +91,6 @@ def by_job(study: Study, labels: Labels) -> pd.DataFrame:
 
 
 def by_choice(study: Study, labels: Labels) -> pd.DataFrame:
-    """Each speculative choice that has a result is a row, with repeats pooled."""
     rows = (
         identity_of(labels, experiment, choice)
         | speedup_columns(study.compare.speedups(choice))

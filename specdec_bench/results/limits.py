@@ -38,7 +38,6 @@ class RequestTimes:
 
     @property
     def tpot_ms(self) -> Times:
-        """A reply of one token has none."""
         return (self.e2e_ms - self.ttft_ms) / np.where(self.output_tokens > 1, self.output_tokens - 1, np.nan)
 
     def limit_ratios(self, limits: Limits) -> Times:

@@ -72,7 +72,6 @@ def next_attempts(folder: Path) -> dict[str, int]:
 
 
 def list_parts(folder: Path) -> dict[str, list[Part]]:
-    """Return each job id's parts, with the oldest attempt first."""
     parts: dict[str, list[Part]] = defaultdict(list)
     for path in sorted((folder / "parts").glob("*.parquet")):
         if name := _NAME.fullmatch(path.name):
@@ -86,7 +85,6 @@ class PartWriter:
         self._attempts = next_attempts(folder)
 
     def write(self, job: JobRecord, requests: Iterable[RequestRecord] = ()) -> None:
-        """Give the job and its requests the next free attempt."""
         job.attempt = self._attempts.get(job.job_id, 0)
         while (path := part_path(self._folder, job.job_id, job.attempt)).exists():
             job.attempt += 1

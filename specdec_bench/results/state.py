@@ -23,7 +23,6 @@ _Shape = TypeVar("_Shape")
 
 
 def read_state(folder: Path, pattern: str, shape: type[_Shape], remedy: str) -> list[_Shape]:
-    """Return what each matching file holds, in the order of their names."""
     found = []
     for path in sorted(folder.glob(pattern)):
         try:
@@ -64,7 +63,6 @@ class PlannedJobs(msgspec.Struct):
 
 
 def read_planned_jobs(folder: Path) -> list[PlannedJobs]:
-    """The oldest comes first."""
     found = read_state(folder, "rosters/[!.]*.json", PlannedJobs, "Delete it and run its cell again.")
     return sorted(found, key=lambda planned: planned.written_ns)
 
@@ -175,7 +173,6 @@ def write_tuning(folder: Path, cell: Path, tuning: Tuning) -> None:
 
 
 def read_tunings(folder: Path, finished: set[str]) -> list[Tuning]:
-    """Return the tunings whose jobs are all still among the `finished`."""
     tunings = read_state(folder, "tunings/[!.]*.json", Tuning, "Delete it and run 'tune' again.")
     return [tuning for tuning in tunings if finished.issuperset(tuning.job_ids)]
 
@@ -240,7 +237,6 @@ class Trial(msgspec.Struct, frozen=True):
 
 
 def with_verification(folder: Path) -> list[Path]:
-    """Return the folder, and that of its verifications if there is one."""
     inner = folder / VERIFICATION
     return [folder, inner] if any(os.path.exists(inner / name) for name in ("rosters", "jobs.parquet")) else [folder]
 

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import msgspec
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from specdec_bench.errors import BadInput
 from specdec_bench.results.attempts import Attempts
@@ -181,5 +180,5 @@ def _write_tables(folder: Path, snapshot: Snapshot) -> None:
             group.append(table)
             size += table.nbytes
         out.write_table(pa.concat_tables(group))
-    with replacing(folder / "jobs.parquet") as file:
-        pq.write_table(jobs_table(snapshot.jobs), file, compression="zstd")
+    with replacing(folder / "jobs.parquet") as file, writer_for(file, JOBS) as out:
+        out.write_table(jobs_table(snapshot.jobs))

@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -129,10 +130,8 @@ def nested(args: Mapping[str, Any]) -> dict[str, Any]:
     for key, written in args.items():
         name, value = normal_flag(key, written)
         if isinstance(value, str) and value.startswith("{"):
-            try:
+            with suppress(ValueError):
                 value = json.loads(value)
-            except ValueError:
-                value = written
         *parents, last = name.replace("-", "_").split(".")
         branch = tree
         for parent in parents:

@@ -120,7 +120,6 @@ def new_batch(folder: Path) -> Batch:
 
 
 def all_batches(folder: Path) -> list[Batch]:
-    """The oldest batch comes first."""
     return [Batch(manifest.parent) for manifest in sorted(folder.glob("batches/*/batch.json"))]
 
 

@@ -25,11 +25,8 @@ class OwnBaselines:
         self.repeated = {job.baseline_id for job in jobs if job.baseline_id and self._is_outdated(job, state)} - due
         by_id = {launch.launch_id: launch for launch in launches}
         for launch in self.planned:
-            if any(job.job_id in self.repeated and can_run(job) for job in launch.jobs):
-                wanted = [
-                    job for job in launch.jobs if job.job_id in due or (job.job_id in self.repeated and can_run(job))
-                ]
-                by_id[launch.launch_id] = launch.only(wanted)
+            if again := {job.job_id for job in launch.jobs if job.job_id in self.repeated and can_run(job)}:
+                by_id[launch.launch_id] = launch.only([j for j in launch.jobs if j.job_id in due or j.job_id in again])
         due = {job.job_id for launch in by_id.values() for job in launch.jobs}
         self.repeated &= due
         self.launched |= due

@@ -14,7 +14,6 @@ _BY_POSITION = {
 
 
 def by_category(jobs: pd.DataFrame, requests: pd.DataFrame) -> pd.DataFrame:
-    """Only jobs whose `acceptance_source` is `request` can be split."""
     key = [column for column in KEY if column in jobs]
     groups = requests.dropna(subset=_COUNTS).groupby([*key, "category"], dropna=False)
     sums = groups[_COUNTS].sum().astype(int).assign(requests=groups.size()).reset_index()

@@ -155,7 +155,6 @@ def _of_load(choice: Choice, plain: Choice) -> Iterator[Cause]:
 
 
 def cache_hits(choice: Choice) -> tuple[float, float] | None:
-    """Return its hit rate and its baseline's."""
     own, plain = (side.mean("cache_hit_rate") for side in (choice.paired, choice.control))
     return None if own is None or plain is None else (own, plain)
 

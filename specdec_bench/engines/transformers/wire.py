@@ -24,8 +24,6 @@ class Settings(msgspec.Struct):
 
 
 class Prompt(msgspec.Struct, omit_defaults=True):
-    """A prompt has messages, text or token ids."""
-
     messages: list[Message] | None = None
     text: str | None = None
     token_ids: list[int] | None = None

@@ -9,7 +9,7 @@ from specdec_bench.analysis.experiments import Choice
 from specdec_bench.analysis.stats import decide
 from specdec_bench.analysis.verify import LoadCheck, Verification
 from specdec_bench.grouping import grouped
-from specdec_bench.reports.document import Block, Code, Heading, Items, Line, Table, Tone
+from specdec_bench.reports.document import TONES, Block, Code, Heading, Items, Line, Table
 from specdec_bench.reports.labels import Labels, method_and_length, sizes_in_words
 from specdec_bench.reports.notes import finding
 from specdec_bench.reports.sections.problems import problems
@@ -17,7 +17,6 @@ from specdec_bench.reports.text import times
 from specdec_bench.results.kinds import WarningKind
 from specdec_bench.sweeps.verify import Proposal
 
-_TONES: dict[str, Tone] = {"passed": "good", "rejected": "bad", "undecided": "doubt"}
 _FIRST_REPEATS = 3
 
 
@@ -29,7 +28,7 @@ def written(schedule: Mapping[int, int]) -> str:
 def verification_blocks(deployment: Deployment, labels: Labels) -> Iterator[Block]:
     found, setting = deployment.verifications, deployment.schedule_setting
     for verification in sorted(found.by_setup.values(), key=lambda each: bool(each.schedule)):
-        yield Line(_headline(verification, labels), _TONES[verification.outcome])
+        yield Line(_headline(verification, labels), TONES[verification.outcome])
         if notes := list(_notes(verification, labels)):
             yield Items(notes)
         if setting and verification is deployment.schedule_verification:
