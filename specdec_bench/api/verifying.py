@@ -16,7 +16,7 @@ from specdec_bench.cells.schema import Speculation
 from specdec_bench.errors import BadInput, brief
 from specdec_bench.planning.model import Plan
 from specdec_bench.planning.waivers import with_waivers
-from specdec_bench.reports.sections.verification import intention
+from specdec_bench.reports.intention import intention
 from specdec_bench.reports.text import changes
 from specdec_bench.results.lock import holder
 from specdec_bench.results.settings import differences
