@@ -44,14 +44,18 @@ _MODEL_TOKEN = re.compile(
 # Under any other name, a model's token shows in its value: an id, or a text such as <|mask|>.
 _TOKEN_VALUE = re.compile(r"-?\d{1,7}|<(?!secret:).+>|\[[A-Z_]+\]")
 _CREDENTIAL = re.compile(r"(^|_)(hf|hub|api|auth|access|bearer|session|secret)_token$")
+_KNOWN_FORMS = (
+    re.compile(r"\b(?P<value>hf_[A-Za-z0-9]{30,})"),
+    re.compile(r"(?<![\w/.-])(?P<value>(sk-|nvapi-|gh[pousr]_|github_pat_|glpat-)(?=[\w-]*[A-Z])[\w-]{20,})"),
+    re.compile(r"\b(?P<value>(AKIA|ASIA)[A-Z0-9]{16}\b|AIza[\w-]{35}|eyJ[\w-]{10,}\.eyJ[\w-]+\.[\w-]+)"),
+)
 _IN_TEXT = (
     re.compile(r"(?<=://)(?P<name>[^/\s:@]*):(?P<value>[^/\s@]+)(?=@)"),
     re.compile(r"https?://(?P<value>[^/\s:@?\"']+)(?=:?@)"),
     re.compile(r"(?i)[?&;](sig|([\w-]+-)?signature|key|code)=(?P<value>[^\s&;#\"'$]+)"),
     re.compile(r"(\bBearer|Authorization[:=] *(Basic|Token)) (?P<value>[\w.~+/=-]{8,})"),
     re.compile(r"(\bwandb login( --\w+)*|\blogin( [^\s;&|]+)* -p) (?P<value>[^\s\"'$<;&|-][^\s;&|]{5,})"),
-    re.compile(r"\b(?P<value>hf_[A-Za-z0-9]{30,})"),
-    re.compile(r"(?<![\w/.-])(?P<value>(sk-|nvapi-|gh[pousr]_|github_pat_|glpat-)(?=[\w-]*[A-Z])[\w-]{20,})"),
+    *_KNOWN_FORMS,
 )
 # In these the name decides: a key of JSON, a quoted assignment, a URL's parameter, a header, a flag or variable.
 _NAMED_IN_TEXT = (
@@ -65,6 +69,9 @@ _NAMED_IN_TEXT = (
 )
 _QUOTED = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|\\.""")
 _KEY_HEADER = re.compile(r"[A-Z][\w-]*-Key|(?i:(x-|ocp-)[\w-]*key)")
+_PLAIN_HEADER = re.compile(r"(?i)host|user-agent|accept(-\w+)?|(http-)?referer|origin|x-title|[\w-]*-(version|beta)")
+_PLAIN_WORDS = re.compile(r"(?=.{,15}$)[a-z]+([_. -][a-z]+)*([_. -]?\d)?")
+_OPAQUE = re.compile(r"(?=.*\d.*\d)(?=.*[A-Za-z])(?=.*[A-Za-z0-9]{12})[\w+/=.~-]{16,}")
 _SHORTEST_SCRUBBED = 6
 
 
@@ -114,7 +121,10 @@ class Vault:
             passed_on = [
                 key for key in hidden if name in ("env", "headers") and not _PLAIN_VARIABLE.fullmatch(str(key))
             ]
-            return hidden | {key: self._hide_passed_on(hidden[key]) for key in passed_on}
+            hidden |= {key: self._hide_passed_on(hidden[key]) for key in passed_on}
+            if str(name).lower().endswith("headers"):
+                return {key: self._hide_header(key, item) for key, item in hidden.items()}
+            return self._hide_opaque(hidden, name) if name == "extra_body" else hidden
         if isinstance(value, list):
             # In an argument list, a flag names the item after it.
             flags = [item if isinstance(item, str) and item.startswith("--") else name for item in value]
@@ -125,7 +135,10 @@ class Vault:
             # Where only its capitals make a name suspect, it may be a setting that ids must follow.
             is_a_guess = not is_secret(name.lower(), value) and not _SECRET_NAME.search(name.lower()) and name.isupper()
             return self._marker(f"{name}__{_checksum(str(value))}" if is_a_guess else name, str(value))
-        return self._hide_in_text(value) if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        # Prose may well speak of a password, so there only the known forms of a credential count.
+        return self._hide_in_text(value, _KNOWN_FORMS if name == "system_prompt" else (*_IN_TEXT, *_NAMED_IN_TEXT))
 
     def carry(self, name: str, text: str) -> str:
         """Return a marker for a text that may hold secrets anywhere."""
@@ -154,7 +167,22 @@ class Vault:
 
         return re.sub("|".join([MARKER.pattern, *map(re.escape, taken)]), swap, value)
 
-    def _hide_in_text(self, text: str) -> str:
+    def _hide_header(self, name: str, value: Any) -> Any:
+        """A gateway may take its key under any name, so a header is a secret unless it is known to be none."""
+        if not isinstance(value, str) or MARKER.search(value) or _is_plain(value) or _PLAIN_WORDS.fullmatch(value):
+            return value
+        return value if _PLAIN_HEADER.fullmatch(str(name)) else self._marker(f"{name}__{_checksum(value)}", value)
+
+    def _hide_opaque(self, value: Any, name: str) -> Any:
+        """Among a request's own fields, what looks like a key is taken for one."""
+        if isinstance(value, Mapping):
+            return {key: self._hide_opaque(item, key) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._hide_opaque(item, name) for item in value]
+        is_opaque = isinstance(value, str) and _OPAQUE.fullmatch(value)
+        return self._marker(f"{name}__{_checksum(value)}", value) if is_opaque else value
+
+    def _hide_in_text(self, text: str, patterns: Iterable[re.Pattern[str]]) -> str:
         def swap(match: re.Match[str]) -> str:
             named = match.re in _NAMED_IN_TEXT
             if "<secret:" in match[0] or (named and not is_secret(match["name"], match["value"])):
@@ -162,7 +190,7 @@ class Vault:
             marker = self._marker(match["name"] if named else "CREDENTIAL", match["value"])
             return match[0].removesuffix(match["value"]) + marker
 
-        for pattern in (*_IN_TEXT, *_NAMED_IN_TEXT):
+        for pattern in patterns:
             text = pattern.sub(swap, text)
         return text
 
@@ -196,6 +224,14 @@ def reveal(text: str) -> str:
         return found
 
     return MARKER.sub(value, text)
+
+
+def revealed(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: revealed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(revealed, value))
+    return reveal(value) if isinstance(value, str) else value
 
 
 def as_shell(text: str) -> str:

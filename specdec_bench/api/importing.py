@@ -29,8 +29,8 @@ class Imported:
 
 
 def import_paths(names: Sequence[str], out: Path) -> Imported:
-    """A folder is searched, and its other files are named. A mistake in a named file or a launcher stops it all."""
-    imported, mistakes = Imported(), list[Mistake]()
+    """A folder is searched. What is no result is named, and only a missing path or a faulty launcher stops it all."""
+    imported, mistakes, passed_over = Imported(), list[Mistake](), list[Mistake]()
     launchers: list[Launcher] = []
     with tempfile.TemporaryDirectory() as copies:
         for number, name in enumerate(names):
@@ -38,19 +38,22 @@ def import_paths(names: Sequence[str], out: Path) -> Imported:
             if storage.is_url(name):
                 path = Path(copies, str(number), name.rstrip("/").rpartition("/")[2])
                 storage.download(name, path, lambda file: file.suffix == ".json")
-            before, passed_over = len(launchers) + len(imported.jobs) + len(mistakes), list[Mistake]()
+            before = len(launchers) + len(imported.jobs) + len(mistakes)
             for source in _sources(path):
                 # A launcher's mistakes count wherever it lies, since launchers are merged with each other.
-                found = mistakes if (source == path and not path.is_dir()) or _is_launcher(source) else passed_over
+                found = mistakes if not os.path.exists(source) or _is_launcher(source) else passed_over
                 try:
                     _read(source, imported, launchers, found)
                 except BadInput as error:
                     found += error.mistakes
-            if len(launchers) + len(imported.jobs) + len(mistakes) == before:
+            is_named = not path.is_dir() and any(each.place.source == path for each in passed_over)
+            if len(launchers) + len(imported.jobs) + len(mistakes) == before and not is_named:
                 kinds = "launcher YAML with a 'pipeline', run.py's output folders, or vllm bench serve's JSON"
-                nothing = BadInput.at(storage.shown(name), f"there is nothing to import here. Name {kinds}.")
-                mistakes += [*passed_over, *nothing.mistakes]
-            imported.notes += map(str, passed_over)
+                passed_over += BadInput.at(
+                    storage.shown(name), f"there is nothing to import here. Name {kinds}."
+                ).mistakes
+    mistakes += [] if launchers or imported.jobs else passed_over
+    imported.notes += map(str, passed_over)
     if mistakes:
         raise BadInput(*mistakes)
     imported.notes += [note for launcher in launchers for note in launcher.notes]

@@ -14,6 +14,7 @@ from specdec_bench.importing.cell_files import as_yaml, literal
 from specdec_bench.importing.nvidia_cell import read_runtime_params, to_cell
 from specdec_bench.planning.model import Plan
 from specdec_bench.reports import nvidia
+from specdec_bench.results.files import replacing
 from specdec_bench.secrets import Vault
 from specdec_bench.sweeps.fixed import Grid
 from specdec_bench.sweeps.loop import Observer, RunOptions, Sweep
@@ -72,6 +73,7 @@ class Once:
             files |= {"specbench_results.json": files["acceptance_rate.json"][0]} if stem == "specbench" else {}
             prompts = {each.prompt_id: each.turns for each in plan.launches[-1].prompts[job.prompts_hash]}
             lines = (json.dumps(response) + "\n" for response in nvidia.responses(requests, prompts))
-            (self.folder / f"{stem}_responses.jsonl").write_text("".join(lines))
+            with replacing(self.folder / f"{stem}_responses.jsonl", like=self.folder / "parts") as file:
+                file.write("".join(lines).encode())
         for name, value in files.items():
             (self.folder / name).write_text(json.dumps(value, indent=4))

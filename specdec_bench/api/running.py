@@ -12,6 +12,7 @@ from specdec_bench.measure.progress import OnProgress
 from specdec_bench.measure.worker import work
 from specdec_bench.planning.model import Launch
 from specdec_bench.results import storage
+from specdec_bench.results.access import restrict
 from specdec_bench.results.files import folder_of
 from specdec_bench.results.lock import holding
 from specdec_bench.results.parts import latest_part
@@ -107,6 +108,7 @@ def work_by_hand(launch: Launch, folder: Path, on_progress: OnProgress) -> list[
     with holding(folder):
         if settle_earlier_runs(folder, lambda text: None) & {job.job_id for job in launch.jobs}:
             raise BadInput.at(folder, "Slurm still has jobs of this launch. Wait for it, or choose another --out.")
+        restrict(folder, (source for job in launch.jobs for source in job.sources))
         (folder / "parts").mkdir(exist_ok=True)
         try:
             work(launch, folder, on_progress)

@@ -17,6 +17,7 @@ from specdec_bench.secrets import MARKER
 _MAY_HOLD_SECRETS = {
     "engine": {"args", "env", "command", "url", "baseline_url", "api_key", "headers"},
     "speculation": {"args"},
+    "sampling": {"extra_body"},
 }
 _NO_EXTRAS = {"model", "messages", "prompt", "stream", "stream_options", "n", "cache_salt"}
 
@@ -81,6 +82,12 @@ def _check_workload(workload: Workload, index: int, mistake_log: MistakeLog) -> 
             refuse(key, f"'arrivals' gives the times, so '{key}' has no effect. Remove it; 'speed' scales the load.")
     if workload.speed and not workload.arrivals:
         refuse("speed", "'speed' scales recorded times. Add 'arrivals: recorded' or a trace, or use 'request_rate'.")
+    for key in (key for key in ("time_key", "time_unit") if getattr(workload, key) and not workload.arrivals):
+        refuse(key, f"'{key}' is for recorded times. Add 'arrivals: recorded' or a trace, or remove it.")
+    if workload.keep_fields and not workload.replay:
+        refuse("keep_fields", "'keep_fields' is for logged requests. Add 'replay: true', or remove it.")
+    for key in sorted({"model", "stream", "stream_options"}.intersection(workload.keep_fields)):
+        refuse("keep_fields", f"'{key}' cannot be kept, since the harness sets it. Remove it.")
     for key in ("system_prompt", "chat_template") if workload.replay else ():
         if key in workload.model_fields_set:
             refuse(key, f"'replay' sends requests as they were recorded, so '{key}' has no effect. Remove it.")
@@ -128,8 +135,6 @@ def _check_secrets(cell: Cell, mistake_log: MistakeLog) -> None:
         return
     for key, value in cell.model_dump(exclude=_MAY_HOLD_SECRETS).items():
         if found := MARKER.search(str(value)):
-            cause = f"'{key}' uses {found[1]}, whose name marks it as a secret, and secrets are never stored"
-            mistake_log.add(
-                (key,),
-                f"{cause}. Rename it, or use it only in the engine's args, env, command, url, api_key or headers.",
-            )
+            cause = f"'{key}' uses {found[1]}, whose name or form marks it as a secret, and secrets are never stored"
+            places = "the engine's args, env, command, url, api_key or headers, or in 'sampling.extra_body'"
+            mistake_log.add((key,), f"{cause}. Rename it, or use it only in {places}.")

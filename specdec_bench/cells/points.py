@@ -122,7 +122,7 @@ class _Reader:
 
     def _data(self, root: Node, axes: matrix.Axes) -> dict[str, Any]:
         data = {key: self.renderer.render(node, axes) for key, node in root.entries.items() if key not in _STRUCTURE}
-        return data | {key: self.vault.hide(data[key]) for key in ("engine", "speculation") if key in data}
+        return {key: value if key == "name" else self.vault.hide(value) for key, value in data.items()}
 
     def _variables(self) -> dict[str, Node]:
         node = self.root.entries.get("vars")

@@ -18,6 +18,7 @@ from pydantic import (
     WrapValidator,
     field_validator,
     model_serializer,
+    model_validator,
 )
 
 from specdec_bench.cells import fields
@@ -232,6 +233,19 @@ class Workload(Section):
     skip: Whole = 0
     skip_unusable: bool = False
     store_text: bool = True
+    """A log's default is false. This one stays, since ids leave out what equals it."""
+    entries_key: Label | None = None
+    request_key: Label | None = None
+    where: Label | None = None
+    time_key: Label | None = None
+    time_unit: Literal["days", "s", "ms", "us", "ns"] | None = None
+    keep_fields: Annotated[tuple[Label, ...], BeforeValidator(listed)] = ()
+
+    @model_validator(mode="after")
+    def _keeps_a_log_private(self) -> "Workload":
+        if (self.replay or self.arrivals == RECORDED) and "store_text" not in self.model_fields_set:
+            vars(self)["store_text"] = False
+        return self
 
     @property
     def load_key(self) -> LoadKey:

@@ -9,6 +9,13 @@ from specdec_bench.engines.control import CallFailed, Control, error_text
 from specdec_bench.engines.protocol import Candidate, Chunk, Message, Probe, Request, Served
 
 STREAMING = {"stream": True, "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
+_ENDINGS = {
+    **dict.fromkeys(("eos", "eos_token", "end_turn", "stop_sequence", "stop_token", "complete"), "stop"),
+    **dict.fromkeys(("max_tokens", "max_length", "model_length", "max_output_tokens", "token_limit"), "length"),
+    **dict.fromkeys(("tool_use", "tool_call"), "tool_calls"),
+    **dict.fromkeys(("null", "none"), None),
+}
+"""Other servers have these words for OpenAI's."""
 _TEMPLATED = ("messages", "prompt", "tools", "chat_template_kwargs", "add_generation_prompt", "continue_final_message")
 
 
@@ -48,7 +55,7 @@ def path_for(body: dict[str, Any]) -> str:
 
 class _Function(msgspec.Struct, gc=False):
     name: str | None = None
-    arguments: str | None = None
+    arguments: str | dict[str, Any] | None = None
 
 
 class _ToolCall(msgspec.Struct, gc=False):
@@ -56,19 +63,25 @@ class _ToolCall(msgspec.Struct, gc=False):
     function: _Function | None = None
 
 
+class _Part(msgspec.Struct, gc=False):
+    """Mistral and Databricks stream parts in place of a text, and OpenRouter does so for reasoning."""
+
+    type: str | None = None
+    text: str | None = None
+    thinking: "str | list[_Part] | None" = None
+    summary: "str | list[_Part] | None" = None
+
+
 class Delta(msgspec.Struct, gc=False):
-    content: str | None = None
+    content: str | list[_Part] | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
-    tool_calls: list[_ToolCall] | None = None
+    reasoning_text: str | None = None
+    reasoning_details: list[_Part] | None = None
+    thinking: str | None = None
+    refusal: str | None = None
+    tool_calls: list[_ToolCall] | _ToolCall | None = None
     function_call: _Function | None = None
-
-
-class StreamChoice(msgspec.Struct, gc=False):
-    delta: Delta | None = None
-    text: str | None = None
-    token_ids: list[int] | None = None
-    finish_reason: str | None = None
 
 
 class _PromptDetails(msgspec.Struct, gc=False):
@@ -81,39 +94,74 @@ class Usage(msgspec.Struct, gc=False):
     prompt_tokens_details: _PromptDetails | None = None
 
 
+class StreamChoice(msgspec.Struct, gc=False):
+    delta: Delta | None = None
+    text: str | None = None
+    token_ids: list[int] | None = None
+    finish_reason: str | None = None
+    usage: Usage | None = None
+    """Moonshot counts here."""
+
+
+class _Groqs(msgspec.Struct, gc=False):
+    usage: Usage | None = None
+
+
 class Event(msgspec.Struct, gc=False):
     choices: tuple[StreamChoice, ...] | None = None
     usage: Usage | None = None
+    x_groq: _Groqs | None = None
     error: Any = None
     message: Any = None
     """Some versions send an error's fields at the top level."""
 
 
 def chunk_of(event: Event, data: bytes) -> Chunk:
-    if event.error is not None or event.message is not None:
+    if event.error is not None or (event.message is not None and not event.choices):
         return Chunk(error=error_text(data))
-    chunk = Chunk()
+    chunk, usage = Chunk(), event.usage
     if event.choices:
         choice = event.choices[0]
-        chunk.token_ids, chunk.finish_reason = choice.token_ids, choice.finish_reason
+        chunk.token_ids, usage = choice.token_ids, usage or choice.usage
+        if ending := choice.finish_reason:
+            chunk.finish_reason = _ENDINGS.get(ending.lower(), ending.lower())
         if (delta := choice.delta) is None:
             chunk.text = choice.text or ""
         else:
-            chunk.text = delta.content or ""
-            chunk.reasoning = delta.reasoning or delta.reasoning_content or ""
-            if delta.tool_calls or delta.function_call:
-                chunk.tool_calls = _calls_in(delta)
-    if event.usage is not None:
-        chunk.prompt_tokens, chunk.output_tokens = event.usage.prompt_tokens, event.usage.completion_tokens
-        if event.usage.prompt_tokens_details is not None:
-            chunk.cached_tokens = event.usage.prompt_tokens_details.cached_tokens
+            _add_delta(chunk, delta)
+    if usage := usage or (event.x_groq and event.x_groq.usage):
+        chunk.prompt_tokens, chunk.output_tokens = usage.prompt_tokens, usage.completion_tokens
+        if usage.prompt_tokens_details is not None:
+            chunk.cached_tokens = usage.prompt_tokens_details.cached_tokens
     return chunk
 
 
-def _calls_in(delta: Delta) -> list[tuple[int, str, str]]:
-    calls = enumerate(delta.tool_calls or [_ToolCall(0, delta.function_call)])
+def _add_delta(chunk: Chunk, delta: Delta) -> None:
+    chunk.reasoning = delta.reasoning or delta.reasoning_content or delta.reasoning_text or delta.thinking or ""
+    if delta.reasoning_details and not chunk.reasoning:
+        chunk.reasoning = _text_in(delta.reasoning_details)
+    if isinstance(content := delta.content, list):
+        chunk.text = _text_in([part for part in content if part.type in (None, "text")])
+        chunk.reasoning += _text_in([part for part in content if part.type not in (None, "text")])
+    else:
+        chunk.text = content or delta.refusal or ""
+    if delta.tool_calls or delta.function_call:
+        chunk.tool_calls = _calls_in(delta.tool_calls or _ToolCall(0, delta.function_call))
+
+
+def _text_in(parts: str | list[_Part] | None) -> str:
+    if not isinstance(parts, list):
+        return parts or ""
+    return "".join(part.text or _text_in(part.thinking or part.summary) for part in parts)
+
+
+def _calls_in(written: list[_ToolCall] | _ToolCall) -> list[tuple[int, str, str]]:
+    def as_text(arguments: str | dict[str, Any] | None) -> str:
+        return msgspec.json.encode(arguments).decode() if isinstance(arguments, dict) else arguments or ""
+
+    calls = enumerate(written if isinstance(written, list) else [written])
     functions = ((place if call.index is None else call.index, call.function or _Function()) for place, call in calls)
-    return [(index, each.name or "", each.arguments or "") for index, each in functions]
+    return [(index, each.name or "", as_text(each.arguments)) for index, each in functions]
 
 
 class ModelCard(msgspec.Struct):

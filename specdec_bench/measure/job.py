@@ -67,7 +67,8 @@ class Measurement:
 
     async def prepare(self) -> None:
         """Check the context, warm up, and check the experiment. Raise EngineFailure if the launch must end."""
-        self.overflow = overflow = await find_overflow(self.server, self._dialogue(), self.conversations)
+        sent = Queue(self.job, self.conversations).different
+        self.overflow = overflow = await find_overflow(self.server, self._dialogue(), sent)
         if overflow and overflow.certain:
             cause = f"with max_tokens, {len(overflow.needs)} prompt(s) need more than the context of {overflow.limit}"
             self.record.fail("context", f"{cause} tokens: {overflow.named}. {overflow.remedy}")

@@ -21,10 +21,12 @@ def write_launch(folder: Path, launch: Launch, private: Path) -> Path:
     if withheld := {job.prompts_hash for job in launch.jobs if not job.workload.store_text}:
         private.mkdir(0o700, parents=True, exist_ok=True)
         for key in withheld:
-            (private / f"{key}.json").write_bytes(_PROMPTS.dump_json(launch.prompts[key]))
+            if not (copy := private / f"{key}.json").exists():
+                with replacing(copy) as file:
+                    file.write(_PROMPTS.dump_json(launch.prompts[key]))
         rest = {key: () if key in withheld else prompts for key, prompts in launch.prompts.items()}
         launch = launch.model_copy(update={"prompts": rest, "private_prompts": str(private.relative_to(folder))})
-    with replacing(path) as file:
+    with replacing(path, like=path.parents[1]) as file:
         file.write(launch.model_dump_json(indent=1).encode())
     return path
 
@@ -42,7 +44,7 @@ def read_launch(path: Path) -> Launch:
     if launch.private_prompts:
         private = path.resolve().parents[2] / launch.private_prompts
         if not private.is_dir():
-            raise BadInput.at(path, "its workload has 'store_text: false', so its prompts are gone. Use 'run --rerun'.")
+            raise BadInput.at(path, "its workload stores no text, so its prompts are gone. Use 'run --rerun'.")
         lacking = (key for key, prompts in launch.prompts.items() if not prompts)
         launch.prompts.update({key: _PROMPTS.validate_json((private / f"{key}.json").read_bytes()) for key in lacking})
     if any(job.unavailable or not launch.prompts.get(job.prompts_hash) for job in launch.jobs):

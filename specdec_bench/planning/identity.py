@@ -14,6 +14,7 @@ from specdec_bench.results.settings import Fingerprint, JobSettings, Load
 
 # The rest of a workload is its name, its patience, and how it chose the prompts that are hashed.
 _SHAPES_PROMPTS = {"system_prompt", "chat_template", "chat_template_args", "store_text"}
+_CHOOSES_FROM_A_LOG = {"arrivals", "replay", "requests", "skip", "where", "request_key", "time_key", "time_unit"}
 _ONLY_ACCESS = {"startup_timeout_s", "api_key", "ca_file"}
 _STEERS_A_SEARCH = {"search_min", "search_max", "search_probes"}
 _RATES_ARG = "synthetic_acceptance_rates"
@@ -58,7 +59,9 @@ def experiment_key(job: JobSettings) -> tuple[str, str]:
 def sweep_key(job: JobSettings) -> tuple[str, str]:
     """Experiments share this key if they differ only in load, which may decide how many prompts are drawn."""
     drawn = digest([job.workload.dataset, job.workload.categories, job.workload.draw, job.workload.requests_per_slot])
-    prompts = drawn if job.workload.requests_per_slot else job.first_prompts_hash or job.prompts_hash
+    if is_cut := bool(job.workload.arrivals and job.load.duration_s and not job.load.searched):
+        drawn = digest([drawn, job.workload.model_dump(include=_CHOOSES_FROM_A_LOG, warnings=False)])
+    prompts = drawn if job.workload.requests_per_slot or is_cut else job.first_prompts_hash or job.prompts_hash
     load = job.load if job.load.searched else Load(warmup=0, duration_s=job.load.duration_s)
     return experiment_key(replace(job, load=load, prompts_hash=prompts, first_prompts_hash=None))
 

@@ -1,6 +1,7 @@
 """Turn one point of a matrix into its jobs and their baselines."""
 
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -80,6 +81,7 @@ def plan_point(point: Point, library: PromptLibrary, findings: list[Finding]) ->
                 parity_prompts=cell.parity_prompts if checks_parity else 0,
                 text_matters=text_matters,
                 unavailable=prompts.unavailable,
+                sources=_sources(point, workload.dataset, prompts),
                 **_remark_fields(notes),
             )
             own = {"name": point.baseline_name, "matrix": point.baseline_axes, "setup": plain, **_remark_fields(shared)}
@@ -88,6 +90,12 @@ def plan_point(point: Point, library: PromptLibrary, findings: list[Finding]) ->
             count = cell.planned_repeats
             for first, second in zip(_repeats(job, count), _repeats(baseline, count), strict=True):
                 yield PlannedJob(first, second if setup.speculation.enabled else None, prompts, plain_hash, index)
+
+
+def _sources(point: Point, dataset: str, prompts: Prompts) -> tuple[str, ...]:
+    """A file in the hub's cache has the cache's mode, which says nothing about the data."""
+    files = () if dataset.startswith("hf://") else prompts.source.files
+    return tuple(os.path.abspath(each) for each in (point.root.place.source, *files))
 
 
 def _repeats(job: Job, count: int) -> Iterator[Job]:
@@ -125,8 +133,8 @@ def _replaying(point: Point, index: int, load: Load, prompts: Prompts) -> Iterat
         cause = f"{name} cannot be sent {', '.join(lost)}, which these requests have"
         point.mistake_log.add(("workloads", index, "replay"), f"{cause}. Use another engine, or remove 'replay'.")
     if workload.replay and workload.store_text:
-        stored = "the results folder and any upload will hold these requests and their replies"
-        yield Remark("adjust", ("workloads", index, "replay"), f"{stored}. 'store_text: false' keeps them out.")
+        stored = "with 'store_text: true', the results folder and any upload will hold these requests and their replies"
+        yield Remark("adjust", ("workloads", index, "store_text"), f"{stored}.")
     if workload.arrivals and load.duration_s:
         part = f"where {load.duration_s:g} s are too short for all of these times, a job sends their busiest stretch"
         yield Remark("adjust", ("workloads", index, "duration_s"), f"{part}.")

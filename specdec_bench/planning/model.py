@@ -11,7 +11,7 @@ from specdec_bench.cells.schema import Limits, Sampling, Workload
 from specdec_bench.engines.protocol import Invocation, Setup, Start
 from specdec_bench.machine.placement import Allocation, place
 from specdec_bench.machine.site import Site
-from specdec_bench.planning.prompts import Origin
+from specdec_bench.planning.prompts import Origin, Prompts
 from specdec_bench.results.kinds import WarningKind, with_kinds
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.settings import Fingerprint, JobSettings, Load
@@ -47,6 +47,10 @@ class Job(Section):
     """Only what it says of the requests' fields is set here."""
     text_matters: bool = True
     """It does not in a what-if, nor in its baseline."""
+    sources: tuple[str, ...] = ()
+    """What is stored of the job is no more readable than these files."""
+    secret_fields: PassThrough = Field(default_factory=dict)
+    """These are the fields of `sampling.extra_body` that hold secrets, with the markers that a worker knows."""
     baseline_attempt: int | None = None
     first_prompts_hash: str | None = None
 
@@ -183,6 +187,11 @@ class Plan:
     origins: dict[str, Origin] = field(default_factory=dict, repr=False)
     until_decided: set[str] = field(default_factory=set)
     """These speculative jobs have `repeats: auto`, and are its first round."""
+
+    def prompts_of(self, job: Job) -> Prompts:
+        """The job must be one that a cell plans, and not of a later round."""
+        origin = self.origins[job.job_id]
+        return origin.library.choose(origin.point, origin.index, job.load)
 
     def _state(self, job: Job) -> dict[str, Any]:
         waiver = self.waivers.get(job.job_id)

@@ -1,5 +1,6 @@
 """Plan cells: their jobs, shared baselines, and the fewest launches that serve them."""
 
+import json
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +18,7 @@ from specdec_bench.planning.model import Finding, Job, Plan
 from specdec_bench.planning.prompts import Origin, PromptLibrary
 from specdec_bench.planning.waivers import is_named
 from specdec_bench.rules.conditions import Demands
-from specdec_bench.secrets import Vault
+from specdec_bench.secrets import MARKER, Vault
 from specdec_bench.workloads.conversation import Conversation
 
 _OTHER_LIMITS = "Only the first one's limits judge it; 'report --limit' tries others."
@@ -50,7 +51,8 @@ class Planner:
         ids = self._ids_by_cell.setdefault(path, {})
         for point in points:
             for planned in plan_point(point, self._library, self._findings):
-                job, baseline = planned.job, planned.baseline
+                job = self._with_secrets(planned.job, point)
+                baseline = planned.baseline and self._with_secrets(planned.baseline, point)
                 self._prompts[job.prompts_hash] = planned.prompts.conversations
                 for each in filter(None, [job, baseline]):
                     self._points.setdefault(each.job_id, point)
@@ -119,6 +121,12 @@ class Planner:
                 for job in group.jobs.values() if number else ():
                     jobs[job.job_id] = job.model_copy(update={"launch_id": launch_id(job.launch_id, number)})
         return demands
+
+    def _with_secrets(self, job: Job, point: Point) -> Job:
+        texts = {key: json.dumps(value) for key, value in job.sampling.extra_body.items()}
+        shared = {key: self._vault.take_over(text, point.vault) for key, text in texts.items() if MARKER.search(text)}
+        fields = {key: json.loads(text) for key, text in shared.items()}
+        return job.model_copy(update={"secret_fields": fields}) if fields else job
 
     def _setup_to_start(self, jobs: Sequence[Job]) -> Setup:
         """Take the setup with the longest start-up timeout, and move its cell's secrets to the plan's vault."""

@@ -1,33 +1,45 @@
 """Choose each job's prompts. A prompt file is checked once, however many jobs use it."""
 
 import itertools
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path, PurePath
 
 from specdec_bench.cells.points import Point
 from specdec_bench.cells.schema import MAX_TIMED_REQUESTS, RECORDED, Cell, Workload
 from specdec_bench.digests import digest
 from specdec_bench.errors import BadInput, Mistake, suggest
-from specdec_bench.planning import recordings
-from specdec_bench.planning.loads import prompts_asked
+from specdec_bench.planning import oddities, recordings
+from specdec_bench.planning.loads import loads, prompts_asked
 from specdec_bench.results.kinds import JobWarning, WarningKind
 from specdec_bench.results.settings import Load
 from specdec_bench.workloads import sources, traces
-from specdec_bench.workloads.arrivals import count_within, span_s
+from specdec_bench.workloads.arrivals import as_stretch, count_within, span_s, spread
 from specdec_bench.workloads.conversation import Conversation, random_conversations
-from specdec_bench.workloads.reading import MAX_HELD_MIB, Dataset, is_placeholder, read_dataset
+from specdec_bench.workloads.options import ReadOptions
+from specdec_bench.workloads.reading import MAX_HELD_MIB, Dataset, is_placeholder, read_dataset, read_stretches
 from specdec_bench.workloads.sampling import draw
-from specdec_bench.workloads.shapes import ReadOptions
+from specdec_bench.workloads.stretches import busiest_stretches
 
 MAX_RANDOM_PROMPTS = 1_000_000
-_CHOOSING = {"categories", "prompt_tokens", "draw", "skip", "replay", "arrivals", "skip_unusable", "chat_template_args",
-             "store_text"}  # fmt: skip
+_READING = {"replay", "skip_unusable", "entries_key", "request_key", "where", "time_key", "time_unit", "keep_fields"}
+_CHOOSING = {"categories", "prompt_tokens", "draw", "skip", "arrivals", "chat_template", "chat_template_args",
+             "store_text", *_READING}  # fmt: skip
 _RANDOM = WarningKind.RANDOM_PROMPTS.warning(
     "their acceptance means nothing. Use real prompts to choose a draft length."
 )
-_Drawn = tuple[tuple[Conversation, ...], list[JobWarning]]
+
+
+@dataclass(frozen=True)
+class _Drawn:
+    conversations: Sequence[Conversation]
+    warnings: list[JobWarning]
+    source: recordings.Source
+    is_cut: bool = False
+    """They are a stretch of a longer log."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,7 @@ class Prompts:
     warnings: tuple[JobWarning, ...] = ()
     unavailable: str | None = None
     fields: recordings.Fields = field(default_factory=recordings.Fields)
+    source: recordings.Source = field(default_factory=recordings.Source)
 
 
 class _Refused(Exception):
@@ -55,6 +68,7 @@ def prompts_hash(conversations: Iterable[Conversation]) -> str:
             c.system,
             c.random_tokens,
             *(recorded if recorded != (None,) * 3 else ()),
+            *([c.stretch_s] if c.stretch_s else ()),
         )
 
     return digest(list(map(facts, conversations)))
@@ -67,7 +81,8 @@ def workload_name(workload: Workload) -> str:
 class PromptLibrary:
     def __init__(self, mistakes: list[Mistake]) -> None:
         self._mistakes = mistakes
-        self._datasets: dict[tuple[str | Path, ReadOptions], Dataset | Exception] = {}
+        self._datasets: dict[object, tuple[Dataset, list[Path]] | Exception] = {}
+        self._read_trace = cache(traces.read_trace)
         self._chosen: dict[object, Prompts | _Refused] = {}
 
     def choose(self, point: Point, index: int, load: Load) -> Prompts:
@@ -107,13 +122,14 @@ class PromptLibrary:
             trace,
             count,
             cell.seed,
-            bool(load.duration_s),
+            _stretch_s(workload, load) or bool(load.duration_s),
+            "chat_template" in workload.model_fields_set,
             workload.model_dump_json(include=_CHOOSING),
             asked or "",
         )
         if key not in self._chosen:
             try:
-                self._chosen[key] = self._prompts(source, trace, workload, count, cell, bool(load.duration_s))
+                self._chosen[key] = self._prompts(source, trace, workload, count, cell, load)
             except sources.Unavailable as error:
                 self._chosen[key] = Prompts(f"provisional-{digest(key)}", unavailable=str(error))
             except sources.NoSuchDataset as error:
@@ -129,37 +145,55 @@ class PromptLibrary:
         return self._chosen[key]
 
     def _prompts(
-        self, source: str | Path, trace: Path | None, workload: Workload, count: int | None, cell: Cell, is_timed: bool
+        self, source: str | Path, trace: Path | None, workload: Workload, count: int | None, cell: Cell, load: Load
     ) -> Prompts:
+        length_s = _stretch_s(workload, load)
         if trace:
-            drawn, warnings = self._fill(source, trace, workload, count, cell.seed)
+            drawn = self._fill(source, trace, workload, count, cell.seed, length_s)
+        elif length_s and not (count or workload.skip):
+            drawn = self._cut(source, workload, length_s)
         else:
-            drawn, warnings = self._draw(source, workload, count, cell.seed, is_timed)
-        if workload.arrivals and not span_s(drawn):
-            raise _Refused("arrivals", "all these requests have the same time. Take more, or use 'concurrency'.")
-        drawn = tuple(recordings.with_defaults(each, cell.sampling, workload) for each in drawn)
-        fields = recordings.fields_of(drawn, cell.sampling)
-        warnings += recordings.timing_warnings(drawn) if workload.arrivals == RECORDED else []
-        warnings += recordings.replay_warnings(drawn, fields) if workload.replay else []
-        return Prompts(prompts_hash(drawn), drawn, tuple(warnings), fields=fields)
+            drawn = self._draw(source, workload, count, cell.seed, bool(load.duration_s))
+            drawn = _busiest_of(drawn, length_s) if workload.arrivals else drawn
+        drawn = _with_times(drawn, length_s) if workload.arrivals else drawn
+        sent = tuple(recordings.with_defaults(each, cell.sampling, workload) for each in drawn.conversations)
+        fields, warnings = recordings.fields_of(sent, cell.sampling), drawn.warnings
+        warnings += recordings.replay_warnings(sent, fields) if workload.replay else []
+        if drawn.source.files and not sent[0].random_tokens:
+            warnings += _template_warnings(sent, workload)
+            warnings += oddities.odd_prompts([each for each in sent if not each.lap])
+        return Prompts(prompts_hash(sent), sent, tuple(warnings), fields=fields, source=drawn.source)
 
-    def _fill(self, source: str | Path, path: Path, workload: Workload, count: int | None, seed: int) -> _Drawn:
-        """`requests` and `skip` count the trace's rows, and every prompt may serve."""
-        trace = traces.read_trace(path, count and count + workload.skip)
-        if not (arrivals := trace.arrivals[workload.skip :]):
-            raise _Refused(
-                "skip", f"{path} has only {len(trace.arrivals)} requests, so none would be left. Lower 'skip'."
-            )
+    def _cut(self, source: str | Path, workload: Workload, length_s: float) -> _Drawn:
+        """One pass over the log serves all the workload's speeds."""
+        dataset, files = self._dataset(source, _reading(workload), _stretches_s(workload), workload.categories or ())
+        start_s = dataset.starts_s[length_s]
+        drawn = [each for each in dataset.conversations if _is_within(each.time_s or 0, start_s, length_s)]
+        if not drawn:
+            raise _Refused("duration_s", "no entry of the log's busiest stretch can be used. Pick some with 'where'.")
+        found = replace(_source(dataset, files), extent=dataset.whole)
+        return _Drawn(drawn, list(recordings.reading_warnings(dataset, workload)), found, start_s is not None)
+
+    def _fill(
+        self, source: str | Path, path: Path, workload: Workload, count: int | None, seed: int, length_s: float | None
+    ) -> _Drawn:
+        """`requests`, `skip` and `where` choose the trace's rows, and every prompt may serve."""
+        trace = self._read_trace(path, _reading(workload), workload.skip, count, _stretches_s(workload))
+        start_s = trace.stretches.starts_s.get(length_s or 0)
+        arrivals = [each for each in trace.stretches.items if _is_within(each[0], start_s, length_s or 0)]
         if str(source).lower() == "random":
             made = (
-                replace(c, random_tokens=a.prompt_tokens)
-                for c, a in zip(random_conversations(len(arrivals), 1), arrivals, strict=True)
+                replace(c, random_tokens=lengths.prompt_tokens)
+                for c, (_, lengths) in zip(random_conversations(len(arrivals), 1), arrivals, strict=True)
             )
-            filled, warnings = list(map(traces.following, made, arrivals)), [_RANDOM]
+            filled, pool = list(map(traces.following, made, arrivals)), _Drawn([], [_RANDOM], recordings.Source())
         else:
-            pool, warnings = self._draw(source, workload.model_copy(update={"skip": 0}), None, seed, is_timed=True)
-            filled = traces.filled(arrivals, pool)
-        return tuple(filled), [*warnings, recordings.trace_warning(trace, filled)]
+            pool = self._draw(source, workload.model_copy(update={"skip": 0, "where": None}), None, seed, is_timed=True)
+            filled = traces.filled(arrivals, pool.conversations)
+        found = pool.source.with_tally(trace.tally)
+        found = replace(found, files=(*found.files, path), time_source=trace.time_source, extent=trace.stretches.whole)
+        warnings = [*pool.warnings, *recordings.tally_warnings(trace.tally), recordings.trace_warning(trace, filled)]
+        return _Drawn(filled, warnings, found, start_s is not None)
 
     def _draw(self, source: str | Path, workload: Workload, count: int | None, seed: int, is_timed: bool) -> _Drawn:
         warnings, skip = [], workload.skip
@@ -168,12 +202,10 @@ class PromptLibrary:
             if (count or 0) > MAX_RANDOM_PROMPTS:
                 raise _Refused("requests", f"the limit is {MAX_RANDOM_PROMPTS:,} random prompts. Ask for fewer.")
             made = random_conversations(count or 0, workload.prompt_tokens or 1)
-            dataset = Dataset(made, Counter(conversation.category for conversation in made))
+            dataset, files = Dataset(made, Counter(conversation.category for conversation in made)), list[Path]()
             warnings.append(_RANDOM)
         else:
-            dataset = self._dataset(
-                source, ReadOptions(workload.replay, workload.arrivals == RECORDED, workload.skip_unusable)
-            )
+            dataset, files = self._dataset(source, _reading(workload))
         sizes = _in_categories(dataset.sizes, workload.categories)
         available = sum(sizes.values())
         if skip >= available:
@@ -198,10 +230,13 @@ class PromptLibrary:
 
         skipped = {conversation.prompt_id for conversation in first(skip)} if skip else set()
         drawn = tuple(conversation for conversation in first(count) if conversation.prompt_id not in skipped)
-        return drawn, warnings
+        return _Drawn(drawn, warnings, _source(dataset, files))
 
-    def _dataset(self, source: str | Path, reading: ReadOptions) -> Dataset:
-        if (key := (source, reading)) not in self._datasets:
+    def _dataset(
+        self, source: str | Path, reading: ReadOptions, lengths_s: Sequence[float] = (), categories: Sequence[str] = ()
+    ) -> tuple[Dataset, list[Path]]:
+        """Built-in files are not returned, since nothing needs saying of them."""
+        if (key := (source, reading, lengths_s, categories)) not in self._datasets:
             try:
                 if isinstance(source, Path):
                     path = source
@@ -209,7 +244,11 @@ class PromptLibrary:
                     path = sources.fetch(source)
                 else:
                     path = sources.builtin_file(source.removeprefix("builtin:"))
-                self._datasets[key] = read_dataset(sources.files_at(path), reading)
+                files = sources.files_at(path)
+                read = (
+                    read_stretches(files, reading, lengths_s, categories) if lengths_s else read_dataset(files, reading)
+                )
+                self._datasets[key] = read, [] if str(source).startswith("builtin:") else files
             except (sources.Unavailable, sources.NoSuchDataset, BadInput) as error:
                 self._datasets[key] = error
         dataset = self._datasets[key]
@@ -225,6 +264,58 @@ class Origin:
     point: Point
     index: int
     library: PromptLibrary
+
+
+def _reading(workload: Workload) -> ReadOptions:
+    return ReadOptions(timed=workload.arrivals == RECORDED, **workload.model_dump(include=_READING))
+
+
+def _source(dataset: Dataset, files: Sequence[Path]) -> recordings.Source:
+    found = recordings.Source(tuple(files), dataset.sizes.total(), skipped=dataset.skipped.first)
+    return replace(found.with_tally(dataset.tally), time_source=dataset.time_source)
+
+
+def _stretch_s(workload: Workload, load: Load) -> float | None:
+    """Return how much of a log's own time a job sends. A search may need that of its highest speed."""
+    return (load.speed or workload.search_range[1]) * load.duration_s if workload.arrivals and load.duration_s else None
+
+
+def _stretches_s(workload: Workload) -> tuple[float, ...]:
+    return tuple(filter(None, (_stretch_s(workload, load) for load in loads(workload))))
+
+
+def _is_within(time_s: float, start_s: float | None, length_s: float) -> bool:
+    return start_s is None or start_s <= time_s < start_s + length_s
+
+
+def _busiest_of(drawn: _Drawn, length_s: float | None) -> _Drawn:
+    pairs = [(each.time_s or 0, each) for each in drawn.conversations]
+    found = busiest_stretches(lambda: pairs, [length_s or math.inf])
+    source, is_cut = replace(drawn.source, extent=found.whole), None not in found.starts_s.values()
+    return _Drawn([each for _, each in found.items], drawn.warnings, source, is_cut)
+
+
+def _with_times(drawn: _Drawn, length_s: float | None) -> _Drawn:
+    sent, log, warnings = drawn.conversations, drawn.source.extent, list(drawn.warnings)
+    if not (log and log.span_s):
+        raise _Refused("arrivals", "all these requests have the same time. Take more, or use 'concurrency'.")
+    if log.tick_s:
+        sent = spread(sent, log.tick_s)
+        warnings.append(recordings.tick_warning(log.tick_s))
+    sent = as_stretch(sent, length_s) if length_s and drawn.is_cut else sent
+    return replace(drawn, conversations=sent, warnings=[*warnings, *oddities.odd_times(log, sent)])
+
+
+def _template_warnings(conversations: Sequence[Conversation], workload: Workload) -> list[JobWarning]:
+    if not (workload.chat_template and (count := oddities.templated(conversations))):
+        return []
+    cause = f"{count:,} of {len(conversations):,} prompts begin with a chat template, and would be wrapped in another"
+    if workload.replay:
+        return [WarningKind.UNUSUAL.warning(f"{cause}. Only a 'prompt' is completed as it is: see 'request_key'.")]
+    remedy = "'chat_template: false' sends them as they are"
+    if count > len(conversations) / 2 and "chat_template" not in workload.model_fields_set:
+        raise _Refused("dataset", f"{cause}. {remedy}, and 'true' wraps them all the same.")
+    return [WarningKind.UNUSUAL.warning(f"{cause}. {remedy}.")]
 
 
 def _in_categories(sizes: Mapping[str, int], wanted: tuple[str, ...] | None) -> Mapping[str, int]:

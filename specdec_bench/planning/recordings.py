@@ -6,16 +6,23 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from specdec_bench.cells.schema import Sampling, Workload
+from specdec_bench.errors import Mistake
 from specdec_bench.results.kinds import JobWarning, WarningKind
 from specdec_bench.workloads.conversation import Conversation
 from specdec_bench.workloads.reading import Dataset
+from specdec_bench.workloads.shapes import Tally
+from specdec_bench.workloads.stretches import Extent
+from specdec_bench.workloads.times import TIME_KEYS
 from specdec_bench.workloads.traces import Trace, estimated_tokens
 
 _DEFAULT_TEMPERATURE = 1.0
-_NAMED = 8
+_NAMED, _LONGEST_NAME = 60, 50
+_WITHOUT_REPLAY = "'request_key' picks the prompt, 'replay: true' sends requests as recorded"
+_WITHOUT_TIMES = ", and 'arrivals: recorded' keeps their times"
 _NEUTRAL = {
     key: value
     for key, value in {"min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}.items()
@@ -54,6 +61,24 @@ class Fields:
             self.temperature = max(self.temperature, temperature)
         if isinstance(most := body.get("max_completion_tokens") or body.get("max_tokens"), int):
             self.max_tokens = max(self.max_tokens, most)
+
+
+@dataclass(frozen=True)
+class Source:
+    """This is what the plan shows of the file that a job's prompts come from. None of it is stored."""
+
+    files: tuple[Path, ...] = ()
+    count: int = 0
+    models: Sequence[tuple[str, int]] = ()
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    skipped: Sequence[Mistake] = ()
+    time_source: str | None = None
+    extent: Extent | None = None
+
+    def with_tally(self, tally: Tally) -> "Source":
+        counts = {"that are no calls of a model": tally.no_calls, "by 'where'": tally.unwanted}
+        left_out = {what: count for what, count in counts.items() if count}
+        return replace(self, models=tally.models.most_common(), left_out=left_out)
 
 
 def fields_of(conversations: Iterable[Conversation], sampling: Sampling) -> Fields:
@@ -103,14 +128,19 @@ def reading_warnings(dataset: Dataset, workload: Workload) -> Iterator[JobWarnin
         more = f" And {count - len(dataset.skipped.first):,} more." if count > len(dataset.skipped.first) else ""
         named = " ".join(str(each if workload.store_text else f"{each.place}.") for each in dataset.skipped.first)
         yield WarningKind.SKIPPED.warning(f"{count:,} cannot be used, and are left out. {named}{more}")
-    if unused := dataset.unused:
-        listed = ", ".join(f"{name} ({count:,})" for name, count in unused.most_common(_NAMED))
-        listed += f" and {len(unused) - _NAMED} more" if len(unused) > _NAMED else ""
-        remedy = (
-            "A request under 'body' is sent whole" if workload.replay else "'replay: true' sends requests as recorded"
-        )
-        timed = "" if workload.arrivals else ", and 'arrivals: recorded' keeps their times"
-        yield WarningKind.UNUSED_FIELDS.warning(f"entries have {listed}, which are not sent. {remedy}{timed}.")
+    remedy = "'keep_fields' sends one that your engine takes" if workload.replay else _WITHOUT_REPLAY
+    timed = "" if workload.arrivals or not dataset.tally.unused.keys() & {*TIME_KEYS} else _WITHOUT_TIMES
+    yield from tally_warnings(dataset.tally, f" {remedy}{timed}.")
+
+
+def tally_warnings(tally: Tally, remedy: str = "") -> Iterator[JobWarning]:
+    if tally.unused:
+        listed = ", ".join(f"{name[:_LONGEST_NAME]} ({count:,})" for name, count in tally.unused.most_common(_NAMED))
+        listed += f" and {len(tally.unused) - _NAMED} more" if len(tally.unused) > _NAMED else ""
+        yield WarningKind.UNUSED_FIELDS.warning(f"entries have {listed}, which are not sent.{remedy}")
+    if len(tally.models) > 1:
+        cause = f"the entries name {len(tally.models):,} models or adapters, and all go to the cell's"
+        yield WarningKind.SEVERAL_MODELS.warning(f"{cause}. To pick one, add where: \"model == 'NAME'\".")
 
 
 def replay_warnings(conversations: Sequence[Conversation], fields: Fields) -> Iterator[JobWarning]:
@@ -119,11 +149,9 @@ def replay_warnings(conversations: Sequence[Conversation], fields: Fields) -> It
         yield WarningKind.UNRECORDED.warning(f"{cause}. If your servers have another, set 'sampling.temperature'.")
 
 
-def timing_warnings(conversations: Sequence[Conversation]) -> Iterator[JobWarning]:
-    times_s = [each.time_s or 0 for each in conversations]
-    if len(set(times_s)) < len(times_s) / 2 and not any(time_s % 1 for time_s in times_s):
-        cause = "they are whole seconds, so the requests of each second are sent together"
-        yield WarningKind.COARSE_TIMES.warning(f"{cause}. Log fractions of a second, or use 'request_rate'.")
+def tick_warning(tick_s: int) -> JobWarning:
+    cause = "they are whole seconds" if tick_s == 1 else f"they are multiples of {tick_s:,} s"
+    return WarningKind.COARSE_TIMES.warning(f"{cause}, so each request is sent at a random moment within its own.")
 
 
 def trace_warning(trace: Trace, conversations: Sequence[Conversation]) -> JobWarning:

@@ -10,6 +10,7 @@ from specdec_bench.analysis.goals import Budget
 from specdec_bench.grouping import grouped
 from specdec_bench.planning.model import Finding, Job, Launch, Plan
 from specdec_bench.reports.text import at_most, counted, paragraph, say, table
+from specdec_bench.reports.understood import understood
 
 _MOST_LAUNCHES, _MOST_JOBS = 4, 24
 _STYLES = {"warn": "yellow", "adjust": "cyan", "unavailable": "yellow", "waived": "cyan"}
@@ -22,6 +23,7 @@ def show_plan(console: Console, plan: Plan, details: bool = False) -> None:
     for path, jobs in plan.cells.items():
         if own := [job for job in jobs if job.job_id in planned]:
             paragraph(console, f"{path}: {_cell_in_words(plan, own)}")
+    _show_prompts(console, plan, details)
     if plan.findings:
         say(console)
         show_findings(console, sorted(plan.findings, key=lambda finding: finding.level != "unavailable"))
@@ -31,6 +33,17 @@ def show_plan(console: Console, plan: Plan, details: bool = False) -> None:
     for launch in plan.launches:
         say(console)
         _show_launch(console, launch)
+
+
+def _show_prompts(console: Console, plan: Plan, details: bool) -> None:
+    jobs = {job.prompts_hash: job for job in plan.jobs if job.job_id in plan.origins}.values()
+    read = [(job, prompts) for job in jobs if (prompts := plan.prompts_of(job)).source.files]
+    for same in grouped(read, lambda each: (each[0].workload.name, each[1].source.files)).values():
+        lines = [list(understood(job, prompts)) for job, prompts in same]
+        say(console, f"\n{same[0][0].workload.name}, as it is read:", "bold")
+        # Loads differ in how much they take, and in little else.
+        for line in dict.fromkeys([*(each[0] for each in lines[: None if details else _MOST_LAUNCHES]), *lines[0][1:]]):
+            paragraph(console, line)
 
 
 def _cell_in_words(plan: Plan, jobs: Sequence[Job]) -> str:

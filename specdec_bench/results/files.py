@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from specdec_bench.errors import BadInput
+from specdec_bench.results.access import file_mode
 from specdec_bench.results.schema import FORMAT_VERSION, VERSION_KEY
 
 
@@ -32,11 +33,12 @@ def folder_of(file: Path) -> Path | None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A rename is atomic on cluster file systems too, so no lock is needed."""
+def replacing(path: Path, like: Path | None = None) -> Iterator[BinaryIO]:
+    """A rename is atomic on cluster file systems too. The file is no more readable than `like`, or than its folder."""
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
     try:
+        temporary.touch(file_mode(like or path.parent))
         with temporary.open("wb") as file:
             yield file
             file.flush()
@@ -47,7 +49,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def writer_for(file: BinaryIO, schema: pa.Schema) -> pq.ParquetWriter:
-    return pq.ParquetWriter(file, schema, compression="zstd")
+    return pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True)
 
 
 def remove_leftovers(folder: Path) -> None:
@@ -61,12 +63,14 @@ def remove_leftovers(folder: Path) -> None:
 def opening(path: Path) -> Iterator[pq.ParquetFile]:
     try:
         with path.open("rb") as file:
-            table = pq.ParquetFile(file)
+            table = pq.ParquetFile(file, page_checksum_verification=True)
             version = int((table.schema_arrow.metadata or {}).get(VERSION_KEY, FORMAT_VERSION))
             if version > FORMAT_VERSION:
                 cause = f"this file has format version {version}, and this release reads up to {FORMAT_VERSION}"
                 raise BadInput.at(path, f"{cause}. Upgrade specdec-bench.")
             yield table
-    except (pa.ArrowException, FileNotFoundError, PermissionError) as error:
-        remedy = "Restore it, or delete it and run its cell again."
-        raise BadInput.at(path, f"this file cannot be read ({str(error).rstrip('.')}). {remedy}") from None
+    except MemoryError:
+        raise
+    except (pa.ArrowException, OSError, ValueError) as error:
+        cause, remedy = " ".join(str(error).split()).rstrip("."), "Restore it, or delete it and run its cell again."
+        raise BadInput.at(path, f"this file cannot be read ({cause}). {remedy}") from None

@@ -22,6 +22,8 @@ class WarningKind(StrEnum):
     UNUSED_FIELDS = "unused fields"
     UNRECORDED = "unrecorded setting"
     COARSE_TIMES = "coarse times"
+    UNUSUAL = "unusual traffic"
+    SEVERAL_MODELS = "several models"
     TRACE = "filled trace"
     BUFFERING = "buffering"
     NO_COUNTS = "no counts"

@@ -32,10 +32,12 @@ class Part:
 
     def record(self) -> JobRecord:
         with opening(self.path) as file:
-            stored = (file.metadata.metadata or {}).get(_ROW_KEY)
-        if stored is None:
-            raise BadInput.at(self.path, "this file is no job's part. Move it out of the folder.")
-        return JobRecord.from_row(json.loads(stored))
+            if (stored := (file.metadata.metadata or {}).get(_ROW_KEY)) is None:
+                raise BadInput.at(self.path, "this file is no job's part. Move it out of the folder.")
+            try:
+                return JobRecord.from_row(json.loads(stored))
+            except (KeyError, TypeError, msgspec.DecodeError) as error:
+                raise ValueError(f"its row is damaged at {error}") from None
 
     def requests(self, schema: pa.Schema = REQUESTS) -> Iterator[pa.Table]:
         with opening(self.path) as file:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatch
@@ -9,7 +10,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from specdec_bench.errors import BadInput
+from specdec_bench.results.access import file_mode
 from specdec_bench.results.state import GOAL_FILE, VERIFICATION, with_verification
+from specdec_bench.results.withheld import withheld_files
 from specdec_bench.secrets import Vault, known_secrets, scrub
 
 # In this order, so that an upload that breaks off never shows a job without its part.
@@ -54,23 +57,28 @@ def connect(url: str) -> tuple[Any, str]:
 def upload(folder: Path, url: str) -> int:
     """Return how many files were sent. Nothing changes here, and a part that is there already is not sent again."""
     system, root = connect(url)
-    inner = (_upload(each, system, f"{root}/{VERIFICATION}", url) for each in with_verification(folder)[1:])
-    return _upload(folder, system, root, url) + sum(inner)
+    withheld = withheld_files(folders := with_verification(folder))
+    inner = (_upload(each, system, f"{root}/{VERIFICATION}", url, withheld) for each in folders[1:])
+    return _upload(folder, system, root, url, withheld) + sum(inner)
 
 
-def _upload(folder: Path, system: Any, root: str, url: str) -> int:
+def _upload(folder: Path, system: Any, root: str, url: str, withheld: set[Path]) -> int:
     files = [file for pattern in _UPLOADED for file in sorted(folder.glob(pattern)) if not file.name.startswith(".")]
     with _failing(lambda cause: UploadFailed(f"The upload to {shown(url)} failed ({cause})")):
         there = _listing(system, root)
         names = {file.relative_to(folder).as_posix(): file for file in files}
         sent = _parts_sent_before(system, root, there, names)
-        for name in (name for name in names if name not in sent):
+        due = [name for name, file in names.items() if name not in sent and file not in withheld]
+        for name in due:
             system.makedirs(f"{root}/{name}".rpartition("/")[0], exist_ok=True)
+            if hasattr(system, "chmod") and not file_mode(folder / "parts") & stat.S_IROTH:
+                system.touch(f"{root}/{name}")
+                system.chmod(f"{root}/{name}", 0o600)
             system.put_file(str(names[name]), f"{root}/{name}")
         for name in there.keys() - names.keys():
             if fnmatch(name, "parts/*.stale") or fnmatch(name, "rosters/*.json"):
                 system.rm_file(f"{root}/{name}")
-    return len(names) - len(sent)
+    return len(due)
 
 
 def _parts_sent_before(system: Any, root: str, there: dict[str, Any], names: dict[str, Path]) -> set[str]:

@@ -172,7 +172,7 @@ def collect(folder: Path) -> None:
 
 
 def _write_tables(folder: Path, snapshot: Snapshot) -> None:
-    with replacing(folder / "requests.parquet") as file, writer_for(file, REQUESTS) as out:
+    with replacing(folder / "requests.parquet", folder / "parts") as file, writer_for(file, REQUESTS) as out:
         group: list[pa.Table] = []
         size = 0
         for table in snapshot.requests(REQUESTS.names):
@@ -182,5 +182,5 @@ def _write_tables(folder: Path, snapshot: Snapshot) -> None:
             group.append(table)
             size += table.nbytes
         out.write_table(pa.concat_tables(group))
-    with replacing(folder / "jobs.parquet") as file:
+    with replacing(folder / "jobs.parquet", folder / "parts") as file:
         pq.write_table(jobs_table(snapshot.jobs), file, compression="zstd")

@@ -120,6 +120,13 @@ def new_batch(folder: Path) -> Batch:
     return Batch(folder / "batches" / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}")
 
 
+def remove_private_prompts(folder: Path) -> None:
+    """A command that was killed leaves them. Those of a batch that Slurm may still run stay."""
+    needed = {batch.private for batch, _ in open_batches(folder, "slurm")}
+    for private in set(folder.glob("batches/*/private")) - needed:
+        shutil.rmtree(private, ignore_errors=True)
+
+
 def all_batches(folder: Path) -> list[Batch]:
     """The oldest batch comes first."""
     return [Batch(manifest.parent) for manifest in sorted(folder.glob("batches/*/batch.json"))]

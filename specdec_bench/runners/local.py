@@ -20,7 +20,14 @@ from specdec_bench.measure.provenance import Fingerprinter, device_name
 from specdec_bench.planning.model import Launch
 from specdec_bench.results.lock import holder
 from specdec_bench.results.settings import Fingerprint
-from specdec_bench.runners.batches import Manifest, all_batches, new_batch, open_batches, tasks_for
+from specdec_bench.runners.batches import (
+    Manifest,
+    all_batches,
+    new_batch,
+    open_batches,
+    remove_private_prompts,
+    tasks_for,
+)
 from specdec_bench.runners.board import Board, LaunchState
 from specdec_bench.runners.checks import LocalImages, container_obstacles, take_fingerprint
 from specdec_bench.runners.gpu_pool import GpuPool, Lease
@@ -118,6 +125,8 @@ class LocalRunner:
     def settle(self, folder: Path, holding_folder: bool) -> set[str]:
         for batch, _ in open_batches(folder, "local") if holding_folder else []:
             batch.mark("closed")
+        if holding_folder:
+            remove_private_prompts(folder)
         return set()
 
     def cancel(self, folder: Path) -> bool:
@@ -132,6 +141,8 @@ class LocalRunner:
             survivors.append(running[1])
         if survivors:
             raise CancelFailed(None, describe_survivors(survivors), str(folder))
+        if not holder(folder):
+            remove_private_prompts(folder)
         return bool(running or left)
 
     def logs(self, folder: Path) -> dict[str, Path]:

@@ -10,6 +10,7 @@ from typing import Protocol
 from specdec_bench.errors import BadInput
 from specdec_bench.planning.later_rounds import RoundPlanner
 from specdec_bench.planning.model import Finding, Job, Launch, Plan
+from specdec_bench.results.access import restrict
 from specdec_bench.results.lock import holding
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.state import GOAL_FILE, RoundJob, RoundLog, StoredGoal, write_planned_jobs, write_state
@@ -112,6 +113,8 @@ class Sweep:
         """Return whether another round may follow. The combined tables are rebuilt however it ends."""
         with contextlib.ExitStack() as hold:
             lock = hold.enter_context(holding(self.folder, patient=self.options.continues or not self.is_first_round))
+            sources = {source for job in self.plan.jobs for source in job.sources}
+            restrict(self.folder, sources)
             with revealing(self.plan.vault):
                 self._read_state()
                 if self.options.goal and self.is_first_round:
@@ -130,6 +133,7 @@ class Sweep:
             if self.runner.detaches:
                 hold.close()  # Other terminals may follow the same jobs.
             if (self.launches or self.state.in_flight) and not self.options.detach:
+                hold.callback(restrict, self.folder, sources)
                 hold.callback(collect, self.folder)
                 with self._observer.watch(self.board):
                     self.runner.wait()

@@ -11,6 +11,7 @@ from specdec_bench.cells.schema import Sampling
 from specdec_bench.digests import seed_from
 from specdec_bench.engines.protocol import Message, Request
 from specdec_bench.planning.model import Job
+from specdec_bench.secrets import revealed
 from specdec_bench.workloads.conversation import Conversation, text_of
 
 _UNRECORDED = Sampling(temperature=1)
@@ -57,11 +58,18 @@ class Dialogue:
         salt = f"{self.cache_salt}-{conversation.lap}" if conversation.lap else self.cache_salt
         cached, sampling = job.setup.engine.prefix_cache, self.sampling
         if conversation.request:
-            return _replayed(msgspec.json.decode(conversation.request), salt, cached)
+            return _replayed(self._with_secrets(msgspec.json.decode(conversation.request)), salt, cached)
+        if job.secret_fields:
+            sampling = sampling.model_copy(update={"extra_body": self._with_secrets(sampling.extra_body)})
         if conversation.traced_tokens:
             sampling = sampling.model_copy(update={"max_tokens": conversation.traced_tokens[1]})
         prompt = self._prompt(conversation, replies)
         return Request(prompt, sampling, job.workload.chat_template_args, seed, salt, prefix_cache=cached)
+
+    def _with_secrets(self, body: dict[str, Any]) -> dict[str, Any]:
+        """Only the cell's own fields are revealed. A marker in a log's text is just text."""
+        own, secret = self.job.sampling.extra_body, self.job.secret_fields
+        return body | {key: revealed(value) for key, value in secret.items() if body.get(key) == own[key]}
 
     def _prompt(self, conversation: Conversation, replies: Sequence[str]) -> list[Message] | str | list[int]:
         if conversation.random_tokens:

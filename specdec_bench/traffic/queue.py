@@ -23,6 +23,11 @@ class Queue:
         found = self.conversations[index]
         return replace(found, lap=found.lap + lap * self._laps_within) if lap else found
 
+    @property
+    def different(self) -> Sequence[Conversation]:
+        """Only these are sent, where a search's probe takes a part of what the search has."""
+        return self.conversations[self._stretch.start : self._stretch.stop or None]
+
     @cached_property
     def _stretch(self) -> range:
         """A log usually begins in a quiet hour, and its peak is what an engine must carry."""

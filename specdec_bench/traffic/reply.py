@@ -1,5 +1,6 @@
 """One request's reply as it arrives: when each chunk came, what it carried, and how it ended."""
 
+import re
 from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,7 +8,11 @@ from typing import Any
 
 from specdec_bench.engines.protocol import Chunk, Drafts
 
-_PROPER_ENDS = ("stop", "length", "tool_calls", "function_call")
+_BROKEN_OFF = re.compile(
+    "abort|cancel|error|fail|time_?out|timed|filter|safety|guardrail|block|prohibit|recitation|sensitive|refusal"
+    "|insufficient|malformed|overload|repetition|unload"
+)
+"""Servers have many words for a good ending. Any other is stored as it came, and the tokens are still counted."""
 _THOUGHT, _END_OF_THOUGHT = b"<think>", "</think>"
 """A server without a reasoning parser leaves these in the text."""
 
@@ -108,7 +113,7 @@ class Reply:
             self._finished_ms = (now_s - self.sent_s) * 1000
 
     def end(self, now_s: float, error: str | None) -> None:
-        """A reply is good only if the engine finished it properly."""
+        """A reply is good only if the engine finished it."""
         self.ended_s = now_s
         self.output_tokens = self.output_tokens or len(self.token_ids) or None
         if self.reasoning_tokens is None and self.text.startswith(_THOUGHT):
@@ -119,7 +124,7 @@ class Reply:
             self.error = error
         elif self.finish_reason is None:
             self.error = "the stream ended without a finish reason"
-        elif self.finish_reason not in _PROPER_ENDS:
+        elif _BROKEN_OFF.search(self.finish_reason):
             self.error = f"the engine ended the reply with '{self.finish_reason}'"
         elif not self.chunk_ms:
             self.error = "the reply has no token"

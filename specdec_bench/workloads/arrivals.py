@@ -4,6 +4,7 @@ import bisect
 import itertools
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 
 from specdec_bench.workloads.conversation import Conversation
 
@@ -15,6 +16,8 @@ def poisson_times_s(rate: float, count: int, seed: int) -> list[float]:
 
 def span_s(conversations: Sequence[Conversation]) -> float:
     """Return the time of one lap, which ends one mean gap after the last arrival."""
+    if conversations and conversations[0].stretch_s:
+        return conversations[0].stretch_s
     times_s = [each.time_s or 0 for each in (*conversations[:1], *conversations[-1:])] or [0]
     return (times_s[-1] - times_s[0]) * len(conversations) / max(len(conversations) - 1, 1)
 
@@ -38,3 +41,16 @@ def recorded_times_s(conversations: Sequence[Conversation], speed: float, count:
     first_s, lap_s = conversations[0].time_s or 0, span_s(conversations)
     laps = (((each.time_s or 0) - first_s + lap * lap_s) / speed for lap in itertools.count() for each in conversations)
     return list(itertools.islice(laps, count))
+
+
+def spread(conversations: Sequence[Conversation], step_s: int) -> list[Conversation]:
+    """Within its tick, each request gets a random time, as in a Poisson process. Their order stays."""
+    generator = random.Random(0)
+    times_s = sorted((each.time_s or 0) + generator.random() * step_s for each in conversations)
+    return [replace(each, time_s=time_s) for each, time_s in zip(conversations, times_s, strict=True)]
+
+
+def as_stretch(conversations: Sequence[Conversation], length_s: float) -> list[Conversation]:
+    """A stretch is sent once, however soon its last request comes."""
+    first, *rest = conversations
+    return [replace(first, stretch_s=length_s), *(c for c in rest if (c.time_s or 0) < (first.time_s or 0) + length_s)]

@@ -33,6 +33,8 @@ class Conversation:
     time_s: float | None = None
     traced_tokens: tuple[int, int] | None = None
     """It stands in for a request of a trace, whose prompt and reply had these lengths."""
+    stretch_s: float | None = None
+    """It is the first of a stretch that was cut out of a longer log, and that lasts this long."""
 
     @property
     def size_bytes(self) -> int:

@@ -2,19 +2,24 @@
 
 import dataclasses
 import itertools
+import math
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from specdec_bench.errors import BadInput, Mistake, Place
 from specdec_bench.text_files import read_bytes
 from specdec_bench.workloads.conversation import Conversation
-from specdec_bench.workloads.formats.entry import BadEntry, IsTrace
-from specdec_bench.workloads.formats.files import entries_in
-from specdec_bench.workloads.shapes import ReadOptions, Shaper
+from specdec_bench.workloads.exports import entries_within
+from specdec_bench.workloads.formats.entry import PROMPT_KEYS, BadEntry, BadFile, IsTrace
+from specdec_bench.workloads.formats.files import Expected, entries_in
+from specdec_bench.workloads.options import ReadOptions
+from specdec_bench.workloads.shapes import Located, Shaper, Tally
+from specdec_bench.workloads.stretches import Extent, busiest_stretches
 
 MAX_HELD_MIB = 2048
 """No more than this is held in memory, of a pipe or of the prompts that are drawn."""
@@ -24,6 +29,7 @@ _BYTES_PER_CONVERSATION = 200
 _MAX_MISTAKES = 10
 _NAMED = 3
 _USUAL = ReadOptions()
+_Made = TypeVar("_Made")
 
 
 @dataclasses.dataclass
@@ -48,8 +54,12 @@ class Dataset:
     without_user: int = 0
     """These recorded chats were left out because the user says nothing in them."""
     skipped: Skipped = dataclasses.field(default_factory=Skipped)
-    unused: Counter[str] = dataclasses.field(default_factory=Counter)
-    """Each field that is not sent maps to how many entries have it."""
+    tally: Tally = dataclasses.field(default_factory=Tally)
+    time_source: str | None = None
+    whole: Extent | None = None
+    """If only stretches of a log were taken, this is the log."""
+    starts_s: dict[float, float | None] = dataclasses.field(default_factory=dict)
+    """These say when each of them begins."""
 
 
 def is_placeholder(conversation: Conversation) -> bool:
@@ -58,9 +68,47 @@ def is_placeholder(conversation: Conversation) -> bool:
 
 def read_dataset(files: Sequence[Path], reading: ReadOptions = _USUAL) -> Dataset:
     """Check and count every entry."""
-    piped = {path: read_bytes(path, MAX_HELD_MIB) for path in files if not path.is_file()}  # A pipe is read only once.
-    dataset, kept, hashes = Dataset(), [], array("q")
-    for conversation in _conversations(files, piped, Shaper(reading, dataset.unused), dataset.skipped):
+    piped, walk = _piped(files), _Walk(reading)
+    dataset, kept, hashes = _counted(walk.conversations(files, piped), walk, files[0], _KEPT_BYTES)
+    ids = _Ids(hashes)
+    dataset.conversations = (
+        list(ids.made_unique(kept)) if len(kept) == len(hashes) else _Reread(files, piped, ids, reading)
+    )
+    return dataset
+
+
+def read_stretches(
+    files: Sequence[Path], reading: ReadOptions, lengths_s: Sequence[float], categories: Sequence[str] = ()
+) -> Dataset:
+    """Time every entry, but check and keep only those of the log's busiest stretch of each length."""
+    piped, wanted = _piped(files), {name.casefold() for name in categories}
+    walks: list[_Walk] = []
+
+    def timed() -> Iterator[tuple[float, tuple[_Spot, Located]]]:
+        walks.append(walk := _Walk(reading))
+        for spot, located in walk.located(files, piped):
+            if not wanted or located.category.casefold() in wanted:
+                yield located.time_s or 0, (spot, located)
+
+    found, walk = busiest_stretches(timed, lengths_s), walks[0]
+    if wanted and not found.items:
+        raise BadInput.at(files[0], f"no entry has the category {' or '.join(categories)}. Check 'categories'.")
+    dataset, kept, hashes = _counted(walk.shaped(item for _, item in found.items), walk, files[0], math.inf)
+    dataset.conversations = list(_Ids(hashes).made_unique(kept))
+    dataset.whole, dataset.starts_s = found.whole, found.starts_s
+    return dataset
+
+
+def _piped(files: Sequence[Path]) -> dict[Path, bytes]:
+    """A pipe can be read only once."""
+    return {path: read_bytes(path, MAX_HELD_MIB) for path in files if not path.is_file()}
+
+
+def _counted(
+    conversations: Iterable[Conversation | None], walk: "_Walk", file: Path, kept_bytes: float
+) -> tuple[Dataset, list[Conversation], "array[int]"]:
+    dataset, kept, hashes = Dataset(skipped=walk.skipped, tally=walk.shaper.tally), [], array("q")
+    for conversation in conversations:
         if conversation is None:
             dataset.without_user += 1
             continue
@@ -71,17 +119,23 @@ def read_dataset(files: Sequence[Path], reading: ReadOptions = _USUAL) -> Datase
         dataset.size_bytes += _BYTES_PER_CONVERSATION + sum(
             map(len, (*conversation.turns, conversation.system or "", conversation.request or ""))
         )
-        if dataset.size_bytes <= _KEPT_BYTES:
+        if dataset.size_bytes <= kept_bytes:
             kept.append(conversation)
-    if not hashes and dataset.skipped.count:
-        raise BadInput(*dataset.skipped.first, Mistake(Place(files[0]), "no entry can be used. Correct them."))
     if not hashes:
-        raise BadInput.at(files[0], 'this file holds no prompts. Add lines such as {"turns": ["Hello"]}.')
-    ids = _Ids(hashes)
-    dataset.conversations = (
-        list(ids.made_unique(kept)) if len(kept) == len(hashes) else _Reread(files, piped, ids, reading)
-    )
-    return dataset
+        raise _nothing_in(file, dataset)
+    dataset.time_source = walk.shaper.clock.source
+    return dataset, kept, hashes
+
+
+def _nothing_in(file: Path, dataset: Dataset) -> BadInput:
+    if dataset.skipped.count:
+        return BadInput(*dataset.skipped.first, Mistake(Place(file), "no entry can be used. Correct them."))
+    if count := dataset.tally.unwanted:
+        remedy = "Put text in single quotes, as in model == 'a', or plan without it to see the models."
+        return BadInput.at(file, f"'where' holds for none of these {count:,} entries. {remedy}")
+    if count := dataset.tally.no_calls:
+        return BadInput.at(file, f"none of these {count:,} spans is a call of a model. Export those too.")
+    return BadInput.at(file, 'this file holds no prompts. Add lines such as {"turns": ["Hello"]}.')
 
 
 class _Ids:
@@ -119,35 +173,76 @@ class _Reread:
 
     def __iter__(self) -> Iterator[Conversation]:
         # A log may have grown since it was counted.
-        again = _conversations(self.files, self.piped, Shaper(self.reading), Skipped())
+        again = _Walk(self.reading).conversations(self.files, self.piped)
         counted = itertools.islice(filter(None, again), self.ids.count)
         return self.ids.made_unique(counted)
 
 
-def _conversations(
-    files: Sequence[Path], piped: Mapping[Path, bytes], shaper: Shaper, skipped: Skipped
-) -> Iterator[Conversation | None]:
-    mistakes: list[Mistake] = []
-    count, skips = 0, shaper.reading.skip_unusable
-    for path in files:
+class _Spot(NamedTuple):
+    path: Path
+    line: int | None
+    row: int | None
+    """Parquet has no lines, and one line of JSON may hold many entries."""
+
+    def mistake(self, fault: Exception) -> Mistake:
+        return Mistake(Place(self.path, self.line), f"{f'row {self.row}: ' if self.row else ''}{fault}")
+
+
+class _Walk:
+    """A walk goes through the files once, and skips or gathers the mistakes of their entries."""
+
+    def __init__(self, reading: ReadOptions) -> None:
+        self.shaper, self.skipped, self._reading = Shaper(reading), Skipped(), reading
+        self._mistakes: list[Mistake] = []
+
+    def conversations(self, files: Sequence[Path], piped: Mapping[Path, bytes]) -> Iterator[Conversation | None]:
+        return self.shaped(self.located(files, piped))
+
+    def located(self, files: Sequence[Path], piped: Mapping[Path, bytes]) -> Iterator[tuple[_Spot, Located]]:
+        entries = (each for path in files for each in self._entries(path, piped.get(path)))
+        for number, (spot, value) in enumerate(entries, start=1):
+            if located := self._tried(spot, number == 1, self.shaper.locate, value, number):
+                yield spot, located
+
+    def shaped(self, entries: Iterable[tuple[_Spot, Located]]) -> Iterator[Conversation | None]:
+        for spot, located in entries:
+            faults = self.skipped.count + len(self._mistakes)
+            conversation = self._tried(spot, False, self.shaper.conversation, located)
+            if faults == self.skipped.count + len(self._mistakes):
+                yield conversation
+        if self._mistakes:
+            raise BadInput(*_with_way_out(self._mistakes))
+
+    def _entries(self, path: Path, piped: bytes | None) -> Iterator[tuple[_Spot, Any]]:
+        reading, within = self._reading, self._reading.path("entries_key")
+        titles = sorted(named.names) if (named := reading.path("request_key")) else PROMPT_KEYS
+        expected = Expected(titles, reading.skip_unusable, records=reading.replay or reading.timed)
         try:
-            for number, entry in enumerate(entries_in(path, piped.get(path), lenient=skips), start=1):
-                count += 1
-                try:
-                    yield shaper.conversation(entry.value, count)
-                except BadEntry as fault:
-                    if isinstance(fault, IsTrace) and count == 1 and not skips:
-                        raise
-                    mistake = Mistake(Place(path, entry.line), f"{'' if entry.line else f'row {number}: '}{fault}")
-                    (skipped.add if skips else mistakes.append)(mistake)
-                if len(mistakes) >= _MAX_MISTAKES:
-                    raise BadInput.at(path, f"reading stopped after {_MAX_MISTAKES} mistakes. Correct them first.")
-        except IsTrace as fault:
+            for row, entry in enumerate(entries_in(path, expected, piped), start=1):
+                values = entries_within(entry.value, within)
+                for inner, value in enumerate(values, start=1):
+                    yield _Spot(path, entry.line, inner if len(values) > 1 else None if entry.line else row), value
+        except (IsTrace, BadFile) as fault:
             raise BadInput.at(path, str(fault)) from None
         except BadInput as error:
-            raise BadInput(*_with_way_out(mistakes), *error.mistakes) from None
-    if mistakes:
-        raise BadInput(*_with_way_out(mistakes))
+            raise BadInput(*_with_way_out(self._mistakes), *error.mistakes) from None
+
+    def _tried(self, spot: _Spot, is_first: bool, step: Callable[..., _Made], *arguments: Any) -> _Made | None:
+        try:
+            return step(*arguments)
+        except BadFile as fault:
+            raise BadInput(spot.mistake(fault)) from None
+        except BadEntry as fault:
+            if self._reading.skip_unusable:
+                self.skipped.add(spot.mistake(fault))
+                return None
+            if isinstance(fault, IsTrace) and is_first:
+                raise BadInput.at(spot.path, str(fault)) from None
+            self._mistakes.append(spot.mistake(fault))
+        if len(self._mistakes) >= _MAX_MISTAKES:
+            stopped = Mistake(Place(spot.path), f"reading stopped after {_MAX_MISTAKES} mistakes. Correct them first.")
+            raise BadInput(*_with_way_out(self._mistakes), stopped)
+        return None
 
 
 def _with_way_out(mistakes: list[Mistake]) -> list[Mistake]:

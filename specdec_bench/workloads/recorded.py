@@ -1,14 +1,14 @@
-"""Find the OpenAI request in an entry of a log, or make one of an entry of a function-calling data set."""
+"""Make an OpenAI request of an entry's fields and messages. Only what is known to belong to a request gets into it."""
 
 import json
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from specdec_bench.errors import brief
 from specdec_bench.workloads.formats.entry import BadEntry, MayBeGrouped, plain_key
+from specdec_bench.workloads.paths import from_json
 
 REQUEST_FIELDS = frozenset({
     "messages", "prompt", "tools", "tool_choice", "parallel_tool_calls", "functions", "function_call",
@@ -19,74 +19,32 @@ REQUEST_FIELDS = frozenset({
     "chat_template_kwargs", "add_generation_prompt", "continue_final_message", "structured_outputs", "guided_json",
     "guided_regex", "guided_choice", "guided_grammar", "grammar", "json_schema", "cache_salt", "priority",
     "mm_processor_kwargs", "skip_special_tokens", "include_reasoning", "thinking_token_budget",
-    "truncate_prompt_tokens", "extra_body",
+    "truncate_prompt_tokens", "length_penalty", "include_stop_str_in_output", "add_special_tokens",
+    "spaces_between_special_tokens", "allowed_token_ids",
 })  # fmt: skip
-"""Beside other keys of an entry, these are known to belong to its request."""
-OURS = ("model", "stream", "stream_options")
-_WRAPPERS = ("body", "request", "request_body", "proxy_server_request", "payload", "kwargs", "inputs", "input")
-_PARAMETERS = ("model_parameters", "modelparameters", "optional_params", "sampling_params", "params", "extra_body")
-_LIKE_A_REQUESTS = REQUEST_FIELDS | {"system", "system_prompt", "function"}
-_CLIENT_KEYS = {"api_key", "api_base", "api_version", "base_url", "headers", "extra_headers", "extra_query", "timeout"}
-_NO_LIMIT = (-1, "-1", "inf", math.inf)
-_DEEPEST = 3
+_WHOLE_NUMBERS = ("max_tokens", "max_completion_tokens", "top_k", "seed", "n", "best_of", "min_tokens", "top_logprobs")
+_FRACTIONS = ("temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty")
+_LIMITS = _WHOLE_NUMBERS[:2]
+_SWITCHES = {"parallel_tool_calls", "logprobs", "echo", "ignore_eos", "continue_final_message", "add_generation_prompt"}
+_STRUCTURES = {"response_format", "tool_choice", "functions", "logit_bias", "stop", "stop_token_ids"}
+_NO_LIMIT = (-1, "-1", "inf", "Infinity", math.inf)
 _ROLES = {"human": "user", "prompter": "user", "observation": "tool", "function_response": "tool", "ipython": "tool"}
 _ROLES |= {"tool_response": "tool", "tool_call": "assistant"}
 _ROLES |= dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "bot", "ai", "function_call"), "assistant")
 _KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _MESSAGE_FIELDS = ("name", "tool_calls", "tool_call_id", "function_call", "reasoning", "reasoning_content", "refusal")
 _SENT_OF_A_MESSAGE = {"role", "content", "cache_control", "prefix", "audio", *_MESSAGE_FIELDS}
+_HARMLESS_IN_A_MESSAGE = {"id", "type", "status", "from", "value", "text", "annotations", "weight", "timestamp"}
 _TYPES = {"dict": "object", "float": "number", "int": "integer", "str": "string", "bool": "boolean", "list": "array"}
 _TYPES |= {"tuple": "array"} | {name: name for name in (*_TYPES.values(), "null")}
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,' \xa0\u202f]\d{3})+")
 _GLAIVE_TURN = re.compile(r"(?m)^ *(USER|ASSISTANT|FUNCTION RESPONSE): ")
 
 
-@dataclass(frozen=True)
-class Unwrapped:
-    fields: dict[str, Any]
-    """All keys are plain, and none is null. A wrapper's own keys are here too, unless a request could have them."""
-    body: dict[str, Any] | None
-    """This is what the wrapper held, as it was."""
-    left_out: frozenset[str] = frozenset()
-
-
-def from_json(value: Any) -> Any:
-    """Tables and hub data sets keep structures as JSON text."""
-    try:
-        return json.loads(value) if isinstance(value, str) and value.lstrip().startswith(("[", "{")) else value
-    except (ValueError, RecursionError):
-        return value
-
-
-def unwrapped(value: Mapping[str, Any], depth: int = 0) -> Unwrapped:
-    fields = {plain_key(key): item for key, item in value.items() if item is not None}
-    has_prompt = any(fields.get(key) not in (None, {}, "{}") for key in ("messages", "prompt", "turns"))
-    # LiteLLM logs the messages beside the whole request.
-    for key in () if depth == _DEEPEST else ("proxy_server_request",) if has_prompt else _WRAPPERS:
-        if isinstance(inner := from_json(fields.get(key)), dict):
-            found = unwrapped(inner, depth + 1)
-            if found.fields.keys() & {"messages", "prompt"}:
-                del fields[key]
-                apart, body = _parameters(fields), found.body or inner
-                # The wrapper's id and time are the entry's, whatever the request calls its own.
-                own = {name: item for name, item in fields.items() if name not in _LIKE_A_REQUESTS}
-                left_out = (fields.keys() - own.keys() - body.keys()) | found.left_out | {*filter(_is_clients, body)}
-                return Unwrapped(found.fields | apart | own, body, frozenset(left_out))
-    return Unwrapped(_parameters(fields) | fields, None)
-
-
-def _is_clients(key: str) -> bool:
-    """An SDK's arguments hold its address and credentials too."""
-    return key in _CLIENT_KEYS or key.startswith("litellm_")
-
-
-def _parameters(fields: dict[str, Any]) -> dict[str, Any]:
-    """Take out the request's fields that a log keeps apart from its messages, and return them."""
-    apart = [fields.pop(key) for key in _PARAMETERS[:-1] if isinstance(fields.get(key), dict)]
-    return {key: item for each in apart for key, item in each.items() if item is not None}
-
-
 def role_of(message: Mapping[str, Any]) -> str:
-    written = plain_key(str(message.get("role", message.get("from", ""))))
+    written = plain_key(str(message.get("role") or message.get("from") or message.get("type") or ""))
+    if not written:
+        raise BadEntry(f"a message has no 'role', only {', '.join(message)}. Add it, or reshape it with 'request_key'.")
     if (role := _ROLES.get(written, written)) not in _KNOWN_ROLES:
         raise BadEntry(f"a message with the role '{written}' cannot be sent. Use system, user, assistant or tool.")
     return role
@@ -100,71 +58,69 @@ def message_fields(message: Any) -> dict[str, Any]:
     return fields | ({} if content is None else {"content": content})
 
 
+def unknown_in(message: Mapping[str, Any]) -> set[str]:
+    known = (_SENT_OF_A_MESSAGE, _HARMLESS_IN_A_MESSAGE, ("system_prompt",))
+    return {f"a message's {key}" for key in set(message).difference(*known) if message[key] is not None}
+
+
 def glaive_messages(chat: str) -> list[dict[str, str]]:
     _, *parts = _GLAIVE_TURN.split(chat.replace("<|endoftext|>", ""))
     return [{"from": role, "value": text.strip()} for role, text in zip(parts[::2], parts[1::2], strict=True)]
 
 
-def request_of(entry: Unwrapped, messages: list[Any] | None) -> dict[str, Any]:
-    """`messages` are the entry's, wherever it keeps them. Without any, its `prompt` is completed as it is."""
-    fields = entry.fields
-    body = {key: item for key, item in fields.items() if key in REQUEST_FIELDS and (key != "prompt" or not messages)}
-    body |= {key: item for key, item in (entry.body or {}).items() if key not in _PARAMETERS[:-1] and item is not None}
-    body = body | extra if isinstance(extra := from_json(body.pop("extra_body", None)), dict) else body
-    body = {key: item for key, item in body.items() if key not in (*OURS, "system") and not _is_clients(key)}
-    if str(body.get("n", 1)) != "1" or str(body.get("best_of", 1)) != "1":
-        raise BadEntry("it asks for several replies ('n' or 'best_of'), and only one can be timed.")
+def request_of(
+    fields: Mapping[str, Any], messages: list[Any] | None, keeps_reply: bool, also: Collection[str], left_out: set[str]
+) -> dict[str, Any]:
+    """Without `messages`, the entry's `prompt` is completed as it is. The cell vouches for the fields in `also`."""
+    body = {key: item for key, item in fields.items() if key in REQUEST_FIELDS or key in also}
     if messages:
-        body["messages"] = _messages(messages, keeps_final_reply(entry), is_whole=bool(entry.body))
-    if tools := from_json(body.pop("tools", None) or fields.get("function")):
-        body["tools"] = [_tool(each) for each in (tools if isinstance(tools, list) else [tools])]
-    for key in body.keys() & {"response_format", "tool_choice", "functions", "logit_bias", "chat_template_kwargs"}:
-        body[key] = _without_nulls(from_json(body[key])) if key != "chat_template_kwargs" else from_json(body[key])
-    _refuse_anthropics(body)
-    return _with_numbers(body)
-
-
-def keeps_final_reply(entry: Unwrapped) -> bool:
-    """A data set's chat ends with the reply that it teaches, which the model is to give itself."""
-    return bool(entry.body or entry.fields.get("continue_final_message"))
-
-
-def _refuse_anthropics(body: dict[str, Any]) -> None:
-    contents = (each.get("content") for each in body.get("messages", ()) if isinstance(each, dict))
-    parts = [body.get("tool_choice"), *(part for each in contents if isinstance(each, list) for part in each)]
-    if any(isinstance(part, dict) and part.get("type") in ("tool_use", "tool_result", "any", "auto") for part in parts):
-        raise BadEntry("this request is in Anthropic's form. Convert it to OpenAI's.")
-
-
-def _with_numbers(body: dict[str, Any]) -> dict[str, Any]:
-    """A table has its numbers as text, and pandas writes a whole one as 64.0."""
-    for key, kind in (("max_tokens", int), ("max_completion_tokens", int), ("temperature", float), ("top_p", float)):
-        if kind is int and body.get(key) in _NO_LIMIT:
-            del body[key]
-        if kind is int and isinstance(body.get(key), MayBeGrouped):
-            body[key] = body[key].replace(".", "")
-        if kind is float and isinstance(body.get(key), str):
-            body[key] = body[key].replace(",", ".")
-        try:
-            if key in body and not (
-                0 <= (number := float(body[key])) < 2**31 and (kind is float or kind(number) == number > 0)
-            ):
-                raise ValueError
-        except (TypeError, ValueError):
-            raise BadEntry(
-                f"'{key}' is {brief(body[key])}. Give a {'whole ' if kind is int else ''}number, or remove it."
-            ) from None
-        if key in body and not isinstance(body[key], int):
-            body[key] = kind(number)
+        body.pop("prompt", None)
+        body["messages"] = _messages(messages, keeps_reply, left_out)
+    if written := from_json(body.pop("tools", None) or fields.get("function")):
+        tools = [_tool(each, left_out) for each in (written if isinstance(written, list) else [written])]
+        body |= {"tools": list(filter(None, tools))} if any(tools) else {}
+        if not any(tools):
+            body.pop("tool_choice", None)
+    for key in body.keys() & _STRUCTURES:
+        body[key] = _without_nulls(from_json(body[key]))
+    if "chat_template_kwargs" in body:
+        body["chat_template_kwargs"] = from_json(body["chat_template_kwargs"])
+    for key in body.keys() & _SWITCHES:
+        body[key] = {"true": True, "false": False}.get(str(body[key]).strip().lower(), body[key])
+    body = {key: item for key, item in body.items() if not (key in _LIMITS and item in _NO_LIMIT)}
+    body |= {key: _number(key, body[key]) for key in (*_WHOLE_NUMBERS, *_FRACTIONS) if key in body}
+    if body.get("n", 1) != 1 or body.get("best_of", 1) != 1:
+        raise BadEntry("it asks for several replies ('n' or 'best_of'), and only one can be timed.")
     return body
 
 
-def _messages(written: list[Any], keeps_reply: bool, is_whole: bool) -> list[dict[str, Any]]:
-    """Outside a wrapper, messages may have notes of a data set's, such as a time or a language."""
+def _number(key: str, written: Any) -> float:
+    """A table has its numbers as text, and pandas writes a whole one as 64.0."""
+    value, is_whole = written, key in _WHOLE_NUMBERS
+    if isinstance(value, str):
+        is_grouped = is_whole and (isinstance(value, MayBeGrouped) or _GROUPED.fullmatch(value.strip()))
+        value = re.sub(r"\D", "", value) if is_grouped else value.replace(",", ".")
+    try:
+        number = value if isinstance(value, int) else int(value) if str(value).isdecimal() else float(value)
+        least = 1 if key in _LIMITS else 0 if key in ("temperature", "top_p") else -math.inf
+        if not least <= number < (2**31 if least >= 0 else math.inf) or (is_whole and int(number) != number):
+            raise ValueError
+    except (TypeError, ValueError, OverflowError):
+        remedy = f"Give a {'whole ' if is_whole else ''}number, or remove it."
+        raise BadEntry(f"'{key}' is {brief(written)}. {remedy}") from None
+    return int(number) if is_whole else number
+
+
+def _messages(written: list[Any], keeps_reply: bool, left_out: set[str]) -> list[dict[str, Any]]:
+    """A data set's chat ends with the reply that it teaches, which the model is to give itself."""
     messages: list[dict[str, Any]] = []
     unanswered: list[str] = []
     for number, each in enumerate(written):
-        message = {key: item for key, item in _message(each).items() if is_whole or key in _SENT_OF_A_MESSAGE}
+        message = {key: item for key, item in _message(each).items() if key in _SENT_OF_A_MESSAGE}
+        if not each.keys() <= _SENT_OF_A_MESSAGE:
+            left_out |= unknown_in(message_fields(each))
+        if not isinstance(message.get("content"), str | list | None):
+            raise BadEntry(f"a message's 'content' is {brief(message['content'])}. Give text, or a list of parts.")
         if calls := message.get("tool_calls"):
             calls = from_json(calls)
             listed = enumerate(calls if isinstance(calls, list) else [calls])
@@ -214,14 +170,21 @@ def _call(written: Any, default_id: str) -> dict[str, Any]:
     return {"id": written.get("id") or default_id, "type": "function", "function": function}
 
 
-def _tool(written: Any) -> Any:
-    """An OpenAI tool stays as it is. Data sets give bare functions, with Python's names for types."""
+def _tool(written: Any, left_out: set[str]) -> dict[str, Any] | None:
+    """Other APIs and data sets give bare functions, the latter with Python's names for types."""
     written = from_json(written)
-    if isinstance(written, dict) and ("function" in written or "name" not in written or "type" in written):
-        return _without_nulls(written)
-    if not isinstance(written, dict):
+    if not (isinstance(written, dict) and any(map(written.get, ("function", "name", "type")))):
         raise BadEntry(f"{brief(written)} is no tool. Give it a 'name' and 'parameters'.")
-    parameters = from_json(written.get("parameters") or written.get("input_schema")) or {}
+    kind, schema = str(written.get("type") or "function"), written.get("input_schema")
+    if kind in ("function", "custom") and written.get(kind):
+        return {key: _without_nulls(item) for key, item in written.items() if key in ("type", kind) and item}
+    if not (written.get("name") and (kind == "function" or schema)):
+        left_out.add(f"{kind} tools")  # The provider runs these itself, and they may hold its credentials.
+        return None
+    parameters = from_json(written.get("parameters") or schema) or {}
+    if schema or written.get("type"):
+        described = {key: written[key] for key in ("name", "description", "strict") if written.get(key)}
+        return {"type": "function", "function": described | {"parameters": _without_nulls(parameters)}}
     if isinstance(parameters, dict) and not isinstance(parameters.get("type"), str):
         parameters = {"type": "object", "properties": parameters.get("properties", parameters)}
     described = {key: written[key] for key in ("name", "description") if written.get(key)}

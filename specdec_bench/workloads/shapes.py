@@ -4,106 +4,226 @@ import json
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from specdec_bench.errors import brief, closest
-from specdec_bench.workloads import recorded
+from specdec_bench.workloads import altered, dialects, exports, recorded
 from specdec_bench.workloads.conversation import UNCATEGORISED, Conversation, text_of
-from specdec_bench.workloads.formats.entry import ID_KEYS, INPUT_LENGTH_KEYS, PROMPT_KEYS, BadEntry, IsTrace
-from specdec_bench.workloads.times import TIME_KEYS, seconds, time_key_of
+from specdec_bench.workloads.formats.entry import (
+    ID_KEYS,
+    INPUT_LENGTH_KEYS,
+    PROMPT_KEYS,
+    BadEntry,
+    IsTrace,
+    NoModelCall,
+)
+from specdec_bench.workloads.options import ReadOptions
+from specdec_bench.workloads.paths import from_json
+from specdec_bench.workloads.times import TIME_KEYS, Clock
 
 _CHAT_KEYS = ("conversations", "conversation", "trajectory", "traj", "chat")
 _CONTEXT_KEYS = ("input", "context")
-_CONTENT_KEYS = {"function", "passage", "document", "documents", "article", "choices", "options", "image", "images"}
-_CONTENT_KEYS |= {"history", "instructions", "max_output_tokens", "max_new_tokens", "stop_sequences", "parameters"}
-"""Data sets and other APIs keep a part of the task under these."""
-_NO_PART_OF_A_REQUEST = {
-    *ID_KEYS, *recorded.OURS, "category", "system", "system_prompt", "function", "method", "url", "response", "usage",
-    "answer", "answers", "output", "reference",
-}  # fmt: skip
-_OTHER_ROUTE = re.compile(r"/v1/(embeddings|responses|messages|moderations|audio|images|rerank|score|models|files)\b")
-_IDS_OF_LOGS = ("request_id",)
+_IDS_OF_LOGS = ("request_id", "span_id", "spanid")
+_USED = {*ID_KEYS, "category", "system", "system_prompt"}
+_HARMLESS = frozenset({
+    "model", "stream", "stream_options", "store", "user", "metadata", "tags", "name", "kind", "type", "status",
+    "answer", "answers", "output", "outputs", "reference", "solution", "response", "response_body", "completion",
+    "source", "src_id", "sub_category", "difficulty", "multiturn", "language", "license", "split", "",
+    "method", "url", "endpoint", "path", "route", "request_path", "target_url", "call_type", "provider", "level",
+    "usage", "latency", "cost", "spend", "total_tokens", "environment", "version", "resource", "resource_attributes",
+    "end_time", "endtime", "endtimeunixnano", "updated_at", "updatedat", "completion_start_time",
+    "completionstarttime", "traceid", "projectid", "parentspanid", "parentobservationid", "model_group",
+    "request_model", "response_model", "provided_model_name", "providedmodelname", "model_name",
+})  # fmt: skip
+"""These say something about a request or its reply, and change nothing of what a model is asked."""
+_HARMLESS_ENDS = ("_id", "_cost")
+_LOOKS_LIKE_MESSAGES = re.compile(
+    r"""\s*(\[+\s*\{|\{[^\n]{0,200}["']messages["']\s*:\s*\[\s*\{)[^\n]{0,200}?["']role["']"""
+)
 _PLAIN_CHARACTERS = 2000
+_MOST_NAMES = 1000
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    """This is how a workload wants its file read."""
+class Located(NamedTuple):
+    """This much is known of every entry. Only one that may be sent is made a conversation."""
 
-    replay: bool = False
-    timed: bool = False
-    skip_unusable: bool = False
+    entry: exports.Unwrapped
+    number: int
+    category: str
+    time_s: float | None
 
 
 @dataclass
-class Shaper:
-    reading: ReadOptions
+class Tally:
+    """This is what reading a file came across, beside its conversations."""
+
     unused: Counter[str] = field(default_factory=Counter)
     """Each field that is not sent maps to how many entries have it."""
-    _categories: dict[str, str] = field(default_factory=dict)
+    models: Counter[str] = field(default_factory=Counter)
+    no_calls: int = 0
+    """These spans and observations are no calls of a model."""
+    unwanted: int = 0
+    """These do not match `where`."""
 
-    def conversation(self, value: Any, number: int) -> Conversation | None:
-        """Return None for a recorded chat in which the user says nothing, as some of ShareGPT's are."""
+    def admits(self, reading: ReadOptions, entry: dict[str, Any], model: str | None) -> bool:
+        if (where := reading.path("where")) and not where.find(entry | ({"model": model} if model else {})):
+            self.unwanted += 1
+            return False
+        if model and len(self.models) < _MOST_NAMES:
+            self.models[model] += 1
+        return True
+
+    def leave_unused(self, names: set[str]) -> None:
+        if names and len(self.unused) < _MOST_NAMES:
+            self.unused.update(sorted(name for name in names - _HARMLESS if not name.endswith(_HARMLESS_ENDS)))
+
+
+class Shaper:
+    def __init__(self, reading: ReadOptions) -> None:
+        self.reading, self.tally, self.clock = reading, Tally(), Clock(reading.time_key, reading.time_unit)
+        self._categories: dict[str, str] = {}
+
+    def locate(self, value: Any, number: int) -> Located | None:
+        """Return None for an entry that is not meant."""
         if isinstance(value, BadEntry):
             raise value
         if isinstance(value, str | list):
             value = {"turns": value}
         if not isinstance(value, dict):
             raise BadEntry(f'{brief(value)} is no prompt. Write {{"turns": ["…"]}}.')
-        entry = recorded.unwrapped(value)
-        if (is_log := self.reading.replay or entry.body) or "body" in entry.fields:
-            _refuse_other_routes(entry.fields)
-        fields, key = entry.fields, _prompt_key(entry.fields)
-        ids = (name for name in ID_KEYS if name in fields and (is_log or name not in _IDS_OF_LOGS))
-        prompt_id = next((_label(fields[name], name) for name in ids), "") or str(number)
-        category = _label(fields.get("category", ""), "category") or UNCATEGORISED
-        bare = Conversation(prompt_id, category, ())
-        found, unused = _replayed(bare, entry, key) if self.reading.replay else _asked_anew(bare, fields, key)
-        if not found:
+        try:
+            entry = exports.unwrapped(value, self.reading.path("request_key"))
+        except NoModelCall:
+            self.tally.no_calls += 1
             return None
-        time_key = time_key_of(fields)
-        time_s = _time_s(fields, time_key) if self.reading.timed else None
-        unused = unused - {*TIME_KEYS} | entry.left_out | ({time_key} if time_key and time_s is None else set())
-        self.unused.update(unused)
-        category = self._categories.setdefault(category.casefold(), category)
-        return (
-            found if (category, time_s) == (found.category, None) else replace(found, category=category, time_s=time_s)
-        )
+        except BadEntry:
+            if self.tally.admits(self.reading, value, None):
+                raise
+            return None
+        fields = entry.fields
+        if not self.tally.admits(self.reading, fields | value if self.reading.where else value, entry.model):
+            return None
+        if self._is_log(entry) or "body" in fields:
+            exports.refuse_other_calls(fields)
+        _prompt_key(fields)
+        category = (_label(fields["category"], "category") if "category" in fields else "") or UNCATEGORISED
+        time_s = self.clock.seconds(value, fields) if self.reading.timed else None
+        return Located(entry, number, self._categories.setdefault(category.casefold(), category), time_s)
+
+    def conversation(self, located: Located) -> Conversation | None:
+        """Return None for a recorded chat in which the user says nothing, as some of ShareGPT's are."""
+        entry, is_log = located.entry, self._is_log(located.entry)
+        fields = dialects.chat_fields(entry.fields)
+        key, unused = _prompt_key(fields), set(entry.left_out)
+        ids = (name for name in ID_KEYS if name in fields and (is_log or name not in _IDS_OF_LOGS))
+        prompt_id = next((_label(fields[name], name) for name in ids), "") or str(located.number)
+        bare = Conversation(prompt_id, located.category, (), time_s=located.time_s)
+        used = {key, *_USED, *((*self.clock.used, *TIME_KEYS) if self.reading.timed else ())}
+        if self.reading.replay:
+            found = self._replayed(bare, replace(entry, fields=fields), key, unused)
+            used |= {*recorded.REQUEST_FIELDS, *self.reading.keep_fields, "function"}
+        else:
+            found = _asked_anew(bare, fields, key, unused)
+            if found and is_log:
+                altered.refuse_stumps((*found.turns, found.system or ""))
+        if found:
+            for text in (found.request,) if found.request else (*found.turns, found.system or ""):
+                altered.refuse_loggers_marks(text)
+            beside = fields.keys() - used - _within_prompt(fields, key)
+            self.tally.leave_unused(unused | {name for name in beside if fields[name] not in ("", [], {})})
+        return found
+
+    def _is_log(self, entry: exports.Unwrapped) -> bool:
+        return self.reading.replay or self.reading.timed or entry.is_wrapped
+
+    def _replayed(
+        self, bare: Conversation, entry: exports.Unwrapped, key: str, unused: set[str]
+    ) -> Conversation | None:
+        """The conversation's one turn is the last text of the user's. It serves the parity pass and the warm-up."""
+        fields, (items, is_chat) = entry.fields, _items(entry.fields, key, unused)
+        keeps_reply, also = bool(entry.is_wrapped or fields.get("continue_final_message")), self.reading.keep_fields
+        is_completion = key == "prompt" and not is_chat and not (_system(fields) or _context_keys(fields, key))
+        is_completion &= not fields.keys() & {"tools", "function"}
+        if is_completion and items and all(type(item) is int for item in items):
+            return replace(
+                bare, turns=("Go on.",), request=_json(recorded.request_of(fields, None, True, also, unused))
+            )
+        if not is_chat:
+            first, *later = _plain_turns(fields, key, items)
+            if later:
+                raise BadEntry("its later turns have no recorded replies to follow. Remove 'replay' for such a file.")
+            if key == "input" and isinstance(from_json(first), dict):
+                raise BadEntry("'input' holds a structure that is no request. Say where that lies with 'request_key'.")
+            items = [{"role": "user", "content": first}]
+        elif key != "prompt" and "prompt" in fields:
+            unused.add("prompt")
+        # Langfuse lists LangChain's tools among the messages.
+        if tools := [each["content"] for each in items if _is_definition(each)]:
+            fields, items = {"tools": tools} | fields, [each for each in items if not _is_definition(each)]
+        messages = [*([{"role": "system", "content": system}] if (system := _system(fields)) else []), *items]
+        body = recorded.request_of(fields, None if is_completion else messages, keeps_reply, also, unused)
+        sent = body.get("messages", messages)
+        if entry.model and len(sent) < len(messages):
+            unused.add("a final reply")
+        altered.refuse_stumps(text_of(each.get("content")) for each in sent if each["role"] in ("user", "system"))
+        asked = [text_of(each.get("content")) for each in sent if each["role"] == "user"]
+        if not asked and not ((entry.is_wrapped or entry.model) and sent):
+            return None
+        last = next(filter(str.strip, reversed(asked)), "Go on.")
+        return replace(bare, turns=(last[:_PLAIN_CHARACTERS],), request=_json(body))
 
 
-def _refuse_other_routes(fields: dict[str, Any]) -> None:
-    for url in (fields.get(key) for key in ("url", "endpoint", "path", "route")):
-        if isinstance(url, str) and (found := _OTHER_ROUTE.search(url)):
-            raise BadEntry(f"this request went to '{found[0]}', and only chats and completions can be sent.")
+def _is_definition(message: Any) -> bool:
+    content = message.get("content") if isinstance(message, dict) and message.get("role") == "tool" else None
+    return isinstance(content, dict) and "function" in content
 
 
 def _prompt_key(fields: dict[str, Any]) -> str:
-    if key := next((key for key in PROMPT_KEYS if key in fields), None):
-        return key
-    if fields.keys() & {*INPUT_LENGTH_KEYS}:
+    for key in PROMPT_KEYS:
+        if key in fields:
+            return "input" if key != "turns" and dialects.is_responses(fields) else key
+    if "contents" in fields:
+        raise BadEntry("this request is in the form of Google's Gemini API. Convert it to OpenAI's.")
+    texts = [key for key, item in fields.items() if isinstance(item, str) and " " in item and key not in TIME_KEYS]
+    if fields.keys() & {*INPUT_LENGTH_KEYS} and fields.keys().isdisjoint((*ID_KEYS, "text_input")) and len(texts) < 2:
         raise IsTrace
     near = next(filter(None, (closest(known, fields) for known in PROMPT_KEYS)), None)
-    remedy = f"Rename '{near}'" if near else "Add one"
-    raise BadEntry(f"this entry has no prompt under any of {', '.join(PROMPT_KEYS)}. {remedy}.")
+    remedy = f"Rename '{near}', or name" if near else "Name"
+    remedy += " the prompt's key with 'request_key', or that of a list of entries with 'entries_key'"
+    raise BadEntry(f"this entry has no prompt that can be found among {brief(', '.join(fields), 200)}. {remedy}.")
 
 
-def _time_s(fields: dict[str, Any], key: str | None) -> float:
-    if key:
-        return seconds(fields[key], key)
-    if isinstance(response := fields.get("response"), dict) and "created" in response:
-        return seconds(response["created"], "created")
-    raise BadEntry("this entry has no time, which 'arrivals: recorded' needs. Add 'timestamp'.")
-
-
-def _items(fields: dict[str, Any], key: str) -> tuple[list[Any], bool]:
+def _items(fields: dict[str, Any], key: str, unused: set[str]) -> tuple[list[Any], bool]:
     """Return the prompt's turns or messages, and whether they are messages."""
-    written = recorded.from_json(fields[key]) if key in ("messages", *_CHAT_KEYS) else fields[key]
+    written = fields[key]
+    if isinstance(written, str):
+        parsed = from_json(written)
+        if key in ("messages", *_CHAT_KEYS) or _are_messages(parsed):
+            written = parsed
+        if isinstance(written, str) and _LOOKS_LIKE_MESSAGES.match(written) and key in ("messages", "input"):
+            raise BadEntry(f"'{key}' holds messages as JSON text that a logger has cut short. Log whole requests.")
     if key == "chat" and isinstance(written, str):
         written = recorded.glaive_messages(written)
+    if isinstance(written, dict) and not written.keys() & {"role", "from"}:
+        cause = f"'{key}' holds {brief(', '.join(written)) if written else 'nothing'}, and no messages"
+        raise BadEntry(f"{cause}. Log whole requests, or say where they lie with 'request_key'.")
     items = written if isinstance(written, list) else [written]
     if items and all(isinstance(item, list) and item and isinstance(item[0], dict) for item in items):
         items = [message for turn in items for message in turn]  # BFCL groups its messages by turn.
-    return items, key in _CHAT_KEYS or any(isinstance(item, dict) for item in items)
+    is_chat = key in _CHAT_KEYS or any(isinstance(item, dict) for item in items)
+    return dialects.chat_messages(items, unused) if is_chat else items, is_chat
+
+
+def _are_messages(value: Any) -> bool:
+    first = value[0] if isinstance(value, list) and value else value
+    return _are_messages(first) if isinstance(first, list) and first else isinstance(first, dict) and "role" in first
+
+
+def _within_prompt(fields: dict[str, Any], key: str) -> set[str]:
+    """Return the keys whose text is sent as a part of the prompt."""
+    prompt = fields[key]
+    is_text = not _are_messages(from_json(prompt)) if key not in _CHAT_KEYS else False
+    return {name for name in _CONTEXT_KEYS if isinstance(fields.get(name), str) and is_text}
 
 
 def _plain_turns(fields: dict[str, Any], key: str, items: list[Any]) -> list[str]:
@@ -124,43 +244,18 @@ def _context_keys(fields: dict[str, Any], key: str) -> list[str]:
 
 def _system(fields: dict[str, Any]) -> Any:
     system = fields.get("system_prompt", fields.get("system"))
+    if isinstance(parts := from_json(system), list) and all(isinstance(part, dict) for part in parts):
+        return "\n".join(text_of(each["content"]) for each in dialects.chat_messages([{"content": parts}], set()))
     return system.removeprefix("SYSTEM: ") if "chat" in fields and isinstance(system, str) else system
 
 
-def _asked_anew(bare: Conversation, fields: dict[str, Any], key: str) -> tuple[Conversation | None, set[str]]:
-    (items, is_chat), system = _items(fields, key), _system(fields)
-    unused = (fields.keys() & (recorded.REQUEST_FIELDS | _CONTENT_KEYS)) - {key, "user", "prompt", "messages"}
-    unused |= {"context"} if "context" in fields and (is_chat or not isinstance(fields["context"], str)) else set()
+def _asked_anew(bare: Conversation, fields: dict[str, Any], key: str, unused: set[str]) -> Conversation | None:
+    (items, is_chat), system = _items(fields, key, unused), _system(fields)
     if is_chat:
         turns, system = _from_messages(items, system, unused)
     else:
         turns = _plain_turns(fields, key, items)
-    found = Conversation(bare.prompt_id, bare.category, tuple(turns), _text(system, "system") if system else None)
-    return found if turns else None, unused
-
-
-def _replayed(bare: Conversation, entry: recorded.Unwrapped, key: str) -> tuple[Conversation | None, set[str]]:
-    """The conversation's one turn is the last text of the user's. It serves the parity pass and the warm-up."""
-    fields, (items, is_chat) = entry.fields, _items(entry.fields, key)
-    unused = fields.keys() - recorded.REQUEST_FIELDS - _NO_PART_OF_A_REQUEST - {key, *(entry.body or ())}
-    is_completion = key == "prompt" and not is_chat and not (_system(fields) or _context_keys(fields, key))
-    is_completion &= not fields.keys() & {"tools", "function"}
-    if is_completion and items and all(type(item) is int for item in items):
-        return replace(bare, turns=("Go on.",), request=_json(recorded.request_of(entry, None))), unused
-    if not is_chat:
-        first, *later = _plain_turns(fields, key, items)
-        if later:
-            raise BadEntry("its later turns have no recorded replies to follow. Remove 'replay' for such a file.")
-        items, unused = [{"role": "user", "content": first}], unused - {*_CONTEXT_KEYS}
-    messages = [*([{"role": "system", "content": system}] if (system := _system(fields)) else []), *items]
-    body = recorded.request_of(entry, None if is_completion else messages)
-    if "model" in fields and len(body.get("messages", messages)) < len(messages):
-        unused |= {"a final reply"}
-    asked = [text_of(each.get("content")) for each in body.get("messages", messages) if each["role"] == "user"]
-    if not asked and not (entry.body and body.get("messages")):
-        return None, unused
-    last = next(filter(str.strip, reversed(asked)), "Go on.")
-    return replace(bare, turns=(last[:_PLAIN_CHARACTERS],), request=_json(body)), unused
+    return replace(bare, turns=tuple(turns), system=_text(system, "system") if system else None) if turns else None
 
 
 def _json(body: dict[str, Any]) -> str:
@@ -182,6 +277,7 @@ def _from_messages(messages: list[Any], system: Any, unused: set[str]) -> tuple[
         if "content" not in fields:
             raise BadEntry(f"a {role} message has no 'content'. Add it.")
         content = _content(fields["content"])
+        unused |= recorded.unknown_in(fields)
         if role != "user":
             system = f"{system}\n\n{content}" if system else content
         elif content.strip():

@@ -11,7 +11,7 @@ import pytest
 
 from specdec_bench.errors import BadInput
 from specdec_bench.workloads.reading import read_dataset
-from specdec_bench.workloads.shapes import ReadOptions
+from specdec_bench.workloads.options import ReadOptions
 
 ASK = {"role": "user", "content": "Weather?"}
 BODY = {"messages": [ASK], "max_tokens": 7, "stop": ["x"]}

@@ -115,4 +115,4 @@ def _keep_copy(file: Path, folder: Path) -> None:
     try:
         copy.hardlink_to(file)
     except OSError:
-        shutil.copyfile(file, copy)
+        shutil.copy(file, copy)

@@ -14,6 +14,7 @@ from specdec_bench.workloads.formats.entry import ID_KEYS, LONGEST_ENTRY, Entry,
 
 _TITLE_ROWS = 20
 _LONGEST_TITLE = 40
+_LONGEST_CELL = 200
 _LIST_COLUMNS = ("turns", "messages", "conversations", "conversation")
 # Stands in as the delimiter of a single column, whose commas a spreadsheet may have left unquoted.
 _NO_DELIMITER = "\0"
@@ -43,7 +44,7 @@ def _headers(text: str, known: Sequence[str], title_rows: bool) -> Iterator[Head
     for index, line in filled[: _TITLE_ROWS if title_rows else 1]:
         for delimiter in ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            columns = [plain_key(cell) for cell in cells]
+            columns = [plain_key(cell[:_LONGEST_CELL]) for cell in cells]
             titles = all(
                 len(cell) <= _LONGEST_TITLE and cell.count("_") < 4 and not cell.endswith(("?", ".", "!"))
                 for cell in columns
@@ -63,8 +64,8 @@ def entries(blocks: Iterable[str], path: Path, header: Header) -> Iterator[Entry
     line = header.lines_above + 2
     try:
         for cells in reader:
-            if any(cell.strip() for cell in cells) and [plain_key(cell) for cell in cells] != header.columns:
-                if any(cell.strip() for cell in cells[len(header.columns) :]):
+            if any(map(str.strip, cells)) and not _is_header(cells, header):
+                if any(map(str.strip, cells[len(header.columns) :])):
                     cause = f"this row has {len(cells)} cells, but the header has {len(header.columns)}"
                     remedy = f"Put double quotes around text that contains {header.delimiter!r}."
                     raise BadInput.at(path, f"{cause}. {remedy}", line)
@@ -76,6 +77,12 @@ def entries(blocks: Iterable[str], path: Path, header: Header) -> Iterator[Entry
         raise BadInput.at(path, f"the quotes of this row do not match ({error}). {remedy}", line) from None
     finally:
         csv.field_size_limit(previous_limit)
+
+
+def _is_header(cells: list[str], header: Header) -> bool:
+    """Files that were joined repeat it."""
+    titles = (plain_key(cell[:_LONGEST_CELL]) for cell in cells)
+    return len(cells) == len(header.columns) and all(map(str.__eq__, titles, header.columns))
 
 
 def _value(column: str, cell: str, header: Header) -> Any:

@@ -1,6 +1,7 @@
 """One entry of a prompt file, before its shape is known."""
 
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ LONGEST_ENTRY = 64_000_000
 # The keys and column titles under which prompts are found, in order of preference.
 PROMPT_KEYS = ("turns", "messages", "conversations", "conversation", "prompt", "prompts", "question",
                "instruction", "text", "input", "query", "trajectory", "traj", "chat")  # fmt: skip
-ID_KEYS = ("question_id", "prompt_id", "id", "custom_id", "request_id")
+ID_KEYS = ("question_id", "prompt_id", "id", "custom_id", "request_id", "span_id", "spanid")
 INPUT_LENGTH_KEYS = (
     "input_length",
     "contexttokens",
@@ -19,13 +20,22 @@ INPUT_LENGTH_KEYS = (
     "context_tokens",
     "input_tokens",
     "prompt_tokens",
+    "num_prefill_tokens",
 )
 OUTPUT_LENGTH_KEYS = ("output_length", "generatedtokens", "response_tokens", "generated_tokens", "output_tokens",
-                      "completion_tokens")  # fmt: skip
+                      "completion_tokens", "num_decode_tokens")  # fmt: skip
 
 
 class BadEntry(Exception):
     pass
+
+
+class BadFile(Exception):
+    """Every entry would have this mistake, so none is skipped for it."""
+
+
+class NoModelCall(Exception):
+    """A tracing tool also exports the steps around a model's calls."""
 
 
 class IsTrace(BadEntry):
@@ -47,8 +57,9 @@ class Entry(NamedTuple):
     value: Any
 
 
+@lru_cache(4096)
 def plain_key(key: str) -> str:
-    return "_".join(key.lower().replace("-", " ").split())
+    return "_".join(str(key).lower().replace("-", " ").split())
 
 
 def too_long(path: Path, line: int) -> BadInput:
