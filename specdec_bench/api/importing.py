@@ -46,7 +46,7 @@ def import_paths(names: Sequence[str], out: Path) -> Imported:
                     _read(source, imported, launchers, found)
                 except BadInput as error:
                     found += error.mistakes
-            is_named = not path.is_dir() and any(each.place.source == path for each in passed_over)
+            is_named = any(each.place.source == path for each in passed_over)
             if len(launchers) + len(imported.jobs) + len(mistakes) == before and not is_named:
                 kinds = "launcher YAML with a 'pipeline', run.py's output folders, or vllm bench serve's JSON"
                 passed_over += BadInput.at(
@@ -101,7 +101,8 @@ def _read(source: Path, imported: Imported, launchers: list[Launcher], mistakes:
     elif source.suffix.lower() in (".json", ".jsonl"):
         results = list(filter(foreign_results.is_vllm_result, foreign_results.read_json(source, imported.notes)))
         imported.jobs += [foreign_results.from_vllm(result, source) for result in results]
-        imported.notes += [] if results else [f"{source}: it is no result of vllm bench serve, so it is not imported."]
+        if not results:
+            raise BadInput.at(source, "it is no result of vllm bench serve, so it is not imported.")
     elif "pipeline" in (root := read_yaml(source, mistakes)).entries:
         launchers.append(read_launcher(source, root))
 

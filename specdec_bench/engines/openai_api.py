@@ -129,7 +129,7 @@ def chunk_of(event: Event, data: bytes) -> Chunk:
             chunk.text = choice.text or ""
         else:
             _add_delta(chunk, delta)
-    if usage := usage or (event.x_groq and event.x_groq.usage):
+    if usage := usage or (event.x_groq.usage if event.x_groq else None):
         chunk.prompt_tokens, chunk.output_tokens = usage.prompt_tokens, usage.completion_tokens
         if usage.prompt_tokens_details is not None:
             chunk.cached_tokens = usage.prompt_tokens_details.cached_tokens

@@ -11,7 +11,11 @@ from specdec_bench.results.records import JobRecord
 from specdec_bench.traffic.reply import Reply
 from specdec_bench.workloads.conversation import Conversation
 
-_QUOTING = re.compile(r"(answered with [^:]*|sent an error|cannot be read|answers \d+|engine died)[ :(].*", re.DOTALL)
+_QUOTING = re.compile(
+    r"(answered with [^:]*|sent an error|cannot be read|answers \d+|engine died|valid HTTP|this engine's)[ :(].*",
+    re.DOTALL,
+)
+_WITHHELD = r"\1 (the rest may quote a request; 'store_text: true' keeps it)"
 
 
 def withhold_text(job: JobRecord, replies: Sequence[Reply], conversations: Sequence[Conversation]) -> None:
@@ -23,7 +27,7 @@ def withhold_text(job: JobRecord, replies: Sequence[Reply], conversations: Seque
         keys = {each.prompt_id: str(each) for each in conversations[: len(made.together)]}
         job.parity_pass = ParityPass(_hashed(made.together, keys), _hashed(made.reference, keys), made.error)
     for each in filter(None, (job, job.parity_pass, *replies)):
-        each.error = each.error and _QUOTING.sub(r"\1 (the rest is withheld by 'store_text: false')", each.error)
+        each.error = each.error and _QUOTING.sub(_WITHHELD, each.error)
 
 
 def _hashed(outputs: Mapping[str, Output], keys: Mapping[str, str]) -> dict[str, Output]:

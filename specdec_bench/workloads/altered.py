@@ -9,7 +9,9 @@ _LOGGERS_MARKS = (
     "litellm_truncated", "redacted-by-litellm", "truncated by litellm", "[base64_data truncated", "@@@langfuseMedia:",
     "<truncated due to size exceeding limit>", "<fully masked due to failed mask function>", "<helicone-asset-id",
 )  # fmt: skip
-_MASK = re.compile(r"(?i)\W*_*(redacted|masked|filtered|omitted|scrubbed|truncated)_*\W*|\*{3,}|\[object Object\]")
+_MASK = re.compile(
+    r"(?i)[\[<(*_]+(redacted|masked|filtered|omitted|scrubbed|truncated)[\]>)*_]+|redacted|\*{3,}|\[object Object\]"
+)
 _CUT = re.compile(
     r"(?i)([\[(<]|\.\.\. ?|… ?)[^\[(<\n]{0,30}\b(truncated|more char(acter)?s)\b[^\n]{0,40}?[\])>.…]*\s*$"
 )
@@ -27,7 +29,7 @@ def refuse_stumps(texts: Iterable[str]) -> None:
     """These marks are no one logger's. A tool's output may have them by right, so only prompts are looked at."""
     for text in texts:
         tail = text[-_TAIL:]
-        if found := _MASK.fullmatch(tail) or (_ENDS_IN_A_MARK.search(tail) and _CUT.search(tail)):
+        if found := _MASK.fullmatch(tail.strip()) or (_ENDS_IN_A_MARK.search(tail) and _CUT.search(tail)):
             raise _altered(found[0].strip())
 
 

@@ -139,7 +139,7 @@ def _date(text: str, key: str) -> datetime | None:
     text = re.sub(r"(?<=/\d{4}):", " ", text)  # Web servers join the date and the time with a colon.
     try:
         first, second = (
-            parser.parse(text, datetime(year, year % 12, year % 12), dayfirst=bool(numbers), tzinfos=_zone)
+            parser.parse(text, default=datetime(year, year % 12, year % 12), dayfirst=bool(numbers), tzinfos=_zone)
             for year in (2005, 2007)
         )
     except (ValueError, OverflowError):

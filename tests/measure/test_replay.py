@@ -55,7 +55,7 @@ def test_unusable_entries_are_named_and_can_be_skipped(bench):
     assert "prompts.jsonl:2: it asks for several replies" in first and "skip_unusable" in first and ":3:" in second
     plan = specdec_bench.plan(bench.cell(workload={"replay": True, "skip_unusable": True}))
     assert [each.turns[0] for each in next(iter(plan.launches[0].prompts.values()))] == ["a", "c"]
-    assert any("2 cannot be used" in each.message and ":3:" in each.message for each in plan.findings)
+    assert any("2 cannot be used" in each.message and ":3." in each.message for each in plan.findings)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_recorded_times_are_kept_in_their_order_and_scaled(bench, serve):
 
 @pytest.mark.long
 def test_the_search_finds_the_speed_that_a_server_can_follow(bench, serve):
-    bench.prompts(*(chat("a", timestamp=number / 5) for number in range(12)))
+    bench.prompts(*(chat("a", timestamp_s=number / 5) for number in range(12)))
     workload = {"replay": True, "arrivals": "recorded", "speed": "search", "search_start": 2, "warmup": 0}
     results = bench.measure(serve(slots=1, ttft_ms=10, step_ms=20), limits={"ttft_ms": 150}, workload=workload)
     [row] = results.capacity().to_dict("records")
@@ -95,7 +95,7 @@ def test_the_search_finds_the_speed_that_a_server_can_follow(bench, serve):
 
 TRACES = {
     "mooncake.jsonl": "".join(
-        json.dumps({"timestamp": ms, "input_length": i, "output_length": o}) + "\n"
+        json.dumps({"timestamp_ms": ms, "input_length": i, "output_length": o}) + "\n"
         for ms, i, o in ((0, 100, 3), (250, 1200, 7))
     ),
     "azure.csv": "TIMESTAMP,ContextTokens,GeneratedTokens\n"
@@ -144,7 +144,7 @@ def test_published_traces(bench, name):
     )
     times_s = (table.iloc[:, 0] - table.iloc[0, 0]) / (pd.Timedelta(seconds=1) if name.endswith("csv") else 1000)
     [filled] = (
-        specdec_bench.plan(bench.cell(workload={"dataset": "builtin:mixed", "arrivals": str(path)}))
+        specdec_bench.plan(bench.cell(workload={"dataset": "builtin:mixed", "arrivals": str(path), "time_unit": "ms"}))
         .launches[0]
         .prompts.values()
     )
@@ -178,7 +178,7 @@ def test_the_prefix_cache_reaches_each_engine(bench, engine, words):
 def test_no_text_is_stored_if_it_is_private_and_parity_still_works(bench, lossy, parity):
     bench.prompts(*(BODY | chat(f"confidential {number}") for number in range(3)))
     bench.standin(reply_text="confidential", lossy=lossy, gap=0.1)
-    results = bench.run(engine=PARSER, workload={"replay": True, "store_text": False})
+    results = bench.run(engine=PARSER, workload={"replay": True})
     assert not any(b"confidential" in file.read_bytes() for file in bench.out.rglob("*") if file.is_file())
     assert results.requests[["text", "token_ids", "tool_calls", "reasoning"]].isna().all(axis=None)
     assert results.jobs["parity"].dropna().item() == parity and results.jobs["valid_json_share"].eq(0).all()

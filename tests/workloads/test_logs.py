@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from specdec_bench.errors import BadInput
-from specdec_bench.workloads.reading import read_dataset
 from specdec_bench.workloads.options import ReadOptions
+from specdec_bench.workloads.reading import read_dataset
 
 ASK = {"role": "user", "content": "Weather?"}
 BODY = {"messages": [ASK], "max_tokens": 7, "stop": ["x"]}

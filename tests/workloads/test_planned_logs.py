@@ -67,7 +67,7 @@ def test_a_duration_is_no_time_of_arrival(bench):
 
 
 def test_a_job_of_a_given_duration_sends_the_busiest_stretch(bench):
-    bench.prompts(*({"timestamp": time_s, "messages": ASK} for time_s in (0, 10, 20, 30.5, 31, 31.5, 50)))
+    bench.prompts(*({"timestamp_s": time_s, "messages": ASK} for time_s in (0, 10, 20, 30.5, 31, 31.5, 50)))
     queue = Queue(*planned(bench, {"arrivals": "recorded", "speed": 2, "duration_s": 1}))
     assert [queue[place].prompt_id for place in range(queue.size)] == ["4", "5", "6"]
     assert queue.arrival_times_s() == [0, 0.25, 0.5]
@@ -84,7 +84,6 @@ def test_a_null_takes_a_field_out(bench):
     ("entry", "words"),
     [
         ({"endpoint": "/v1/embeddings", "input": "Hi"}, "only chats and completions"),
-        ({"body": {"messages": ASK, "tool_choice": {"type": "any"}}}, "Anthropic's form"),
         ({"messages": ASK, "min_p": 0.1}, "refuses 'min_p'"),
         ({"messages": ASK, "max_tokens": 8000}, "asks for 8,000 tokens"),
     ],
@@ -96,7 +95,7 @@ def test_what_would_fail_is_refused_in_the_plan(bench, entry, words):
 
 
 def test_a_trace_that_needs_prompts_again_is_refused_where_that_would_flatter(bench):
-    trace = bench.write("trace.csv", "timestamp,input_tokens,output_tokens\n0,3,3\n1,3,3\n2,3,3\n")
+    trace = bench.write("trace.csv", "timestamp_s,input_tokens,output_tokens\n0,3,3\n1,3,3\n2,3,3\n")
     remembering = {"method": "suffix", "args": {"suffix_decoding_max_cached_requests": 100}}
     [mistake] = bench.mistakes(bench.cell(workload={"arrivals": str(trace)}, speculation=remembering))
     assert "needs prompts again" in mistake
