@@ -171,6 +171,9 @@ class PromptLibrary:
         drawn = [each for each in dataset.conversations if _is_within(each.time_s or 0, start_s, length_s)]
         if not drawn:
             raise _Refused("duration_s", "no entry of the log's busiest stretch can be used. Pick some with 'where'.")
+        if dataset.size_bytes > MAX_HELD_MIB * 2**20:
+            cause = f"the stretches to send take over {MAX_HELD_MIB:,} MiB"
+            raise _Refused("duration_s", f"{cause}. Lower 'duration_s', 'speed' or 'search_max'.")
         found = replace(_source(dataset, files), extent=dataset.whole)
         return _Drawn(drawn, list(recordings.reading_warnings(dataset, workload)), found, start_s is not None)
 

@@ -17,7 +17,8 @@ _LISTS = {
     "batches": jmespath.compile("batches[].scopeSpans[].spans[]"),
     **{key: jmespath.compile(key) for key in ("spans", "data", "observations")},
 }
-_WRAPPERS = ("body", "request", "request_body", "proxy_server_request", "payload", "kwargs", "inputs", "input")
+_WRAPPERS = ("body", "request", "request_body", "proxy_server_request", "payload", "kwargs", "inputs", "input",
+             "inputbodyjson")  # fmt: skip
 _PARAMETERS = ("model_parameters", "modelparameters", "optional_params", "sampling_params", "params", "extra_body")
 _LIKE_A_REQUESTS = REQUEST_FIELDS | {"system", "system_prompt", "function", "instructions", *PROMPT_KEYS}
 _MODEL_KEYS = ("model", "request_model", "provided_model_name", "providedmodelname", "model_name")

@@ -25,18 +25,23 @@ _CHAT_KEYS = ("conversations", "conversation", "trajectory", "traj", "chat")
 _CONTEXT_KEYS = ("input", "context")
 _IDS_OF_LOGS = ("request_id", "span_id", "spanid")
 _USED = {*ID_KEYS, "category", "system", "system_prompt"}
-_HARMLESS = frozenset({
-    "model", "stream", "stream_options", "store", "user", "metadata", "tags", "name", "kind", "type", "status",
-    "answer", "answers", "output", "outputs", "reference", "solution", "response", "response_body", "completion",
-    "source", "src_id", "sub_category", "difficulty", "multiturn", "language", "license", "split", "",
-    "method", "url", "endpoint", "path", "route", "request_path", "target_url", "call_type", "provider", "level",
-    "usage", "latency", "cost", "spend", "total_tokens", "environment", "version", "resource", "resource_attributes",
+_HARMLESS = {"answer", "answers", "output", "outputs", "reference", "solution", "response", "completion", ""}
+"""These hold a reply, but for the column without a title, which numbers the rows."""
+_LABELS = {
+    "source", "src_id", "sub_category", "difficulty", "multiturn", "language", "license", "split", "name", "type",
+    "model", "model_name",
+}  # fmt: skip
+"""These are harmless as long as they are too short to be a part of the task."""
+_LONGEST_LABEL = 80
+_OF_LOGS = {
+    "stream", "stream_options", "store", "user", "metadata", "tags", "kind", "status", "level", "response_body",
+    "method", "url", "endpoint", "path", "route", "request_path", "target_url", "call_type", "provider", "usage",
+    "latency", "cost", "spend", "total_tokens", "environment", "version", "resource", "resource_attributes",
     "end_time", "endtime", "endtimeunixnano", "updated_at", "updatedat", "completion_start_time",
     "completionstarttime", "traceid", "projectid", "parentspanid", "parentobservationid", "model_group",
-    "request_model", "response_model", "provided_model_name", "providedmodelname", "model_name",
-})  # fmt: skip
-"""These say something about a request or its reply, and change nothing of what a model is asked."""
-_HARMLESS_ENDS = ("_id", "_cost")
+    "request_model", "response_model", "provided_model_name", "providedmodelname",
+}  # fmt: skip
+"""A log says this about a request, and it changes nothing of what a model is asked."""
 _LOOKS_LIKE_MESSAGES = re.compile(
     r"""\s*(\[+\s*\{|\{[^\n]{0,200}["']messages["']\s*:\s*\[\s*\{)[^\n]{0,200}?["']role["']"""
 )
@@ -75,7 +80,7 @@ class Tally:
 
     def leave_unused(self, names: set[str]) -> None:
         if names and len(self.unused) < _MOST_NAMES:
-            self.unused.update(sorted(name for name in names - _HARMLESS if not name.endswith(_HARMLESS_ENDS)))
+            self.unused.update(sorted(names))
 
 
 class Shaper:
@@ -130,7 +135,8 @@ class Shaper:
             for text in (found.request,) if found.request else (*found.turns, found.system or ""):
                 altered.refuse_loggers_marks(text)
             beside = fields.keys() - used - _within_prompt(fields, key)
-            self.tally.leave_unused(unused | {name for name in beside if fields[name] not in ("", [], {})})
+            names = unused | {name for name in beside if not _is_harmless(name, fields[name])}
+            self.tally.leave_unused({name for name in names if not (is_log and _is_of_logs(name))})
         return found
 
     def _is_log(self, entry: exports.Unwrapped) -> bool:
@@ -167,10 +173,25 @@ class Shaper:
             unused.add("a final reply")
         altered.refuse_stumps(text_of(each.get("content")) for each in sent if each["role"] in ("user", "system"))
         asked = [text_of(each.get("content")) for each in sent if each["role"] == "user"]
+        if (said := [each for each in sent if each["role"] == "user"]) and not any(map(_has_content, said)):
+            raise BadEntry("the user's messages have no content, as if a logger had left it out. Log whole requests.")
         if not asked and not ((entry.is_wrapped or entry.model) and sent):
             return None
         last = next(filter(str.strip, reversed(asked)), "Go on.")
         return replace(bare, turns=(last[:_PLAIN_CHARACTERS],), request=_json(body))
+
+
+def _is_harmless(key: str, value: Any) -> bool:
+    return key in _HARMLESS or value in ("", [], {}) or (key in _LABELS and len(str(value)) <= _LONGEST_LABEL)
+
+
+def _is_of_logs(key: str) -> bool:
+    return key in _OF_LOGS or key.endswith(("_id", "_cost"))
+
+
+def _has_content(message: dict[str, Any]) -> bool:
+    content = message.get("content")
+    return bool(text_of(content).strip()) or (isinstance(content, list) and any("text" not in each for each in content))
 
 
 def _is_definition(message: Any) -> bool:
@@ -187,7 +208,7 @@ def _prompt_key(fields: dict[str, Any]) -> str:
     texts = [key for key, item in fields.items() if isinstance(item, str) and " " in item and key not in TIME_KEYS]
     if fields.keys() & {*INPUT_LENGTH_KEYS} and fields.keys().isdisjoint((*ID_KEYS, "text_input")) and len(texts) < 2:
         raise IsTrace
-    near = next(filter(None, (closest(known, fields) for known in PROMPT_KEYS)), None)
+    near = next(filter(None, (closest(known, fields.keys() - {*ID_KEYS}) for known in PROMPT_KEYS)), None)
     remedy = f"Rename '{near}', or name" if near else "Name"
     remedy += " the prompt's key with 'request_key', or that of a list of entries with 'entries_key'"
     raise BadEntry(f"this entry has no prompt that can be found among {brief(', '.join(fields), 200)}. {remedy}.")
@@ -215,15 +236,15 @@ def _items(fields: dict[str, Any], key: str, unused: set[str]) -> tuple[list[Any
 
 
 def _are_messages(value: Any) -> bool:
-    first = value[0] if isinstance(value, list) and value else value
-    return _are_messages(first) if isinstance(first, list) and first else isinstance(first, dict) and "role" in first
+    if isinstance(value, list):
+        return bool(value) and _are_messages(value[0])
+    return isinstance(value, dict) and "role" in value and ("content" in value or "parts" in value)
 
 
 def _within_prompt(fields: dict[str, Any], key: str) -> set[str]:
     """Return the keys whose text is sent as a part of the prompt."""
-    prompt = fields[key]
-    is_text = not _are_messages(from_json(prompt)) if key not in _CHAT_KEYS else False
-    return {name for name in _CONTEXT_KEYS if isinstance(fields.get(name), str) and is_text}
+    names = {name for name in _CONTEXT_KEYS if name != key and isinstance(fields.get(name), str)}
+    return set() if names and _items(fields, key, set())[1] else names
 
 
 def _plain_turns(fields: dict[str, Any], key: str, items: list[Any]) -> list[str]:

@@ -13,7 +13,7 @@ _Item = TypeVar("_Item")
 _Times = NDArray[np.float64]
 _BATCH = 1024
 _TICKS_S = (86_400, 3600, 60, 1)
-_DISORDER_S = 600
+_MOST_DISORDER_S = 600
 """A log is often in the order in which requests ended, so an entry may come this much too late."""
 
 
@@ -78,7 +78,9 @@ def _promising(held: list[tuple[float, _Item]], lengths_s: Sequence[float]) -> l
     times_s = np.array([time_s for time_s, _ in held])
     ordered, now_s = np.sort(times_s), np.median(times_s[-9:])
     kept = _within(times_s, {length_s: _busiest_start_s(ordered, length_s) for length_s in lengths_s})
-    kept |= np.abs(times_s - now_s) <= max(lengths_s) + _DISORDER_S
+    latest_s = times_s[-_BATCH:]
+    disorder_s = min(np.max(np.maximum.accumulate(each) - each) for each in (latest_s, -latest_s))
+    kept |= np.abs(times_s - now_s) <= max(lengths_s) + min(2 * disorder_s, _MOST_DISORDER_S)
     return [pair for pair, keep in zip(held, kept.tolist(), strict=True) if keep]
 
 

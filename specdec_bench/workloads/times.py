@@ -30,7 +30,7 @@ _OUR_ERA_S = (1e9, 4e9)
 """From 2001 to 2096, a time since 1970 shows its unit by its size."""
 _LIKE_A_TIME = re.compile(r"time|date|_at$|^ts|^t$|arriv|start")
 _GROUPED = re.compile(r"\d{1,3}(?P<mark>[,.' \xa0\u202f])\d{3}((?P=mark)\d{3})*(?P<rest>(?!(?P=mark))[.,]\d+)?")
-_ROUNDED = re.compile(r"\d[.,]\d{1,6}E\+\d\d")
+_ROUNDED = re.compile(r"\d[.,]\d{1,6}E\+(09|1\d)")
 _YEAR_LAST = re.compile(r"\s*(\d\d?)([/.-])(\d\d?)\2\d\d")
 
 
@@ -59,7 +59,7 @@ class Clock:
         value = self._path.find({**fields, **entry}) if self._path else fields.get(self.key or "")
         if value is None or not self.key:
             likely = ", ".join(f"'{key}'" for key in fields if _LIKE_A_TIME.search(key))
-            remedy = "Name its key with 'time_key'" + (f", such as {likely}" if likely else "")
+            remedy = "Fill it in, or name its key with 'time_key'" + (f", such as {likely}" if likely else "")
             cause = "this entry has no time" + (f" under '{self.key}'" if self.key else "")
             raise BadEntry(f"{cause}. {'Fill it in' if self.source else remedy}.")
         time = _parsed(value, self.key)

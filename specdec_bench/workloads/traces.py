@@ -1,6 +1,7 @@
 """Read a trace of times and lengths, as Mooncake, Azure and BurstGPT publish them, and fill it with real prompts."""
 
 import bisect
+import contextlib
 import itertools
 import math
 import re
@@ -15,7 +16,14 @@ from specdec_bench.errors import BadInput, brief
 from specdec_bench.text_files import BLOCK_BYTES, opened
 from specdec_bench.workloads.conversation import Conversation
 from specdec_bench.workloads.exports import plain_fields
-from specdec_bench.workloads.formats.entry import INPUT_LENGTH_KEYS, OUTPUT_LENGTH_KEYS, BadEntry, BadFile, IsTrace
+from specdec_bench.workloads.formats.entry import (
+    INPUT_LENGTH_KEYS,
+    OUTPUT_LENGTH_KEYS,
+    BadEntry,
+    BadFile,
+    IsTrace,
+    MayBeGrouped,
+)
 from specdec_bench.workloads.formats.files import Expected, entries_in
 from specdec_bench.workloads.options import ReadOptions
 from specdec_bench.workloads.shapes import Tally
@@ -99,7 +107,7 @@ def _arrivals(path: Path, reading: ReadOptions, trace: Trace) -> Iterator[Arriva
             time_s = clock.seconds(value, fields)
             lengths = Lengths(_tokens(fields[keys[0]], keys[0]), _tokens(fields[keys[1]], keys[1]))
             trace.time_source, trace.has_prefixes = clock.source, trace.has_prefixes or bool(fields.get("hash_ids"))
-            trace.tally.leave_unused(fields.keys() - clock.used - {*keys, "hash_ids", "model", "total_tokens"})
+            trace.tally.leave_unused(fields.keys() - clock.used - {*keys, "hash_ids", "model", "total_tokens", ""})
             if all(lengths):
                 yield time_s, lengths
             else:
@@ -125,11 +133,13 @@ def _tokens(value: Any, key: str) -> int:
     text = str(value).strip()
     if text.isdecimal() and len(text) < 9:
         return int(text)
-    grouped = re.fullmatch(r"[1-9]\d{0,2}([,.' \xa0\u202f]\d{3})+", text)
-    whole = re.fullmatch(r"(\d{1,8})([.,]0+)?", re.sub(r"\D", "", text) if grouped else text)
-    if not whole:
-        raise BadEntry(f"'{key}' is {brief(value)}. Give a whole number of tokens.")
-    return int(whole[1])
+    is_grouped = re.fullmatch(r"[1-9]\d{0,2}([,.' \xa0\u202f]\d{3})+", text)
+    if is_grouped and (isinstance(value, MayBeGrouped) or not re.fullmatch(r"\d+\.000", text)):
+        text = re.sub(r"\D", "", text)
+    with contextlib.suppress(ValueError):
+        if 0 <= (number := float(text.replace(",", "."))) < 1e8 and number.is_integer():
+            return int(number)
+    raise BadEntry(f"'{key}' is {brief(value)}. Give a whole number of tokens.")
 
 
 def estimated_tokens(conversation: Conversation) -> int:

@@ -100,7 +100,7 @@ TRACES = {
     ),
     "azure.csv": "TIMESTAMP,ContextTokens,GeneratedTokens\n"
     "2023-11-16 18:15:46.6805900,100,3\n2023-11-16 18:15:46.9305900,1200,7\n",
-    "burst.csv": 'Timestamp;Model;Request tokens;Response tokens\n5;a;100;3\n5,1;a;0;0\n5,25;a;1.200;7\n',
+    "burst.csv": 'Timestamp;Model;Request tokens;Response tokens\n5;a;1,00E+02;3\n5,1;a;0;0\n5,25;a;1.200;7\n',
 }  # fmt: skip
 
 

@@ -162,6 +162,8 @@ def saying(text):
     [
         (saying("Sum up... (litellm_truncated skipped 4000 chars) the end"), "a logger has cut"),
         (saying("redacted-by-litellm"), "a logger has cut"),
+        (saying(None), "have no content"),
+        (saying([{"type": "text", "text": ""}]), "have no content"),
         (saying("[REDACTED]"), "a logger has cut"),
         (saying("Sum up this lo...[truncated]"), "a logger has cut"),
         (saying("Sum up this lo… (1203 more characters)"), "a logger has cut"),
@@ -201,6 +203,8 @@ def test_lines_that_are_no_prompts_are_refused(read, name, replay, words):
 def test_every_field_is_used_harmless_or_named(read, replay):
     entry = {"id": 1, "question": "Hi", "answer": "No", "output_length": 9, "image_files": ["a.png"], "hint": "Try"}
     assert set(read(entry, replay=replay).tally.unused) == {"output_length", "image_files", "hint"}
+    sources = [read({"text": "Translate", "source": text}, replay=replay) for text in ("wmt", "A sentence. " * 9)]
+    assert [set(each.tally.unused) for each in sources] == [set(), {"source"}]
     assert set(read({"messages": [ASK | {"files": ["a"]}]}, replay=replay).tally.unused) == {"a message's files"}
 
 

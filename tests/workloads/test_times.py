@@ -36,6 +36,7 @@ def kinds(job):
     [
         ({"timestamp_s": 1500}, {}, 1500),
         ({"time_ms": "1,500.5"}, {}, 1.5005),
+        ({"time_s": "5.5E+00"}, {}, 5.5),
         ({"timestamp": 1.5e9}, {"unit": "ns"}, 1.5),
         ({"offset_(ms)": "1 500"}, {"key": "Offset (ms)"}, 1.5),
         ({"meta": {"at": "12,5"}}, {"key": "meta.at", "unit": "s"}, 12.5),
