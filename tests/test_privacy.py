@@ -107,6 +107,11 @@ def test_a_credential_where_it_cannot_be_hidden_is_refused(bench, changes):
     assert "secrets are never stored" in mistakes and "hunter22" not in mistakes
 
 
+def test_a_logs_credential_cannot_be_kept(bench):
+    [mistake] = bench.mistakes(bench.cell(workload={"replay": True, "keep_fields": "azure_ad_token"}))
+    assert "is a credential" in mistake
+
+
 def test_a_header_is_a_secret_unless_it_is_known_to_be_none():
     plain = {"User-Agent": "Bench/1.0", "X-Team": "search", "anthropic-version": "2023-06-01"}
     hidden = Vault().hide({"headers": plain | {"X-Gate": "Hunter22"}})["headers"]

@@ -6,6 +6,8 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import and_
 from pathlib import Path
 
 from specdec_bench.cells.yaml12 import read_yaml
@@ -13,6 +15,7 @@ from specdec_bench.errors import BadInput, Mistake
 from specdec_bench.importing import cell_files, foreign_results
 from specdec_bench.importing.launcher import Launcher, read_launcher
 from specdec_bench.results import storage
+from specdec_bench.results.access import file_mode, restrict
 from specdec_bench.results.lock import holding
 from specdec_bench.results.parts import PartWriter, list_parts
 from specdec_bench.results.records import JobRecord
@@ -31,7 +34,7 @@ class Imported:
 def import_paths(names: Sequence[str], out: Path) -> Imported:
     """A folder is searched. What is no result is named, and only a missing path or a faulty launcher stops it all."""
     imported, mistakes, passed_over = Imported(), list[Mistake](), list[Mistake]()
-    launchers: list[Launcher] = []
+    launchers, read_from = list[Launcher](), list[Path]()
     with tempfile.TemporaryDirectory() as copies:
         for number, name in enumerate(names):
             path = Path(name)
@@ -44,6 +47,7 @@ def import_paths(names: Sequence[str], out: Path) -> Imported:
                 found = mistakes if not os.path.exists(source) or _is_launcher(source) else passed_over
                 try:
                     _read(source, imported, launchers, found)
+                    read_from += [] if storage.is_url(name) else [source]
                 except BadInput as error:
                     found += error.mistakes
             is_named = any(each.place.source == path for each in passed_over)
@@ -62,17 +66,18 @@ def import_paths(names: Sequence[str], out: Path) -> Imported:
     if imported.files:
         profile = cell_files.merged_profile(launchers, imported.notes)
         imported.files[out / "runners/imported.yaml"] = cell_files.as_yaml(profile, _COMMENT)
-    write_new(imported.files)
+    write_new(imported.files, reduce(and_, (file_mode(each) for each in read_from), 0o666))
     if imported.jobs:
-        _store(imported.jobs, out)
+        _store(imported.jobs, out, read_from)
     return imported
 
 
-def write_new(files: dict[Path, str]) -> None:
+def write_new(files: dict[Path, str], mode: int = 0o666) -> None:
     if taken := [path for path, text in files.items() if os.path.exists(path) and path.read_bytes() != text.encode()]:
         raise BadInput.at(taken[0], "this file exists, with other content. Move it, or choose another folder.")
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(mode)
         path.write_bytes(text.encode())
 
 
@@ -107,8 +112,9 @@ def _read(source: Path, imported: Imported, launchers: list[Launcher], mistakes:
         launchers.append(read_launcher(source, root))
 
 
-def _store(jobs: list[JobRecord], out: Path) -> None:
+def _store(jobs: list[JobRecord], out: Path, sources: list[Path]) -> None:
     with holding(out):
+        restrict(out, sources)
         stored, writer = list_parts(out), PartWriter(out)
         for job in {job.job_id: job for job in jobs if job.job_id not in stored}.values():
             writer.write(job)

@@ -12,7 +12,7 @@ from specdec_bench.cells.schema import (
     Workload,
 )
 from specdec_bench.cells.validation import MistakeLog
-from specdec_bench.secrets import MARKER
+from specdec_bench.secrets import MARKER, is_secret
 
 _MAY_HOLD_SECRETS = {
     "engine": {"args", "env", "command", "url", "baseline_url", "api_key", "headers"},
@@ -88,6 +88,10 @@ def _check_workload(workload: Workload, index: int, mistake_log: MistakeLog) -> 
         refuse("keep_fields", "'keep_fields' is for logged requests. Add 'replay: true', or remove it.")
     for key in sorted({"model", "stream", "stream_options"}.intersection(workload.keep_fields)):
         refuse("keep_fields", f"'{key}' cannot be kept, since the harness sets it. Remove it.")
+    for key in filter(is_secret, workload.keep_fields):
+        refuse(
+            "keep_fields", f"'{key}' is a credential, and a log's are never sent. Put yours in 'sampling.extra_body'."
+        )
     for key in ("system_prompt", "chat_template") if workload.replay else ():
         if key in workload.model_fields_set:
             refuse(key, f"'replay' sends requests as they were recorded, so '{key}' has no effect. Remove it.")

@@ -13,7 +13,7 @@ _ENOUGH = 8
 """Fewer prompts than this show no pattern."""
 _MOST_TURNS = 50
 _HIGHEST_RATE, _LOWEST_RATE = 1000, 1 / 600
-_SHORTEST_STUMP = 200
+_SHORTEST_STUMP, _STUMPS = 200, 0.03
 _TEMPLATE = re.compile(
     r"\s*(<s>|<bos>|<\|begin_of_text\|>|<.begin.of.sentence.>|\[gMASK\]<sop>)?\s*"
     r"(<\|(im_start|start_header_id|start|user|system|im_system|im_user|header_start)\|>|\[INST\]|\[SYSTEM_PROMPT\]"
@@ -46,7 +46,8 @@ def odd_prompts(conversations: Sequence[Conversation]) -> Iterator[JobWarning]:
         yield _odd("the prompts have no letters. Check that the right key is read.")
     lengths = Counter(map(len, {text for each in texts for text in each}))
     longest = max(lengths, default=0)
-    if longest >= _SHORTEST_STUMP and lengths[longest] >= _ENOUGH / 2 and not lengths[longest - 1] and len(lengths) > 5:
+    piles_up = lengths[longest] >= max(_ENOUGH / 2, lengths.total() * _STUMPS) and not lengths[longest - 1]
+    if longest >= _SHORTEST_STUMP and piles_up and len(lengths) > _ENOUGH / 2:
         cause = f"{lengths[longest]:,} different texts have exactly {longest:,} characters, and none has more"
         yield _odd(f"{cause}. If a logger has cut them, log whole requests.")
 

@@ -166,7 +166,9 @@ class PromptLibrary:
 
     def _cut(self, source: str | Path, workload: Workload, length_s: float) -> _Drawn:
         """One pass over the log serves all the workload's speeds."""
-        dataset, files = self._dataset(source, _reading(workload), _stretches_s(workload), workload.categories or ())
+        dataset, files = self._dataset(
+            source, _reading(workload), _stretches_s(workload, length_s), workload.categories or ()
+        )
         start_s = dataset.starts_s[length_s]
         drawn = [each for each in dataset.conversations if _is_within(each.time_s or 0, start_s, length_s)]
         if not drawn:
@@ -181,7 +183,7 @@ class PromptLibrary:
         self, source: str | Path, path: Path, workload: Workload, count: int | None, seed: int, length_s: float | None
     ) -> _Drawn:
         """`requests`, `skip` and `where` choose the trace's rows, and every prompt may serve."""
-        trace = self._read_trace(path, _reading(workload), workload.skip, count, _stretches_s(workload))
+        trace = self._read_trace(path, _reading(workload), workload.skip, count, _stretches_s(workload, length_s))
         start_s = trace.stretches.starts_s.get(length_s or 0)
         arrivals = [each for each in trace.stretches.items if _is_within(each[0], start_s, length_s or 0)]
         if str(source).lower() == "random":
@@ -283,8 +285,8 @@ def _stretch_s(workload: Workload, load: Load) -> float | None:
     return (load.speed or workload.search_range[1]) * load.duration_s if workload.arrivals and load.duration_s else None
 
 
-def _stretches_s(workload: Workload) -> tuple[float, ...]:
-    return tuple(filter(None, (_stretch_s(workload, load) for load in loads(workload))))
+def _stretches_s(workload: Workload, length_s: float | None) -> tuple[float, ...]:
+    return tuple(sorted(filter(None, {length_s, *(_stretch_s(workload, load) for load in loads(workload))})))
 
 
 def _is_within(time_s: float, start_s: float | None, length_s: float) -> bool:

@@ -78,8 +78,10 @@ def test_cut_and_foreign_files_in_a_folder_are_named_and_its_results_imported(be
     imported = cli("import", "old", "--out", "new")
     assert imported.returncode == 0 and sorted(specdec_bench.load("new").jobs["output_tokens_per_s"]) == [4, 5]
     assert all(f"old/{name.partition('/')[0]}" in imported.stdout + imported.stderr for name in others)
+    (bench.folder / "old/model/good.json").chmod(0o600)
     named = cli("import", "old/cut.json", "old/list.json", "old/model/good.json", "--out", "named")
     assert named.returncode == 0 and len(specdec_bench.load("named").jobs) == 1
+    assert (bench.folder / "named/jobs.parquet").stat().st_mode & 0o777 == 0o600
     assert (named.stdout + named.stderr).count("old/list.json") == 1 and "old/cut.json" in named.stdout + named.stderr
     assert cli("import", "old/cut.json", "--out", "none").returncode == 2
     assert cli("import", "old/absent.json", "old/model/good.json", "--out", "none").returncode == 2
