@@ -171,7 +171,9 @@ class Vault:
         """A gateway may take its key under any name, so a header is a secret unless it is known to be none."""
         if not isinstance(value, str) or MARKER.search(value) or _is_plain(value) or _PLAIN_WORDS.fullmatch(value):
             return value
-        return value if _PLAIN_HEADER.fullmatch(str(name)) else self._marker(f"{name}__{_checksum(value)}", value)
+        if _PLAIN_HEADER.fullmatch(str(name)) or not (text := value.strip()).isprintable() or not text:
+            return value  # The cell refuses a header of several lines.
+        return self._marker(f"{name}__{_checksum(text)}", text)
 
     def _hide_opaque(self, value: Any, name: str) -> Any:
         """Among a request's own fields, what looks like a key is taken for one."""

@@ -36,7 +36,8 @@ def test_cells_and_waivers_plan(bench, code):
         assert "matches no job" in specdec_bench.plan(bench.cell(), waivers=file).findings[0].message
     else:
         bench.prompts(
-            *({"messages": [{"role": "user", "content": "Hi"}], "timestamp": n} for n in (1, 2)), name="log.jsonl"
+            *({"messages": [{"role": "user", "content": "Hi"}], "timestamp": f"2025-03-14T09:00:0{n}"} for n in (1, 2)),
+            name="log.jsonl",
         )
         assert specdec_bench.plan(file).jobs
 

@@ -63,21 +63,21 @@ class _ToolCall(msgspec.Struct, gc=False):
     function: _Function | None = None
 
 
-class _Part(msgspec.Struct, gc=False):
+class _DeltaPart(msgspec.Struct, gc=False):
     """Mistral and Databricks stream parts in place of a text, and OpenRouter does so for reasoning."""
 
     type: str | None = None
     text: str | None = None
-    thinking: "str | list[_Part] | None" = None
-    summary: "str | list[_Part] | None" = None
+    thinking: "str | list[_DeltaPart] | None" = None
+    summary: "str | list[_DeltaPart] | None" = None
 
 
 class Delta(msgspec.Struct, gc=False):
-    content: str | list[_Part] | None = None
+    content: str | list[_DeltaPart] | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
     reasoning_text: str | None = None
-    reasoning_details: list[_Part] | None = None
+    reasoning_details: list[_DeltaPart] | None = None
     thinking: str | None = None
     refusal: str | None = None
     tool_calls: list[_ToolCall] | _ToolCall | None = None
@@ -149,7 +149,7 @@ def _add_delta(chunk: Chunk, delta: Delta) -> None:
         chunk.tool_calls = _calls_in(delta.tool_calls or _ToolCall(0, delta.function_call))
 
 
-def _text_in(parts: str | list[_Part] | None) -> str:
+def _text_in(parts: str | list[_DeltaPart] | None) -> str:
     if not isinstance(parts, list):
         return parts or ""
     return "".join(part.text or _text_in(part.thinking or part.summary) for part in parts)

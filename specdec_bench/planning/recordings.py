@@ -14,7 +14,7 @@ from specdec_bench.errors import Mistake
 from specdec_bench.results.kinds import JobWarning, WarningKind
 from specdec_bench.workloads.conversation import Conversation
 from specdec_bench.workloads.reading import Dataset
-from specdec_bench.workloads.shapes import Tally
+from specdec_bench.workloads.shapes import EntryTally
 from specdec_bench.workloads.stretches import Extent
 from specdec_bench.workloads.times import TIME_KEYS
 from specdec_bench.workloads.traces import Trace, estimated_tokens
@@ -75,7 +75,7 @@ class Source:
     time_source: str | None = None
     extent: Extent | None = None
 
-    def with_tally(self, tally: Tally) -> "Source":
+    def with_tally(self, tally: EntryTally) -> "Source":
         counts = {"that are no calls of a model": tally.no_calls, "by 'where'": tally.unwanted}
         left_out = {what: count for what, count in counts.items() if count}
         return replace(self, models=tally.models.most_common(), left_out=left_out)
@@ -133,7 +133,7 @@ def reading_warnings(dataset: Dataset, workload: Workload) -> Iterator[JobWarnin
     yield from tally_warnings(dataset.tally, f" {remedy}{timed}.")
 
 
-def tally_warnings(tally: Tally, remedy: str = "") -> Iterator[JobWarning]:
+def tally_warnings(tally: EntryTally, remedy: str = "") -> Iterator[JobWarning]:
     if tally.unused:
         listed = ", ".join(f"{name[:_LONGEST_NAME]} ({count:,})" for name, count in tally.unused.most_common(_NAMED))
         listed += f" and {len(tally.unused) - _NAMED} more" if len(tally.unused) > _NAMED else ""

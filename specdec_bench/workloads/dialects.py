@@ -13,13 +13,14 @@ from specdec_bench.workloads.paths import from_json
 
 _SYNONYMS = {
     "max_output_tokens": "max_tokens", "max_new_tokens": "max_tokens", "maxtokens": "max_tokens",
-    "maxoutputtokens": "max_tokens", "stop_sequences": "stop", "topp": "top_p",
+    "maxoutputtokens": "max_tokens", "stop_sequences": "stop", "stopsequences": "stop", "topp": "top_p",
 }  # fmt: skip
 _TEXTS = (None, "text", "input_text", "output_text")
 _MEDIA = ("image_url", "input_audio", "audio_url", "video_url", "file", "refusal", "image_embeds")
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 _CALLS = ("tool_use", "tool_call", "function_call")
 _RESULTS = ("tool_result", "tool_call_response", "function_call_output")
+_OF_RESPONSES = ("model", "instructions", "max_output_tokens", "previous_response_id")
 _ON_THE_SERVER = ("previous_response_id", "conversation", "prompt")
 
 
@@ -29,7 +30,8 @@ def is_responses(fields: Mapping[str, Any]) -> bool:
         return False
     if any(isinstance(fields.get(key), str) for key in ("prompt", "question", "text")):
         return False
-    return not fields.keys().isdisjoint(("model", "instructions", "max_output_tokens", "previous_response_id"))
+    has_settings = any(isinstance(fields.get(key), dict) for key in ("text", "reasoning"))
+    return has_settings or not fields.keys().isdisjoint(_OF_RESPONSES)
 
 
 def chat_fields(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,11 +17,14 @@ _LISTS = {
     "batches": jmespath.compile("batches[].scopeSpans[].spans[]"),
     **{key: jmespath.compile(key) for key in ("spans", "data", "observations")},
 }
-_WRAPPERS = ("body", "request", "request_body", "proxy_server_request", "payload", "kwargs", "inputs", "input",
-             "inputbodyjson")  # fmt: skip
-_PARAMETERS = ("model_parameters", "modelparameters", "optional_params", "sampling_params", "params", "extra_body")
+_BODIES = ("body", "request", "request_body", "proxy_server_request")
+_WRAPPERS = (*_BODIES, "payload", "kwargs", "inputs", "input", "inputbodyjson")
+_PARAMETERS = (
+    "model_parameters", "modelparameters", "optional_params", "sampling_params", "params", "inferenceconfig",
+    "extra_body",
+)  # fmt: skip
 _LIKE_A_REQUESTS = REQUEST_FIELDS | {"system", "system_prompt", "function", "instructions", *PROMPT_KEYS}
-_MODEL_KEYS = ("model", "request_model", "provided_model_name", "providedmodelname", "model_name")
+_MODEL_KEYS = ("model", "request_model", "provided_model_name", "providedmodelname", "model_name", "modelid")
 _ROUTE_KEYS = ("url", "endpoint", "path", "route", "request_path", "target_url")
 _OTHER_ROUTE = re.compile(r"/v1/(embeddings|moderations|audio|images|rerank|score|models|files|\w+/count_tokens)\b")
 _OTHER_CALL = re.compile(r"embed|moderation|image|speech|transcription|rerank|mcp")
@@ -91,7 +94,8 @@ def _looked_for(fields: dict[str, Any], depth: int) -> Unwrapped:
         if key in fields and isinstance(inner := from_json(fields[key]), dict):
             found = _looked_for(plain_fields(inner), depth + 1)
             own = found.fields
-            if "messages" in own or "prompt" in own or "contents" in own or dialects.is_responses(own):
+            is_responses = "input" in own and (key in _BODIES or dialects.is_responses(own))
+            if "messages" in own or "prompt" in own or "contents" in own or is_responses:
                 del fields[key]
                 return _joined(fields, found)
     return Unwrapped(_parameters(fields) | fields)

@@ -18,7 +18,7 @@ from specdec_bench.workloads.exports import entries_within
 from specdec_bench.workloads.formats.entry import PROMPT_KEYS, BadEntry, BadFile, IsTrace
 from specdec_bench.workloads.formats.files import Expected, entries_in
 from specdec_bench.workloads.options import ReadOptions
-from specdec_bench.workloads.shapes import Located, Shaper, Tally
+from specdec_bench.workloads.shapes import EntryTally, Located, Shaper
 from specdec_bench.workloads.stretches import Extent, busiest_stretches
 
 MAX_HELD_MIB = 2048
@@ -54,7 +54,7 @@ class Dataset:
     without_user: int = 0
     """These recorded chats were left out because the user says nothing in them."""
     skipped: Skipped = dataclasses.field(default_factory=Skipped)
-    tally: Tally = dataclasses.field(default_factory=Tally)
+    tally: EntryTally = dataclasses.field(default_factory=EntryTally)
     time_source: str | None = None
     whole: Extent | None = None
     """If only stretches of a log were taken, this is the log."""

@@ -26,7 +26,7 @@ _WHOLE_NUMBERS = ("max_tokens", "max_completion_tokens", "top_k", "seed", "n", "
 _FRACTIONS = ("temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty")
 _LIMITS = _WHOLE_NUMBERS[:2]
 _SWITCHES = {"parallel_tool_calls", "logprobs", "echo", "ignore_eos", "continue_final_message", "add_generation_prompt"}
-_STRUCTURES = {"response_format", "tool_choice", "functions", "logit_bias", "stop", "stop_token_ids"}
+_STRUCTURES = {"response_format", "tool_choice", "functions", "logit_bias", "stop_token_ids"}
 _NO_LIMIT = (-1, "-1", "inf", "Infinity", math.inf)
 _ROLES = {"human": "user", "prompter": "user", "observation": "tool", "function_response": "tool", "ipython": "tool"}
 _ROLES |= {"tool_response": "tool", "tool_call": "assistant"}
@@ -83,6 +83,8 @@ def request_of(
             body.pop("tool_choice", None)
     for key in body.keys() & _STRUCTURES:
         body[key] = _without_nulls(from_json(body[key]))
+    if isinstance(stops := from_json(body.get("stop")), list) and all(isinstance(each, str) for each in stops):
+        body["stop"] = stops
     if "chat_template_kwargs" in body:
         body["chat_template_kwargs"] = from_json(body["chat_template_kwargs"])
     for key in body.keys() & _SWITCHES:

@@ -29,7 +29,7 @@ _HARMLESS = {"answer", "answers", "output", "outputs", "reference", "solution", 
 """These hold a reply, but for the column without a title, which numbers the rows."""
 _LABELS = {
     "source", "src_id", "sub_category", "difficulty", "multiturn", "language", "license", "split", "name", "type",
-    "model", "model_name",
+    "model", "model_name", "modelid",
 }  # fmt: skip
 """These are harmless as long as they are too short to be a part of the task."""
 _LONGEST_LABEL = 80
@@ -59,7 +59,7 @@ class Located(NamedTuple):
 
 
 @dataclass
-class Tally:
+class EntryTally:
     """This is what reading a file came across, beside its conversations."""
 
     unused: Counter[str] = field(default_factory=Counter)
@@ -85,7 +85,7 @@ class Tally:
 
 class Shaper:
     def __init__(self, reading: ReadOptions) -> None:
-        self.reading, self.tally, self.clock = reading, Tally(), Clock(reading.time_key, reading.time_unit)
+        self.reading, self.tally, self.clock = reading, EntryTally(), Clock(reading.time_key, reading.time_unit)
         self._categories: dict[str, str] = {}
 
     def locate(self, value: Any, number: int) -> Located | None:
@@ -225,9 +225,11 @@ def _items(fields: dict[str, Any], key: str, unused: set[str]) -> tuple[list[Any
             raise BadEntry(f"'{key}' holds messages as JSON text that a logger has cut short. Log whole requests.")
     if key == "chat" and isinstance(written, str):
         written = recorded.glaive_messages(written)
+    if written == {}:
+        raise BadEntry(f"'{key}' is empty. Have the logger store prompts, as with store_prompts_in_spend_logs.")
     if isinstance(written, dict) and not written.keys() & {"role", "from"}:
-        cause = f"'{key}' holds {brief(', '.join(written)) if written else 'nothing'}, and no messages"
-        raise BadEntry(f"{cause}. Log whole requests, or say where they lie with 'request_key'.")
+        cause = f"'{key}' holds {brief(', '.join(written))}, and no messages"
+        raise BadEntry(f"{cause}. Say where the prompt lies with 'request_key'.")
     items = written if isinstance(written, list) else [written]
     if items and all(isinstance(item, list) and item and isinstance(item[0], dict) for item in items):
         items = [message for turn in items for message in turn]  # BFCL groups its messages by turn.

@@ -26,7 +26,7 @@ from specdec_bench.workloads.formats.entry import (
 )
 from specdec_bench.workloads.formats.files import Expected, entries_in
 from specdec_bench.workloads.options import ReadOptions
-from specdec_bench.workloads.shapes import Tally
+from specdec_bench.workloads.shapes import EntryTally
 from specdec_bench.workloads.stretches import Stretches, busiest_stretches
 from specdec_bench.workloads.times import Clock
 
@@ -50,7 +50,7 @@ Arrival = tuple[float, Lengths]
 @dataclass
 class Trace:
     stretches: Stretches[Lengths] = field(init=False)
-    tally: Tally = field(default_factory=Tally)
+    tally: EntryTally = field(default_factory=EntryTally)
     time_source: str | None = None
     empty: int = 0
     """These rows have no input or no output, as failed requests do, and are left out."""

@@ -30,7 +30,8 @@ def kinds(results):
 
 def test_a_tool_call_without_token_ids_is_timed_and_stored(bench, host, measure):
     bench.prompts(*[{"messages": ASK, "tools": TOOLS}] * 3)
-    results = measure(host(PlainServer(step_ms=40)), engine={"name": "openai"}, workload={"replay": True, "warmup": 0})
+    workload = {"replay": True, "store_text": True, "warmup": 0}
+    results = measure(host(PlainServer(step_ms=40)), engine={"name": "openai"}, workload=workload)
     [job] = results.records
     assert (
         80 <= job.ttft_ms_p50 < 200 and job.tpot_ms_p50 == pytest.approx(40, rel=0.3) and job.valid_tool_call_share == 1

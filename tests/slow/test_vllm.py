@@ -124,7 +124,7 @@ def test_a_log_replays_with_the_engines_own_cache_hits(run_on_cpu, tmp_path):
         "engine.args.tool_call_parser=hermes",
         "engine.args.dtype=float32",
     ]
-    changes += [f"workloads=[{{dataset: {tmp_path}/log.jsonl.gz, replay: true, warmup: 1}}]"]
+    changes += [f"workloads=[{{dataset: {tmp_path}/log.jsonl.gz, replay: true, store_text: true, warmup: 1}}]"]
     result, results = run_on_cpu(ROOT / "cells/quickstart.yaml", *changes)
     assert result.returncode == 0, result.stdout + result.stderr
     scrapes = [json.loads(line) for line in (tmp_path / "scrapes").read_text().splitlines()]

@@ -76,6 +76,8 @@ EXPORTS = {
     "Responses": {"created": AT_S, "url": "/v1/responses", "body": {
         "model": "m", "instructions": "Be brief", "input": "Weather?", "max_output_tokens": 7, "temperature": 0.5,
         "text": {"format": {"type": "text"}}}},
+    "Bedrock": {"timestamp": DATE, "modelId": "m", "input": {"inputBodyJson": {
+        "system": [{"text": "Be brief"}], "messages": [ASK], "inferenceConfig": {"maxTokens": 7, "temperature": 0.5}}}},
     "Anthropic": {"ts": AT_S * 1000, "path": "/v1/messages", "request": {
         "system": [{"type": "text", "text": "Be brief"}], "messages": [ASK], **SAMPLING}},
 }  # fmt: skip
@@ -153,6 +155,17 @@ def test_parts_are_sent_in_openais_form(read, part, sent):
     assert requests(read({"messages": [ASK | {"content": [part]}]})) == [{"messages": [ASK | {"content": [sent]}]}]
 
 
+def test_a_responses_format_and_effort_are_translated(read):
+    form = {"name": "place", "schema": SCHEMA}
+    entry = {"input": [ASK], "text": {"format": {"type": "json_schema"} | form}, "reasoning": {"effort": "low"}}
+    sent = {
+        "messages": [ASK],
+        "response_format": {"type": "json_schema", "json_schema": form},
+        "reasoning_effort": "low",
+    }
+    assert requests(read(entry, {"body": {"input": "Weather?"}})) == [sent, {"messages": [ASK]}]
+
+
 def saying(text):
     return {"messages": [ASK | {"content": text}]}
 
@@ -162,6 +175,7 @@ def saying(text):
     [
         (saying("Sum up... (litellm_truncated skipped 4000 chars) the end"), "a logger has cut"),
         (saying("redacted-by-litellm"), "a logger has cut"),
+        ({"messages": {}, "proxy_server_request": {}}, "store_prompts_in_spend_logs"),
         (saying(None), "have no content"),
         (saying([{"type": "text", "text": ""}]), "have no content"),
         (saying("[REDACTED]"), "a logger has cut"),
