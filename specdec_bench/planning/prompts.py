@@ -1,7 +1,6 @@
 """Choose each job's prompts. A prompt file is checked once, however many jobs use it."""
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,17 +11,17 @@ from specdec_bench.cells.points import Point
 from specdec_bench.cells.schema import MAX_TIMED_REQUESTS, RECORDED, Cell, Workload
 from specdec_bench.digests import digest
 from specdec_bench.errors import BadInput, Mistake, suggest
-from specdec_bench.planning import oddities, recordings
-from specdec_bench.planning.loads import loads, prompts_asked
+from specdec_bench.planning import oddities, recordings, timing
+from specdec_bench.planning.loads import prompts_asked
+from specdec_bench.planning.timing import Drawn
 from specdec_bench.results.kinds import JobWarning, WarningKind
 from specdec_bench.results.settings import Load
 from specdec_bench.workloads import sources, traces
-from specdec_bench.workloads.arrivals import as_stretch, count_within, span_s, spread
+from specdec_bench.workloads.arrivals import count_within, span_s
 from specdec_bench.workloads.conversation import Conversation, random_conversations
 from specdec_bench.workloads.options import ReadOptions
 from specdec_bench.workloads.reading import MAX_HELD_MIB, Dataset, is_placeholder, read_dataset, read_stretches
 from specdec_bench.workloads.sampling import draw
-from specdec_bench.workloads.stretches import busiest_stretches
 
 MAX_RANDOM_PROMPTS = 1_000_000
 _READING = {"replay", "skip_unusable", "entries_key", "request_key", "where", "time_key", "time_unit", "keep_fields"}
@@ -31,15 +30,6 @@ _CHOOSING = {"categories", "prompt_tokens", "draw", "skip", "arrivals", "chat_te
 _RANDOM = WarningKind.RANDOM_PROMPTS.warning(
     "their acceptance means nothing. Use real prompts to choose a draft length."
 )
-
-
-@dataclass(frozen=True)
-class _Drawn:
-    conversations: Sequence[Conversation]
-    warnings: list[JobWarning]
-    source: recordings.Source
-    is_cut: bool = False
-    """They are a stretch of a longer log."""
 
 
 @dataclass(frozen=True)
@@ -122,7 +112,7 @@ class PromptLibrary:
             trace,
             count,
             cell.seed,
-            _stretch_s(workload, load) or bool(load.duration_s),
+            timing.stretch_s(workload, load) or bool(load.duration_s),
             "chat_template" in workload.model_fields_set,
             workload.model_dump_json(include=_CHOOSING),
             asked or "",
@@ -147,15 +137,17 @@ class PromptLibrary:
     def _prompts(
         self, source: str | Path, trace: Path | None, workload: Workload, count: int | None, cell: Cell, load: Load
     ) -> Prompts:
-        length_s = _stretch_s(workload, load)
+        length_s = timing.stretch_s(workload, load)
         if trace:
             drawn = self._fill(source, trace, workload, count, cell.seed, length_s)
         elif length_s and not (count or workload.skip):
             drawn = self._cut(source, workload, length_s)
         else:
             drawn = self._draw(source, workload, count, cell.seed, bool(load.duration_s))
-            drawn = _busiest_of(drawn, length_s) if workload.arrivals else drawn
-        drawn = _with_times(drawn, length_s) if workload.arrivals else drawn
+            drawn = timing.busiest_of(drawn, length_s) if workload.arrivals else drawn
+        if drawn.source.extent and not drawn.source.extent.span_s:
+            raise _Refused("arrivals", "all these requests have the same time. Take more, or use 'concurrency'.")
+        drawn = timing.with_times(drawn, length_s) if workload.arrivals else drawn
         sent = tuple(recordings.with_defaults(each, cell.sampling, workload) for each in drawn.conversations)
         fields, warnings = recordings.fields_of(sent, cell.sampling), drawn.warnings
         warnings += recordings.replay_warnings(sent, fields) if workload.replay else []
@@ -164,43 +156,43 @@ class PromptLibrary:
             warnings += oddities.odd_prompts([each for each in sent if not each.lap])
         return Prompts(prompts_hash(sent), sent, tuple(warnings), fields=fields, source=drawn.source)
 
-    def _cut(self, source: str | Path, workload: Workload, length_s: float) -> _Drawn:
+    def _cut(self, source: str | Path, workload: Workload, length_s: float) -> Drawn:
         """One pass over the log serves all the workload's speeds."""
         dataset, files = self._dataset(
-            source, _reading(workload), _stretches_s(workload, length_s), workload.categories or ()
+            source, _reading(workload), timing.stretches_s(workload, length_s), workload.categories or ()
         )
         start_s = dataset.starts_s[length_s]
-        drawn = [each for each in dataset.conversations if _is_within(each.time_s or 0, start_s, length_s)]
+        drawn = [each for each in dataset.conversations if timing.is_within(each.time_s or 0, start_s, length_s)]
         if not drawn:
             raise _Refused("duration_s", "no entry of the log's busiest stretch can be used. Pick some with 'where'.")
         if dataset.size_bytes > MAX_HELD_MIB * 2**20:
             cause = f"the stretches to send take over {MAX_HELD_MIB:,} MiB"
             raise _Refused("duration_s", f"{cause}. Lower 'duration_s', 'speed' or 'search_max'.")
         found = replace(_source(dataset, files), extent=dataset.whole)
-        return _Drawn(drawn, list(recordings.reading_warnings(dataset, workload)), found, start_s is not None)
+        return Drawn(drawn, list(recordings.reading_warnings(dataset, workload)), found, start_s is not None)
 
     def _fill(
         self, source: str | Path, path: Path, workload: Workload, count: int | None, seed: int, length_s: float | None
-    ) -> _Drawn:
+    ) -> Drawn:
         """`requests`, `skip` and `where` choose the trace's rows, and every prompt may serve."""
-        trace = self._read_trace(path, _reading(workload), workload.skip, count, _stretches_s(workload, length_s))
+        trace = self._read_trace(path, _reading(workload), workload.skip, count, timing.stretches_s(workload, length_s))
         start_s = trace.stretches.starts_s.get(length_s or 0)
-        arrivals = [each for each in trace.stretches.items if _is_within(each[0], start_s, length_s or 0)]
+        arrivals = [each for each in trace.stretches.items if timing.is_within(each[0], start_s, length_s or 0)]
         if str(source).lower() == "random":
             made = (
                 replace(c, random_tokens=lengths.prompt_tokens)
                 for c, (_, lengths) in zip(random_conversations(len(arrivals), 1), arrivals, strict=True)
             )
-            filled, pool = list(map(traces.following, made, arrivals)), _Drawn([], [_RANDOM], recordings.Source())
+            filled, pool = list(map(traces.following, made, arrivals)), Drawn([], [_RANDOM], recordings.Source())
         else:
             pool = self._draw(source, workload.model_copy(update={"skip": 0, "where": None}), None, seed, is_timed=True)
             filled = traces.filled(arrivals, pool.conversations)
         found = pool.source.with_tally(trace.tally)
         found = replace(found, files=(*found.files, path), time_source=trace.time_source, extent=trace.stretches.whole)
         warnings = [*pool.warnings, *recordings.tally_warnings(trace.tally), recordings.trace_warning(trace, filled)]
-        return _Drawn(filled, warnings, found, start_s is not None)
+        return Drawn(filled, warnings, found, start_s is not None)
 
-    def _draw(self, source: str | Path, workload: Workload, count: int | None, seed: int, is_timed: bool) -> _Drawn:
+    def _draw(self, source: str | Path, workload: Workload, count: int | None, seed: int, is_timed: bool) -> Drawn:
         warnings, skip = [], workload.skip
         count = count and count + skip
         if is_random := isinstance(source, str) and source.lower() == "random":
@@ -235,7 +227,7 @@ class PromptLibrary:
 
         skipped = {conversation.prompt_id for conversation in first(skip)} if skip else set()
         drawn = tuple(conversation for conversation in first(count) if conversation.prompt_id not in skipped)
-        return _Drawn(drawn, warnings, _source(dataset, files))
+        return Drawn(drawn, warnings, _source(dataset, files))
 
     def _dataset(
         self, source: str | Path, reading: ReadOptions, lengths_s: Sequence[float] = (), categories: Sequence[str] = ()
@@ -278,37 +270,6 @@ def _reading(workload: Workload) -> ReadOptions:
 def _source(dataset: Dataset, files: Sequence[Path]) -> recordings.Source:
     found = recordings.Source(tuple(files), dataset.sizes.total(), skipped=dataset.skipped.first)
     return replace(found.with_tally(dataset.tally), time_source=dataset.time_source)
-
-
-def _stretch_s(workload: Workload, load: Load) -> float | None:
-    """Return how much of a log's own time a job sends. A search may need that of its highest speed."""
-    return (load.speed or workload.search_range[1]) * load.duration_s if workload.arrivals and load.duration_s else None
-
-
-def _stretches_s(workload: Workload, length_s: float | None) -> tuple[float, ...]:
-    return tuple(sorted(filter(None, {length_s, *(_stretch_s(workload, load) for load in loads(workload))})))
-
-
-def _is_within(time_s: float, start_s: float | None, length_s: float) -> bool:
-    return start_s is None or start_s <= time_s < start_s + length_s
-
-
-def _busiest_of(drawn: _Drawn, length_s: float | None) -> _Drawn:
-    pairs = [(each.time_s or 0, each) for each in drawn.conversations]
-    found = busiest_stretches(lambda: pairs, [length_s or math.inf])
-    source, is_cut = replace(drawn.source, extent=found.whole), None not in found.starts_s.values()
-    return _Drawn([each for _, each in found.items], drawn.warnings, source, is_cut)
-
-
-def _with_times(drawn: _Drawn, length_s: float | None) -> _Drawn:
-    sent, log, warnings = drawn.conversations, drawn.source.extent, list(drawn.warnings)
-    if not (log and log.span_s):
-        raise _Refused("arrivals", "all these requests have the same time. Take more, or use 'concurrency'.")
-    if log.tick_s:
-        sent = spread(sent, log.tick_s)
-        warnings.append(recordings.tick_warning(log.tick_s))
-    sent = as_stretch(sent, length_s) if length_s and drawn.is_cut else sent
-    return replace(drawn, conversations=sent, warnings=[*warnings, *oddities.odd_times(log, sent)])
 
 
 def _template_warnings(conversations: Sequence[Conversation], workload: Workload) -> list[JobWarning]:

@@ -14,8 +14,8 @@ from specdec_bench.errors import Mistake
 from specdec_bench.results.kinds import JobWarning, WarningKind
 from specdec_bench.workloads.conversation import Conversation
 from specdec_bench.workloads.reading import Dataset
-from specdec_bench.workloads.shapes import EntryTally
 from specdec_bench.workloads.stretches import Extent
+from specdec_bench.workloads.tally import EntryTally
 from specdec_bench.workloads.times import TIME_KEYS
 from specdec_bench.workloads.traces import Trace, estimated_tokens
 

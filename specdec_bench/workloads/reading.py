@@ -18,8 +18,9 @@ from specdec_bench.workloads.exports import entries_within
 from specdec_bench.workloads.formats.entry import PROMPT_KEYS, BadEntry, BadFile, IsTrace
 from specdec_bench.workloads.formats.files import Expected, entries_in
 from specdec_bench.workloads.options import ReadOptions
-from specdec_bench.workloads.shapes import EntryTally, Located, Shaper
+from specdec_bench.workloads.shapes import Located, Shaper
 from specdec_bench.workloads.stretches import Extent, busiest_stretches
+from specdec_bench.workloads.tally import EntryTally
 
 MAX_HELD_MIB = 2048
 """No more than this is held in memory, of a pipe or of the prompts that are drawn."""

@@ -2,8 +2,7 @@
 
 import json
 import re
-from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from specdec_bench.errors import brief, closest
@@ -19,34 +18,17 @@ from specdec_bench.workloads.formats.entry import (
 )
 from specdec_bench.workloads.options import ReadOptions
 from specdec_bench.workloads.paths import from_json
+from specdec_bench.workloads.tally import EntryTally, is_harmless, is_of_logs
 from specdec_bench.workloads.times import TIME_KEYS, Clock
 
 _CHAT_KEYS = ("conversations", "conversation", "trajectory", "traj", "chat")
 _CONTEXT_KEYS = ("input", "context")
 _IDS_OF_LOGS = ("request_id", "span_id", "spanid")
 _USED = {*ID_KEYS, "category", "system", "system_prompt"}
-_HARMLESS = {"answer", "answers", "output", "outputs", "reference", "solution", "response", "completion", ""}
-"""These hold a reply, but for the column without a title, which numbers the rows."""
-_LABELS = {
-    "source", "src_id", "sub_category", "difficulty", "multiturn", "language", "license", "split", "name", "type",
-    "model", "model_name", "modelid",
-}  # fmt: skip
-"""These are harmless as long as they are too short to be a part of the task."""
-_LONGEST_LABEL = 80
-_OF_LOGS = {
-    "stream", "stream_options", "store", "user", "metadata", "tags", "kind", "status", "level", "response_body",
-    "method", "url", "endpoint", "path", "route", "request_path", "target_url", "call_type", "provider", "usage",
-    "latency", "cost", "spend", "total_tokens", "environment", "version", "resource", "resource_attributes",
-    "end_time", "endtime", "endtimeunixnano", "updated_at", "updatedat", "completion_start_time",
-    "completionstarttime", "traceid", "projectid", "parentspanid", "parentobservationid", "model_group",
-    "request_model", "response_model", "provided_model_name", "providedmodelname",
-}  # fmt: skip
-"""A log says this about a request, and it changes nothing of what a model is asked."""
 _LOOKS_LIKE_MESSAGES = re.compile(
     r"""\s*(\[+\s*\{|\{[^\n]{0,200}["']messages["']\s*:\s*\[\s*\{)[^\n]{0,200}?["']role["']"""
 )
 _PLAIN_CHARACTERS = 2000
-_MOST_NAMES = 1000
 
 
 class Located(NamedTuple):
@@ -56,31 +38,6 @@ class Located(NamedTuple):
     number: int
     category: str
     time_s: float | None
-
-
-@dataclass
-class EntryTally:
-    """This is what reading a file came across, beside its conversations."""
-
-    unused: Counter[str] = field(default_factory=Counter)
-    """Each field that is not sent maps to how many entries have it."""
-    models: Counter[str] = field(default_factory=Counter)
-    no_calls: int = 0
-    """These spans and observations are no calls of a model."""
-    unwanted: int = 0
-    """These do not match `where`."""
-
-    def admits(self, reading: ReadOptions, entry: dict[str, Any], model: str | None) -> bool:
-        if (where := reading.path("where")) and not where.find(entry | ({"model": model} if model else {})):
-            self.unwanted += 1
-            return False
-        if model and len(self.models) < _MOST_NAMES:
-            self.models[model] += 1
-        return True
-
-    def leave_unused(self, names: set[str]) -> None:
-        if names and len(self.unused) < _MOST_NAMES:
-            self.unused.update(sorted(names))
 
 
 class Shaper:
@@ -135,8 +92,8 @@ class Shaper:
             for text in (found.request,) if found.request else (*found.turns, found.system or ""):
                 altered.refuse_loggers_marks(text)
             beside = fields.keys() - used - _within_prompt(fields, key)
-            names = unused | {name for name in beside if not _is_harmless(name, fields[name])}
-            self.tally.leave_unused({name for name in names if not (is_log and _is_of_logs(name))})
+            names = unused | {name for name in beside if not is_harmless(name, fields[name])}
+            self.tally.leave_unused({name for name in names if not (is_log and is_of_logs(name))})
         return found
 
     def _is_log(self, entry: exports.Unwrapped) -> bool:
@@ -179,14 +136,6 @@ class Shaper:
             return None
         last = next(filter(str.strip, reversed(asked)), "Go on.")
         return replace(bare, turns=(last[:_PLAIN_CHARACTERS],), request=_json(body))
-
-
-def _is_harmless(key: str, value: Any) -> bool:
-    return key in _HARMLESS or value in ("", [], {}) or (key in _LABELS and len(str(value)) <= _LONGEST_LABEL)
-
-
-def _is_of_logs(key: str) -> bool:
-    return key in _OF_LOGS or key.endswith(("_id", "_cost"))
 
 
 def _has_content(message: dict[str, Any]) -> bool:

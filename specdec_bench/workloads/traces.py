@@ -26,8 +26,8 @@ from specdec_bench.workloads.formats.entry import (
 )
 from specdec_bench.workloads.formats.files import Expected, entries_in
 from specdec_bench.workloads.options import ReadOptions
-from specdec_bench.workloads.shapes import EntryTally
 from specdec_bench.workloads.stretches import Stretches, busiest_stretches
+from specdec_bench.workloads.tally import EntryTally
 from specdec_bench.workloads.times import Clock
 
 MAX_ROWS = 1_000_000
