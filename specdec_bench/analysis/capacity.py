@@ -29,7 +29,7 @@ class CapacityRow:
     @property
     def state(self) -> str:
         if not self.capacity:
-            return "none" if self.choice.has_no_capacity else "unknown"
+            return "none" if self.choice.has_no_capacity else "quota" if self.choice.bound == "quota" else "unknown"
         return "ceiling" if math.isinf(self.capacity.above) else "found"
 
     @property
@@ -66,6 +66,9 @@ class CapacityAnswer:
             if state == "none":
                 lighter = None if self.is_concurrency and size == 1 else "search" if self.searched else "list"
                 yield Note("no load kept", choices, {"load": size, "lighter": lighter}, lighter)
+            elif state == "quota":
+                refused = (job for choice in choices for job in choice.rows if job.rate_limited_requests)
+                yield Note("quota", choices, {"load": min(job.settings.load.size for job in refused)})
             elif state == "ceiling":
                 yield Note("search ceiling" if self.searched else "list ceiling", choices, {"load": size})
         if not self.searched:
@@ -74,8 +77,6 @@ class CapacityAnswer:
         ramp = max((load_result(job).ramp for job in kept), default=0)
         if self.searched and load.duration_s and ramp > _LONG_RAMP:
             yield Note("short probes", values={"share": ramp, "enough_s": math.ceil(10 * ramp * load.duration_s)})
-        if self.is_concurrency and limits and limits.latencies.keys() == {"tpot_ms"} and not self.goal.limits:
-            yield Note("queue counts")
         fewest = min((job.requests or 0 for job in kept), default=None)
         if limits and fewest and limits.attainment < 1 and not limits.misses_allowed(fewest):
             values = {"requests": fewest, "percent": limits.attainment * 100, "is_timed": bool(load.duration_s)}

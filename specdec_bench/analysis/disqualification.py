@@ -92,8 +92,16 @@ def _fault(choice: Choice, goal: Goal) -> Disqualification | None:
 def _unmeasured(study: Study, choice: Choice, goal: Goal) -> Disqualification | None:
     if goal.metric in study.compare.speedups(choice).estimates:
         return None
+    if "quota" in (choice.bound, choice.control.bound):
+        return Disqualification("not measured", ("quota",))
     side = "baseline" if len(choice.capacities) == len(choice.done) else "own"
-    return Disqualification("not measured", (side,) if choice.is_search else ())
+    is_whole = all(
+        len(each.probes) == each.probes[-1].probe
+        for c in (choice, choice.control)
+        for each in c.probed
+        if not each.listed
+    )
+    return Disqualification("not measured", (side if is_whole else "probe lost",) if choice.is_search else ())
 
 
 def fails_more(ours: Choice, theirs: Choice) -> bool:

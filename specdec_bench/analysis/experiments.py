@@ -98,6 +98,12 @@ class Choice:
         return [job for each in self.probed for job in each.at_capacity]
 
     @property
+    def bound(self) -> str | None:
+        """Return what most often kept its launches from carrying more."""
+        bounds = [each.bound for each in self.probed if each.bound]
+        return "quota" if "quota" in bounds else max(bounds, key=bounds.count, default=None)
+
+    @property
     def has_no_capacity(self) -> bool:
         return bool(self.done) and sum(each.state == "none" for each in self.capacities) == len(self.done)
 

@@ -9,10 +9,11 @@ from functools import cached_property
 from specdec_bench.analysis.deployment import Deployment
 from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.explain.causes import cache_hits, lost_hits
-from specdec_bench.analysis.notes import Note, cannot_win
+from specdec_bench.analysis.notes import Note, NoteKind, cannot_win
 from specdec_bench.analysis.required_runs import RequiredRuns, most_lost, required_runs
 from specdec_bench.analysis.stats import decide
 from specdec_bench.analysis.stats.estimate import Estimate
+from specdec_bench.analysis.stats.noise import NoiseCause, deviations
 from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.verdict import Verdict
 from specdec_bench.grouping import grouped
@@ -22,6 +23,7 @@ from specdec_bench.results.records import JobRecord
 
 _FLATTERING = (Kind.LOOPING, Kind.LOSSY, Kind.REMEMBERS, Kind.RANDOM_PROMPTS, Kind.FAILED_REQUESTS)
 _NOT_AS_ASKED = (Kind.LATE_REQUESTS, Kind.OUT_OF_PROMPTS)
+_NOISE_NOTES: dict[NoiseCause, NoteKind] = {"host": "waits for host", "stretches": "unsteady", "neighbours": "crowded"}
 _FAR_APART = timedelta(hours=2)
 _LENGTHS_DIFFER = 0.1
 _HITS_DIFFER = 0.02
@@ -176,10 +178,18 @@ class LoadAnswer:
             )
             if any(decide.is_above(verdict.rivals[choice]) for choice in verdict.ties):
                 yield Note("chance", values={"count": len(verdict.rivals)})
-        elif verdict.reason == "luck":
-            yield from (Note("luck"), Note("required runs", values={"need": None}))
+        if verdict.best and (verdict.reason == "too wide" or verdict.ties):
+            yield from self._why_wide(verdict.best)
         if verdict.unexplored:
             yield Note("search goes on")
+
+    def _why_wide(self, best: Choice) -> Iterator[Note]:
+        """Name the largest cause of launch noise, unless repeats have shown that it does no harm."""
+        jobs = [job for side in (best.paired, best.control) for job in side.at_capacity or side.done]
+        size, cause, job = max(((d, c, j) for j in jobs for c, d in deviations(j).items()), key=lambda each: each[0])
+        launches = self.study.compare.noise.of(best.paired, self.verdict.goal.metric)
+        if cause in _NOISE_NOTES and size * math.sqrt(min(launches.variance / launches.expected, 1)) >= decide.NOISY:
+            yield Note(_NOISE_NOTES[cause], values={"deviation": size, "busy": job.gpu_utilization})
 
     def _about_fairness(self) -> Iterator[Note]:
         found = {choice: self.study.compare.speedups(choice) for choice in self.verdict.rivals}

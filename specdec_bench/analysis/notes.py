@@ -15,12 +15,13 @@ NoteKind = Literal[
     "schedule unproven", "rejected elsewhere", "verification undecided", "parity warns",
     # These are cautions.
     "imposed", "ties", "fewer launches", "longest", "shortest", "only", "adjusted", "ties with off", "required runs",
-    "chance", "luck", "search goes on", "cannot win", "offered load", "reply lengths", "cache hits", "drift", "hosts",
+    "chance", "waits for host", "unsteady", "crowded",
+    "search goes on", "cannot win", "offered load", "reply lengths", "cache hits", "drift", "hosts",
     "lock-step",
     # These explain a speed-up.
     "drafter loses", "cause",
     # These are about a capacity.
-    "no load kept", "search ceiling", "list ceiling", "listed loads", "short probes", "queue counts", "few requests",
+    "no load kept", "search ceiling", "list ceiling", "listed loads", "short probes", "quota", "few requests",
 ]  # fmt: skip
 
 

@@ -55,7 +55,7 @@ def required_runs(study: Study, answer: Verdict) -> RequiredRuns | None:
     lacks_prompts = (rivals[best].prompt_error / rivals[best].error) ** 2 * growths[best] > 0.5
     speedups = study.compare.speedups(best)
     prompts = math.ceil(speedups.prompts * max(growths[best], 1.5)) if lacks_prompts else None
-    return RequiredRuns(launches, hours, prompts, speedups.launch_variation == "default")
+    return RequiredRuns(launches, hours, prompts, speedups.launch_variation != "learned")
 
 
 def _growth(estimate: Estimate) -> float:

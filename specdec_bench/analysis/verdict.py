@@ -21,13 +21,11 @@ from specdec_bench.results.records import JobRecord
 
 Outcome = Literal["use", "off", "undecided", "no answer"]
 Reason = Literal[
-    "gain", "forced", "no gain", "all disqualified", "too wide", "luck", "cut short",
+    "gain", "forced", "no gain", "all disqualified", "too wide", "cut short",
     "lacking", "no rival", "over limit", "no baseline", "not measured", "no interval", "offered load",
     "overloaded", "ceiling", "refuted"
 ]  # fmt: skip
 """`forced` means that "off" breaks a limit or cannot keep up, so the best choice that can wins, gain or not.
-
-`luck` means that a gain's interval is narrow only because two launches agree, while the other choices scatter.
 
 `cut short` means that nothing measured gains, but a search ended before it had ruled out the other lengths.
 
@@ -39,7 +37,6 @@ _OUTCOMES: dict[Reason, Outcome] = {
     "no gain": "off",
     "all disqualified": "off",
     "too wide": "undecided",
-    "luck": "undecided",
     "cut short": "undecided",
 }
 
@@ -72,6 +69,14 @@ class Verdict:
     def winner(self) -> Choice | None:
         """The winner is the baseline's choice for "off" and "undecided"."""
         return self.best if self.speculates else None if self.outcome == "no answer" else self.experiment.off
+
+    @property
+    def gain(self) -> Estimate | None:
+        """Return the speed-up of the best rival. A winner's allows for the luck of having beaten its ties."""
+        if not self.best:
+            return None
+        own = self.rivals[self.best]
+        return decide.as_best_of(own, 1 + len(self.ties)) if self.speculates else own
 
     @property
     def speculates(self) -> bool:
@@ -128,11 +133,8 @@ def judge(study: Study, experiment: Experiment, goal: Goal, among: Sequence[Choi
     unexplored = [job for job in study.left_out_of(experiment) if job.unexplored]
     verdict = Verdict(experiment, goal, "gain", rivals, disqualified, unexplored=unexplored)
     proven = list(compress(rivals, decide.proven_above(list(rivals.values()))))
-    lucky = _may_be_luck(compare, proven, list(rivals), goal.metric)
-    proven = [] if lucky else proven
     if not (proven or (rivals and off in disqualified)):
         reason = _why_no_gain(compare, verdict, off)
-        reason = "luck" if lucky and reason == "too wide" else reason
         reason = "cut short" if unexplored and _OUTCOMES.get(reason) == "off" else reason
         ties = [choice for choice, gain in rivals.items() if reason in _OUTCOMES and not decide.is_below(gain)]
         return replace(verdict, reason=reason, ties=ties)
@@ -160,19 +162,6 @@ def _why_no_gain(compare: Comparer, verdict: Verdict, off: Choice) -> Reason:
     if all(math.isnan(rivals[choice].error) and compare.speedups(choice).prompts < 2 for choice in rivals):
         return "no interval"
     return "no gain" if all(map(decide.has_no_gain, rivals.values())) else "too wide"
-
-
-def _may_be_luck(compare: Comparer, proven: Sequence[Choice], rivals: Sequence[Choice], metric: str) -> bool:
-    """Rounds repeat the leader, and its two launches may agree by chance, which makes every interval too narrow.
-
-    While no other repeat shows how launches vary, the model must see a gain too: it also weighs how lengths scatter.
-    """
-    methods = {choice.first.method for choice in proven}
-    kin = [choice for choice in rivals if choice.first.method in methods]
-    if len(kin) < 2 or sum(len(choice.baselines) - 1 for choice in kin) != 1:
-        return False
-    draws = modelled_speedups(compare, rivals, metric)
-    return all(np.mean(draws[choice] < 1) > decide.ALPHA for choice in proven)
 
 
 def _ranking_speeds(compare: Comparer, rivals: Mapping[Choice, Estimate], metric: str) -> dict[Choice, float]:

@@ -19,8 +19,11 @@ from specdec_bench.results.records import JobRecord
 from specdec_bench.results.settings import Fingerprint, Load, differences
 from specdec_bench.results.state import Trial
 
-CheckState = Literal["barred", "slower", "no gain", "lacking", "unclear", "holds", "not judged"]
-"""The worst comes first. A fixed length is not judged at a load where no gain was claimed for it."""
+CheckState = Literal["barred", "slower", "no gain", "lacking", "unclear", "reused", "holds", "not judged"]
+"""The worst comes first. A fixed length is not judged at a load where no gain was claimed for it.
+
+`reused` means that its gain held, but mostly on the prompts that chose it.
+"""
 _REJECTING = ("barred", "slower", "no gain")
 TrialOutcome = Literal["passed", "rejected", "undecided"]
 
@@ -134,17 +137,18 @@ def is_claimed(verdict: Verdict, setup: str) -> bool:
     return any(choice and choice.setup == setup for choice in promised)
 
 
-def judge_length(choice: Choice, runs: Sequence[LoadRun]) -> Verification:
+def judge_length(choice: Choice, runs: Sequence[LoadRun], given: bool) -> Verification:
     """A fixed length holds where it proves its gain again, and is refuted where the answer would now be "off"."""
     checks = []
     for run in runs:
         own = run.find(choice.setup)
         gain, state = run.ratio(own, run.off), _fault(run, own)
-        if not all(is_claimed(claim, choice.setup) for claim in run.claims):
+        if not (given or all(is_claimed(claim, choice.setup) for claim in run.claims)):
             state = "not judged"
         elif not state and gain:
             holds = decide.is_above(gain) or run.is_forced
             state = "holds" if holds else "no gain" if decide.has_no_gain(gain) else "unclear"
+            state = "reused" if holds and 2 * run.reused_prompts > run.prompts else state
         checks.append(LoadCheck(run, state or "lacking", own, gain))
     return Verification(choice, checks)
 
@@ -249,7 +253,7 @@ def _judge(fixed: FixedLengths, trial: Trial, runs: Sequence[LoadRun], is_in_cel
         return None
     if not (choice := launched[0]).schedule:
         claimed = any(is_claimed(verdict, trial.setup) for verdict in fixed.verdicts.values())
-        return judge_length(choice, runs) if claimed else None
+        return judge_length(choice, runs, trial.given) if claimed or trial.given else None
     if not (trial.given or is_in_cell or _is_proposed(fixed.schedule, choice)):
         return None
     length = fixed.best_length or next(filter(None, (run.find(trial.fixed) for run in runs)), None)

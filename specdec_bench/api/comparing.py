@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from specdec_bench.analysis.regress.history import TrendGate
-from specdec_bench.analysis.regress.matches import Match, find_regressions
+from specdec_bench.analysis.regress.matches import Gate, GateOutcome, find_regressions
 from specdec_bench.analysis.stats import decide
 from specdec_bench.api.results import Folders, Results
 from specdec_bench.errors import BadInput, brief
@@ -19,17 +19,21 @@ from specdec_bench.results.storage import is_url
 
 @dataclass(frozen=True)
 class Comparison:
-    matches: list[Match]
-    threshold: float
+    gate: Gate
 
     @property
     def passed(self) -> bool:
-        return not any(match.fails for match in self.matches)
+        return self.outcome == "passed"
+
+    @property
+    def outcome(self) -> GateOutcome:
+        """`likely` means that a loss beyond the threshold is likely, but not proven."""
+        return self.gate.outcome
 
     @cached_property
     def jobs(self) -> pd.DataFrame:
         """The table has a row for each job of either run, with repeats pooled. A ratio is new over old."""
-        return comparison_table(self.matches, self.threshold)
+        return comparison_table(self.gate.matches, self.gate.threshold)
 
 
 def compare(old: str | Path | Results, new: str | Path | Results, threshold: float = decide.ALLOWED_LOSS) -> Comparison:
@@ -38,7 +42,7 @@ def compare(old: str | Path | Results, new: str | Path | Results, threshold: flo
     before, after = (side if isinstance(side, Results) else Results(side) for side in (old, new))
     if not (before.jobs["status"] == "done").any():
         raise BadInput.at(before.folder, "this folder has no finished job to compare with. Run its cells first.")
-    return Comparison(find_regressions(before.study, after.study, threshold), threshold)
+    return Comparison(find_regressions(before.study, after.study, threshold))
 
 
 def history(

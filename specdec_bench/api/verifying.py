@@ -40,17 +40,20 @@ def verify(
     objective: str | None = None,
     limits: Mapping[str, float] | None = None,
     schedule: Mapping[int, int] | str | None = None,
+    draft_length: int | None = None,
     rerun: bool = False,
     detach: bool = False,
     waivers: File | None = None,
     observer: Observer = _LOGGING,
 ) -> Results:
-    """Launch what the results in `out` propose for the cell, or the given `schedule`, and return those results.
+    """Launch what the results in `out` propose for the cell, and return those results.
+
+    A `schedule` or a `draft_length` is launched in place of what they propose.
 
     Their `verification()` then has the verdicts. Where the answer is "off" at every load, nothing runs.
     Raises `BadInput` before anything runs, also if there are no results or no answer.
     """
-    given, folder = _read_schedule(schedule), default_folder(runner, out)
+    given, folder = _read_length(draft_length, schedule) or _read_schedule(schedule), default_folder(runner, out)
     goal = checked_goal(objective, limits, [folder])
     cell_plan, place = plan_with_runner(cell, runner, overrides, (), waivers, observer.notify)
     refuse_capacity_without_search(goal, cell_plan)
@@ -65,6 +68,19 @@ def verify(
     return Results(folder)
 
 
+def _read_length(length: int | None, schedule: object) -> int | None:
+    if length is not None and schedule is not None:
+        raise BadInput.at("--draft-length", "--schedule names the lengths already. Give one of the two.")
+    try:
+        if length is None or Speculation.model_validate({"draft_length": length}).draft_length:
+            return length
+    except ValidationError as error:
+        raise BadInput.at(
+            "--draft-length", f"{brief(length)} is no draft length: {error.errors()[0]['msg']}."
+        ) from None
+    raise BadInput.at("--draft-length", "0 is the baseline, which always runs. Give a length of 1 or more.")
+
+
 def _read_schedule(written: Mapping[int, int] | str | None) -> dict[int, int] | None:
     if written is None:
         return None
@@ -77,7 +93,7 @@ def _read_schedule(written: Mapping[int, int] | str | None) -> dict[int, int] | 
 
 
 def _proposals(
-    cell: Path, folder: Path, verifier: Verifier, goal: Goal, given: Mapping[int, int] | None, notify: Notify
+    cell: Path, folder: Path, verifier: Verifier, goal: Goal, given: Mapping[int, int] | int | None, notify: Notify
 ) -> Iterator[Proposal]:
     if holder(folder):
         raise BadInput.at(folder, "a run is using this folder, so the answer may still change. Wait for it.")
@@ -90,7 +106,7 @@ def _proposals(
         raise BadInput.at(cell, f"{cause}. Run the cell first, or give the --out and --set that it ran with.")
     proposals = [_launchable(propose(each, given), verifier) for each in own]
     if not any(proposal.candidates or _is_off(proposal.deployment) for proposal in proposals):
-        other = "" if given else ", or name a schedule to try with --schedule"
+        other = "" if given else ", or name what to try with --draft-length or --schedule"
         remedy = f"'report' says why. Run what is missing or more repeats{other}."
         raise BadInput.at(cell, f"there is nothing to verify: {folder} recommends no setting for this cell. {remedy}")
     for proposal in proposals:

@@ -16,6 +16,8 @@ from specdec_bench.results.limits import TIMING_COLUMNS, RequestTimes
 from specdec_bench.results.records import LARGEST_RATIO, JobRecord
 from specdec_bench.results.schema import KEY
 
+_QUEUED_SHARE = 0.3
+
 
 @dataclass(frozen=True)
 class LimitMargin:
@@ -75,9 +77,32 @@ class LimitChecker:
             found.append(LimitMargin(column, value, most, math.inf if value is None else value / most))
         return max(found, key=lambda each: each.ratio, default=None)
 
+    def _users_only_wait(self, jobs: Sequence[JobRecord], limits: Limits | None) -> bool:
+        """A limit on TPOT alone is kept by any number of users who queue. They are not served."""
+        names = [*(limits.latencies if limits else ()), *self.further]
+        if (jobs[0].concurrency or 0) < 2 or any(name.startswith(("ttft", "e2e")) for name in names):
+            return False
+        times = self.timings(jobs)
+        ttft_ms, e2e_ms = times.ttft_ms[times.good], times.e2e_ms[times.good]
+        return bool(len(ttft_ms) and ttft_ms.mean() - ttft_ms.min() > _QUEUED_SHARE * e2e_ms.mean())
+
+    def bound(self, jobs: Sequence[JobRecord], limits: Limits | None) -> str:
+        """Say what kept this load from being carried: a latency, or one of the other values of `bound`."""
+        times = self.timings(jobs)
+        if any(job.rate_limited_requests and job.settings.engine.url for job in jobs):
+            return "quota"
+        if is_overloaded(jobs) or not (margin := self.tightest(jobs, limits)) or margin.ratio <= 1:
+            return "queue"
+        if margin.figure != "attainment" or not limits:
+            return margin.figure
+        misses = {name: np.sum(getattr(times, name) > most) for name, most in limits.latencies.items()}
+        misses["failures"] = np.sum(~times.good)
+        return max(misses, key=misses.__getitem__)
+
     def load_result(self, jobs: Sequence[JobRecord], limits: Limits | None) -> LoadResult:
         """The jobs are of one setting at one load."""
         tightest = self.tightest(jobs, limits)
         ratio = min(tightest.ratio, LARGEST_RATIO) if tightest else 0.0
         kept = ratio <= 1 and not is_overloaded(jobs) and all(job.done and not job.left_early for job in jobs)
+        kept = kept and not self._users_only_wait(jobs, limits)
         return replace(load_result(jobs[0]), kept=kept, limit_ratio=ratio, requests=sum(j.requests or 0 for j in jobs))

@@ -14,7 +14,9 @@ from specdec_bench.results.records import JobRecord
 class ProbedLoads:
     probes: Sequence[JobRecord]
     capacity: Capacity | None = None
-    """It is None while a search is unfinished, or if it tried nothing light enough for the limits of `--limit`."""
+    """It is None if a search is unfinished, met a quota, or tried nothing light enough for the limits of `--limit`."""
+    bound: str | None = None
+    """This kept the next heavier load from being carried."""
     listed: bool = False
     """The loads come from the cell's list, with their repeats pooled, and not from a search."""
 
@@ -41,20 +43,27 @@ def read_searches(jobs: Sequence[JobRecord], checker: LimitChecker) -> dict[JobR
             continue
         by_number = {each.probe or 0: each for each in [*earlier.get((job.folder, job.search_id), []), job]}
         probes = [by_number[number] for number in sorted(by_number) if number <= (job.probe or 0)]
-        results = [checker.load_result([probe], job.settings.limits) for probe in probes]
-        capacity = read_capacity(results, job.settings.load.key == "concurrency")
-        untried = (
-            checker.further and capacity.state == "none" and capacity.value > job.settings.workload.search_range[0]
-        )
-        found[job] = ProbedLoads(probes, capacity if job.done and not untried else None)
+        own = _read([[probe] for probe in probes], job.settings.limits, checker, listed=False)
+        lightest = own.capacity.value if own.capacity and own.capacity.state == "none" else 0
+        is_untried = checker.further and lightest > job.settings.workload.search_range[0]
+        found[job] = own if job.done and len(probes) == job.probe and not is_untried else ProbedLoads(probes)
     return found
 
 
 def read_listed(by_load: Sequence[Sequence[JobRecord]], limits: Limits | None, checker: LimitChecker) -> ProbedLoads:
+    if not any(job.done for jobs in by_load for job in jobs):
+        return ProbedLoads([job for jobs in by_load for job in jobs], listed=True)
+    return _read(by_load, limits, checker, listed=True)
+
+
+def _read(
+    by_load: Sequence[Sequence[JobRecord]], limits: Limits | None, checker: LimitChecker, listed: bool
+) -> ProbedLoads:
     results, probes = [checker.load_result(jobs, limits) for jobs in by_load], [job for jobs in by_load for job in jobs]
-    if not any(job.done for job in probes):
-        return ProbedLoads(probes, listed=True)
-    return ProbedLoads(probes, read_capacity(results, probes[0].settings.load.key == "concurrency", True), listed=True)
+    capacity = read_capacity(results, probes[0].settings.load.key == "concurrency", listed)
+    missed = [job for job in probes if job.settings.load.size == capacity.missed]
+    bound = checker.bound(missed, limits) if missed else None
+    return ProbedLoads(probes, None if bound == "quota" else capacity, bound, listed)
 
 
 def rate_at(probe: JobRecord, load: float) -> float:

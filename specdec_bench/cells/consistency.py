@@ -32,6 +32,14 @@ def check_consistency(cell: Cell, mistake_log: MistakeLog) -> None:
         for key, message in _timing_mistakes(workload, bool(cell.limits) or mistake_log.covers(("limits",))):
             if not mistake_log.covers(("workloads", index, workload.load_key)):
                 mistake_log.add(("workloads", index, key), message)
+        if (
+            cell.limits
+            and cell.limits.latencies.keys() == {"tpot_ms"}
+            and workload.load_key == "concurrency"
+            and not workload.sizes
+        ):
+            cause = "only TPOT has a limit, which any number of users keep while they wait in the engine's queue"
+            mistake_log.add(("workloads", index, "concurrency"), f"{cause}. Add 'ttft_ms' or 'e2e_ms' to 'limits'.")
     if cell.limits and not cell.limits.latencies and not any(path[:1] == ("limits",) for path in mistake_log.paths):
         mistake_log.add(("limits",), "'limits' names no latency. Add 'ttft_ms', 'tpot_ms' or 'e2e_ms'.")
     names = [workload.name for workload in cell.workloads]

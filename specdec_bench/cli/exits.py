@@ -13,6 +13,7 @@ class Status(IntEnum):
     FAILED = 1
     BAD_INPUT = 2
     UNAVAILABLE = 3
+    LIKELY_LOSS = 4
     INTERRUPTED = 130
 
 
@@ -21,3 +22,6 @@ def status_of(jobs: "Iterable[JobRecord]") -> Status:
     if found & {"failed", "pending"}:
         return Status.FAILED
     return Status.UNAVAILABLE if "unavailable" in found else Status.OK
+
+
+OF_GATE = {"passed": Status.OK, "likely": Status.LIKELY_LOSS, "failed": Status.FAILED}

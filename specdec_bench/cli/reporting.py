@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 import typer
 
 from specdec_bench.cli import options
-from specdec_bench.cli.exits import Status
+from specdec_bench.cli.exits import OF_GATE
 from specdec_bench.errors import BadInput
 
 if TYPE_CHECKING:
@@ -90,13 +90,13 @@ def compare(
     threshold: _Threshold = 0.05,
     as_markdown: _Markdown = False,
 ) -> None:
-    """Exit 1 on a significant loss of speed or acceptance, on lost parity, or on a missing job."""
+    """Exit 1 on a proven loss of speed or acceptance, on lost parity, or on a missing job; and 4 on a likely loss."""
     from specdec_bench.api import comparing
     from specdec_bench.reports.sections.compare import gate
 
     comparison = comparing.compare(old, new, threshold)
-    _print(gate(comparison.matches, threshold), as_markdown)
-    raise typer.Exit(Status.OK if comparison.passed else Status.FAILED)
+    _print(gate(comparison.gate), as_markdown)
+    raise typer.Exit(OF_GATE[comparison.outcome])
 
 
 def history(
@@ -109,7 +109,7 @@ def history(
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write an HTML page with charts.")
     ] = None,
 ) -> None:
-    """Show the trend over many runs. Exit 1 if the latest has regressed, at once or by degrees."""
+    """Show the trend over many runs. Exit 1 if the latest has regressed, at once or by degrees; 4 if likely."""
     from specdec_bench.api import comparing
 
     _check_output(output)
@@ -121,7 +121,7 @@ def history(
         from specdec_bench.reports.render.html.trends import page
 
         output.write_text(page(found), encoding="utf-8")
-    raise typer.Exit(Status.OK if found.passed else Status.FAILED)
+    raise typer.Exit(OF_GATE[found.outcome])
 
 
 def _print(blocks: "Iterable[Block]", as_markdown: bool) -> None:

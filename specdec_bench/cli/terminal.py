@@ -46,6 +46,8 @@ class Terminal(Observer):
         due = (job.job_id for launch in sweep.launches for job in launch.jobs)
         for change, count in Counter(changes(state.stale[job_id]) for job_id in due if job_id in state.stale).items():
             self.notify(f"Running {counted(count, 'job')} again, after a change of {change}.")
+        if first and not sweep.options.rerun and sweep.again:
+            self.notify(f"Running {counted(len(sweep.again), 'job')} again, since a running server may have changed.")
         if repeated := sweep.baselines.repeated:
             self.notify(
                 f"Running {counted(len(repeated), 'baseline')} again, so that each job meets one of its own time."

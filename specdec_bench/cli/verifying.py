@@ -21,6 +21,9 @@ def verify(
         str | None,
         typer.Option(metavar="MAP", help="Verify this draft length up to each batch size: '{8: 3, 32: 0, 128: 3}'."),
     ] = None,
+    draft_length: Annotated[
+        int | None, typer.Option(metavar="N", help="Verify this draft length, whatever the report proposes.")
+    ] = None,
     rerun: options.Rerun = False,
     detach: options.Detach = False,
     waivers: options.Waivers = None,
@@ -36,7 +39,8 @@ def verify(
     with (terminal := Terminal()).interruptible():
         results = verifying.verify(
             cell, runner=runner, out=out, overrides=overrides or [], objective=objective, limits=limits,
-            schedule=schedule, rerun=rerun, detach=detach, waivers=waivers, observer=terminal,
+            schedule=schedule, draft_length=draft_length, rerun=rerun, detach=detach, waivers=waivers,
+            observer=terminal,
         )  # fmt: skip
     if not hasattr(terminal, "sweep"):
         return

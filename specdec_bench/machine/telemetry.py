@@ -1,6 +1,7 @@
 """Energy, memory, use, throttling and strangers on a launch's own GPUs, through NVML."""
 
 import contextlib
+import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +16,9 @@ import pynvml
 from specdec_bench.machine.gpus import Gpu
 
 _INTERVAL_S = 0.25
-_FEWEST_SAMPLES = 8
+_FIRST_INTERVAL_S, _FIRST_SAMPLES = 0.1, 10
+"""Samples come faster at first, so that a short job has some."""
+_FEWEST_SAMPLES = 2
 # Bits of NVML's reasons for a lowered clock. The others mean idle, or a clock that someone set.
 _THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 
@@ -40,8 +43,9 @@ class GpuReadings:
 
     @property
     def utilization(self) -> float | None:
-        """NVML's figure lags by up to a second, so the median leaves out the idle time before the job."""
-        return float(np.median(self.utilizations)) if len(self.utilizations) >= _FEWEST_SAMPLES else None
+        """NVML's figure lags by up to a second, so the earliest samples still show the time before the job."""
+        later = self.utilizations[min(len(self.utilizations) // 2, _FIRST_SAMPLES) :]
+        return float(np.median(later)) if len(later) >= _FEWEST_SAMPLES else None
 
     @property
     def energy_j(self) -> float | None:
@@ -79,7 +83,8 @@ class GpuWatch:
         finished = threading.Event()
 
         def sample_until_finished() -> None:
-            while not finished.wait(_INTERVAL_S):
+            intervals_s = itertools.chain([_FIRST_INTERVAL_S] * _FIRST_SAMPLES, itertools.repeat(_INTERVAL_S))
+            while not finished.wait(next(intervals_s)):
                 self._sample(readings)
 
         sampler = threading.Thread(target=sample_until_finished, daemon=True)

@@ -68,6 +68,7 @@ def request_records(replies: Sequence[Reply], has_text: bool = True) -> Iterator
 def add_figures(job: JobRecord, replies: Sequence[Reply]) -> None:
     good = [reply for reply in replies if not reply.error]
     job.requests, job.failed_requests = len(replies), len(replies) - len(good)
+    job.rate_limited_requests = sum("HTTP 429" in (reply.error or "") for reply in replies)
     if not good:
         return
     for reply in good:

@@ -17,7 +17,8 @@ from specdec_bench.machine.telemetry import GpuWatch
 from specdec_bench.measure import acceptance as counting
 from specdec_bench.measure import figures, reference, steady
 from specdec_bench.measure.context import Overflow, find_overflow
-from specdec_bench.measure.traffic_warnings import prompt_warnings, server_warnings
+from specdec_bench.measure.stretches import has_slow_spell, step_times
+from specdec_bench.measure.traffic_warnings import prompt_warnings, server_warnings, unstreamed_tokens
 from specdec_bench.measure.validity import add_validity
 from specdec_bench.measure.warnings import Evidence, find_warnings
 from specdec_bench.planning.model import Job
@@ -56,6 +57,7 @@ class Measurement:
     server: Server
     overflow: Overflow | None = None
     replies: list[Reply] = field(default_factory=list)
+    had_slow_spell: bool = False
 
     @property
     def _caveats(self) -> set[CaveatKind]:
@@ -148,6 +150,10 @@ class Measurement:
         if not good:
             return
         own_change, acceptance = self._count_drafts(good, before, after)
+        if unseen := unstreamed_tokens(good, record.draft_length):
+            record.fail("counts", unseen)
+        if len(stretches := step_times(record, good)):
+            record.stretch_deviation, self.had_slow_spell = float(stretches.std(ddof=1)), has_slow_spell(stretches)
         change = own_change or Counters()
         figures.add_cache_figures(record, good, change.cached_tokens)
         add_validity(record, good)

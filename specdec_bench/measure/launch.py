@@ -1,8 +1,10 @@
 """Serve one launch: start its engine, measure each job, and store it as soon as it ends."""
 
+import math
 import os
 import socket
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 from typing import Literal
@@ -44,6 +46,8 @@ from specdec_bench.traffic.server import Server
 from specdec_bench.workloads.conversation import Conversation
 
 _PROGRESS_EVERY_S = 1.0
+_SECOND_TRY_S = (2, 120)
+"""The stretches of a shorter job say little, and a longer one costs as much as a new launch."""
 _FRUITLESS_STARTS = 3
 
 
@@ -138,7 +142,12 @@ class LaunchWork:
                 for column, value in vars(facts).items():
                     setattr(record, column, value)
                 measurement = Measurement(job, record, self._launch.prompts[job.prompts_hash], server)
+                spare = replace(measurement, record=replace(record, warnings=[*record.warnings]), replies=[])
                 fatal = await self._measure(measurement, watch, caveats, unknown)
+                if _is_worth_a_second_try(measurement):
+                    fatal = await self._measure(spare, watch, caveats, unknown)
+                    measurement = min(measurement, spare, key=_unsteadiness)
+                    (record := measurement.record).measured_again = True
                 if server.dead and not (is_fresh or measurement.replies or setup.engine.url):
                     raise _EngineLost(server.dead)  # Lost before this job's own requests, so the job keeps its turn.
                 is_last = probes.add(record) if probes else True
@@ -233,6 +242,19 @@ class LaunchWork:
             detail = job.error or "its search has ended"
         del self._waiting[job.job_id]
         self._on_progress(Progress(self._launch.launch_id, "done" if job.done else "failed", job.job_id, detail=detail))
+
+
+def _is_worth_a_second_try(measurement: Measurement) -> bool:
+    """A running server is not sent more than the plan says, and a probe has the search's other probes behind it."""
+    job, record = measurement.job, measurement.record
+    is_brief = _SECOND_TRY_S[0] <= (record.duration_s or 0) <= _SECOND_TRY_S[1]
+    return measurement.had_slow_spell and is_brief and not (record.error or job.setup.url or job.load.searched)
+
+
+def _unsteadiness(measurement: Measurement) -> float:
+    """The steadier try is kept, and not the faster one, which would flatter the job."""
+    deviation = measurement.record.stretch_deviation
+    return math.inf if measurement.record.error or deviation is None else deviation
 
 
 async def record_stream(server: Server, job: Job, conversation: Conversation, folder: Path) -> None:

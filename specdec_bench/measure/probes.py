@@ -23,7 +23,7 @@ class Probes:
         self._search, self._folder, parts = search, folder, list_parts(folder)
         self._conversations = launch.prompts[search.prompts_hash]
         self._search_id = f"{search.job_id}-{len(Attempts.read(parts.get(search.job_id, [])).done)}"
-        stored = (latest_part(folder, self._probe_id(number)) for number in itertools.count(1))
+        stored = (latest_part(folder, probe_id(self._search_id, number)) for number in itertools.count(1))
         records = (part.record() for part in itertools.takewhile(bool, stored) if part)
         self._made = list(itertools.takewhile(lambda job: not differences(job.fingerprint, fingerprint), records))
         if not any(job.done for job in self._made):  # A search that never worked begins anew.
@@ -46,7 +46,7 @@ class Probes:
         overloaded = probe.error_kind in _MAY_BE_OVERLOAD and probe.requests
         if (probe.error and not overloaded) or self._next_load() is None:
             return True
-        probe.job_id, probe.baseline_id = self._probe_id(len(self._made)), None
+        probe.job_id, probe.baseline_id = probe_id(self._search_id, len(self._made)), None
         return False
 
     def _next_load(self) -> float | None:
@@ -59,8 +59,9 @@ class Probes:
             return None
         return self._steps.next_load(results) or (None if self._made[-1].done else kept)
 
-    def _probe_id(self, number: int) -> str:
-        return f"{self._search_id.replace('-', '_')}_{number}"
+
+def probe_id(search_id: str, number: int) -> str:
+    return f"{search_id.replace('-', '_')}_{number}"
 
 
 def probe_outcome(probe: JobRecord) -> str:

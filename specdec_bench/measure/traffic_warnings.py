@@ -10,6 +10,7 @@ from specdec_bench.results.records import JobRecord
 from specdec_bench.traffic.queue import Queue
 from specdec_bench.traffic.reply import Reply
 
+_FEWEST_BYTES, _MORE_THAN_STEPS = 1.5, 1.5
 _FEWEST_EVENTS, _TOGETHER_MS = 3, 0.2
 
 
@@ -53,6 +54,17 @@ def _held_back(good: Sequence[Reply], draft_length: int) -> float | None:
     size = sum(len(gaps) + 1 for gaps in together) / sum(int((~gaps).sum()) + 1 for gaps in together)
     late_firsts = sum(gaps[:2].all() and not reply.tool_calls for reply, gaps in zip(long, together, strict=True))
     return size if size > max(3, 1.5 * (draft_length + 1)) or (size > 2.5 and late_firsts >= 0.8 * len(long)) else None
+
+
+def unstreamed_tokens(good: Sequence[Reply], draft_length: int) -> str | None:
+    """Say why the job fails if the server counts more tokens than its events could hold, by number and by size."""
+    blind = [reply for reply in good if not (reply.token_ids or reply.tool_calls)]
+    tokens, events = sum(reply.tokens - 1 for reply in blind), sum(len(reply.chunk_ms) for reply in blind)
+    size = sum(len(reply.text) + len(reply.reasoning) for reply in blind)
+    if tokens <= max(_MORE_THAN_STEPS * events * (draft_length + 1), size / _FEWEST_BYTES):
+        return None
+    seen = f"the server counts {tokens + len(blind):,} tokens, but streamed only {size:,} bytes in {events:,} events"
+    return f"{seen}, so TTFT and TPOT would be wrong. Have it stream its reasoning, or turn reasoning off."
 
 
 def server_warnings(

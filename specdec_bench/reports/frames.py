@@ -56,7 +56,8 @@ _CAPACITY_FIGURES = [
 ]  # fmt: skip
 _CAPACITY = [
     "experiment", "choice", *(column for column in CHOICE_COLUMNS if column not in ("concurrency", "request_rate",
-    "speed")), "load", *_CAPACITY_FIGURES, "state", "searched", "recommended", "gpus", "repeats", "probes", "what_if",
+    "speed")), "load", *_CAPACITY_FIGURES, "state", "bound", "searched", "recommended", "gpus", "repeats",
+    "probes", "what_if",
 ]  # fmt: skip
 _ESTIMATES = ("score", "ratio_to_leader", "tokens_per_s_per_user", "output_tokens_per_s", "output_tokens_per_s_per_gpu")
 _RANKING_FIGURES = [
@@ -202,8 +203,9 @@ def _recommendation(load: LoadAnswer, labels: Labels) -> dict[str, Any]:
     row |= {column: winner.column(column) for column in ("name", "method", "draft_model", "draft_length")}
     row |= {"choice": labels[winner], "parity": winner.parity}
     if verdict.speculates:
-        gain = None if verdict.off_carries_nothing else verdict.rivals[winner]
-        return row | speedup_columns(load.study.compare.speedups(winner)) | estimate_columns("speedup", gain)
+        row |= speedup_columns(load.study.compare.speedups(winner))
+        gain = None if verdict.off_carries_nothing else verdict.gain
+        return row | estimate_columns("speedup", gain) | estimate_columns(f"{verdict.goal.metric}_speedup", gain)
     compared = [load.study.compare.speedups(choice) for choice in verdict.rivals]
     ends = _ENDS if verdict.outcome == "off" else ("",)
     row |= {f"{name}speedup{end}": 1.0 for name in ("", *(f"{metric}_" for metric in SPEEDUPS)) for end in ends}
@@ -280,6 +282,7 @@ def _capacity_row(found: CapacityAnswer, row: CapacityRow, labels: Labels) -> di
         "highest_kept": max(filter(None, (each.kept for each in readings)), default=None),
         "lowest_missed": min(filter(None, (each.missed for each in readings)), default=None),
         "state": row.state,
+        "bound": choice.bound,
         "searched": found.searched,
         "recommended": bool(found.verdict and found.verdict.winner is choice and found.verdict.outcome != "undecided"),
         "gpus": choice.first.settings.gpus,

@@ -48,7 +48,12 @@ _WORDS: dict[NoteKind, str] = {
     "ties with off": "Cannot be told apart from off: {choices}.{lost:off loses}",
     "required runs": "{need:runs}. 'repeats: auto' and 'tune' spend them, if --budget is large enough.",
     "chance": "Among {count} choices, an interval just above 1 can be chance.",
-    "luck": "The intervals rest on two launches that agree, but the lengths scatter as if launches varied more.",
+    "waits for host": "The interval is wide because the GPU waits for its host: it is busy {busy:.0%} of the time, and "
+    "such launches vary by about {deviation:.0%}. "
+    "Faster cores of its own, or CUDA graphs that cover the drafter, would help.",
+    "unsteady": "The interval is wide because the time of a step moved by {deviation:.0%} within a job. "
+    "A machine that does nothing else would help.",
+    "crowded": "The interval is wide because other programs used the host or the GPU. Stop them, and use --rerun.",
     "search goes on": "The same command goes on with the search. If its budget is spent, give a larger --budget.",
     "cannot win": "Cannot win: {choices}, because {why:why}.",
     "offered load": "Both sides keep up with this rate, so the throughput is the offered load.",
@@ -67,8 +72,8 @@ _WORDS: dict[NoteKind, str] = {
     "listed loads": "These are the highest listed loads that kept the limits. '{key}: search' finds what lies between.",
     "short probes": "A request takes up to {share:.0%} of a probe, which flatters it. Raise "
     "'duration_s' to {enough_s:,}.",
-    "queue counts": "Only TPOT has a limit, so requests that wait in the engine's queue count as "
-    "carried. Add 'ttft_ms'.",
+    "quota": "The server answered 429 to {choices} at a load of {load:g}. That is its quota, and no capacity. "
+    "Raise the quota, or give 'engine.url' the engine's own address.",
     "few requests": "{requests:,} requests are too few to show that {percent:g}% keep the limits. {is_timed:more}.",
 }
 _WHY: dict[DisqualificationKind, str] = {
@@ -167,6 +172,10 @@ def why_disqualified(why: Disqualification, several: bool = False) -> str:
             return f"{math.floor(share * 1000) / 10:g}% of its requests keep the limits, not {least * 100:g}%"
         case "over limit", (figure, value, limit):
             return f"{its} {figure} is {value:,.1f}, over the limit of {limit:,g}"
+        case "not measured", ("quota",):
+            return "the server's quota ended the search, and not its capacity"
+        case "not measured", ("probe lost",):
+            return "a probe of the search is missing, and 'run' measures it again"
         case "not measured", (side,):
             return f"no probe{' of the baseline' if side == 'baseline' else ''} was light enough for --limit"
         case "not measured", _:
@@ -190,6 +199,8 @@ def finding(check: LoadCheck, fixed: str | None = None) -> str:
     if not check.against_off:
         return "off has no result" if check.choice and check.choice.done else "it has no result"
     against_off = f"{times(check.against_off)} against off"
+    if check.state == "reused":
+        return f"{against_off}, but on the prompts that chose it"
     if check.against_fixed:
         return f"{times(check.against_fixed)} against {fixed or 'the best fixed length'}, and {against_off}"
     return f"{fixed or 'the best fixed length'} has no result" if check.state == "lacking" else against_off

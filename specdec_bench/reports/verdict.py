@@ -23,7 +23,6 @@ _WITHOUT_WINNER: dict[Reason, str] = {
     "no gain": "turn speculation off.",
     "all disqualified": "turn speculation off: no speculative job can be recommended.",
     "too wide": "undecided: no gain is proven, and none is ruled out.",
-    "luck": "undecided: the gain may be luck.",
     "cut short": "undecided: no length that ran has a gain.",
     "no rival": "no answer: no speculative job has a result.",
     "over limit": "no answer: nothing keeps the latency limit.",
@@ -39,7 +38,9 @@ def verdict_in_words(load: LoadAnswer, labels: Labels, with_doubts: bool = True)
     verdict = load.verdict
     prefix = "what-if: " if verdict.what_if else ""
     if (check := load.deployment.refuted.get(load.experiment)) and (choice := load.shown):
-        chosen = f"It was chosen with {times(verdict.rivals[choice])} {_GAINS[verdict.goal.objective]}"
+        chosen = (
+            f"It was chosen with {times(load.deployment.chosen[load.experiment].gain)} {_GAINS[verdict.goal.objective]}"
+        )
         return f"{prefix}no answer: {labels[choice]} did not hold up when verified: {finding(check)}. {chosen}."
     confirmation = f" Verified: {times(load.verified_gain)}." if load.verified_gain else ""
     return prefix + _decision(verdict, labels) + confirmation + but(load.doubts if with_doubts else [], labels)
@@ -84,10 +85,10 @@ def _decision(verdict: Verdict, labels: Labels) -> str:
                 if verdict.disqualified[best.off].kind == "overloaded"
                 else ", as off breaks the limit"
             )
-        return f"{use(verdict, labels)}{why}: {times(verdict.rivals[best])} {gain}."
+        return f"{use(verdict, labels)}{why}: {times(verdict.gain)} {gain}."
     if not best or verdict.reason in ("offered load", "ceiling"):
         return _without_winner(verdict, labels)
-    return f"{_without_winner(verdict, labels)} The best, {labels[best]}, gives {times(verdict.rivals[best])} {gain}."
+    return f"{_without_winner(verdict, labels)} The best, {labels[best]}, gives {times(verdict.gain)} {gain}."
 
 
 def _without_winner(verdict: Verdict, labels: Labels) -> str:
@@ -100,7 +101,8 @@ def _without_winner(verdict: Verdict, labels: Labels) -> str:
             (each for each in verdict.disqualified.values() if each.kind == "not measured"),
             key=lambda each: each.values,
         )
-        return f"no answer: {why_disqualified(why)}. Only the cell's 'limits' steer a search."
+        remedy = " Only the cell's 'limits' steer a search." if why.values[0] in ("baseline", "own") else ""
+        return f"no answer: {why_disqualified(why)}.{remedy}"
     if verdict.reason == "not measured" and verdict.goal.metric == "capacity":
         return "no answer: a capacity needs limits, and a search or a list of loads."
     if verdict.reason == "not measured":

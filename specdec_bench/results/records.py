@@ -137,6 +137,9 @@ class JobRecord:
     overlap: bool | None = None
     gpu_utilization: float | None = None
     prefill_stall_share: float | None = None
+    stretch_deviation: float | None = None
+    measured_again: bool | None = None
+    rate_limited_requests: int | None = None
 
     # The rest are no columns of the table.
     parity_pass: ParityPass | None = None

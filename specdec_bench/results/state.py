@@ -234,7 +234,7 @@ class Trial(msgspec.Struct, frozen=True):
     fixed: str | None = None
     """A schedule is launched beside the fixed length that has this hash."""
     given: bool = False
-    """The user gave the schedule, so it counts whatever the report proposes."""
+    """The user gave the schedule or the length, so it counts whatever the report proposes."""
     refusal: str | None = None
     """The engine refused a schedule with these words, and this setting was launched in its place."""
 

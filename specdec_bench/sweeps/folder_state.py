@@ -1,12 +1,13 @@
 """Find which jobs of a plan a results folder holds already, and which of those have gone stale."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 from pathlib import Path
 
 from specdec_bench.errors import BadInput
+from specdec_bench.measure.probes import probe_id
 from specdec_bench.planning.model import Job, Plan
 from specdec_bench.results.attempts import Attempts
 from specdec_bench.results.files import remove_leftovers
@@ -67,9 +68,14 @@ def read_folder_state(plan: Plan, runner: Runner, folder: Path, skipped: Iterabl
                     state.good[job_id] = job
     state.stale = {job_id: changes for job_id, changes in state.stale.items() if job_id not in state.good}
     state.done = {job_id for job_id, job in state.good.items() if not (job.parity_pass and job.parity_pass.error)}
+    state.done -= {job_id for job_id, job in state.good.items() if not _has_every_probe(job, parts)}
     for planned in plan.jobs:
         _reopen_if_unpaired(state, planned)
     return state
+
+
+def _has_every_probe(last: JobRecord, stored: Container[str]) -> bool:
+    return all(probe_id(str(last.search_id), number) in stored for number in range(1, last.probe or 0))
 
 
 def _reopen_if_unpaired(state: FolderState, planned: Job) -> None:

@@ -73,6 +73,8 @@ class Sweep:
         """The rounds so far wanted a result of these jobs."""
         self.unexplored: set[str] | None = None
         """A policy that searches names the jobs that it has not asked for, though they may be the best."""
+        self.again: set[str] = set()
+        """These jobs are measured even if they have a result."""
         self.retired: set[str] = set()
         """The cells planned these stored jobs until now."""
         self.baselines = OwnBaselines(plan.launches, local=not runner.detaches)
@@ -94,12 +96,13 @@ class Sweep:
         waived = () if self.options.recheck_waived else plan.waivers
         self.state = state = read_folder_state(plan, self.runner, self.folder, waived, self._observer.notify)
         selected = {job.job_id for job in plan.jobs} - state.in_flight - plan.obstacles.keys()
-        rerun = self.options.rerun and not self._has_state
+        if is_new := not self._has_state:
+            self.again = selected if self.options.rerun else selected & self._unfingerprinted(plan)
         pairs = ((entry, {job.job_id for job in self.planner.pair(entry) or ()}) for entry in self.log.jobs)
         outdated = {
             entry
             for entry, ids in pairs
-            if (rerun and ids and ids <= selected) or (entry.repeat and ids & state.stale.keys())
+            if (is_new and ids and ids <= self.again) or (entry.repeat and ids & state.stale.keys())
         }
         if outdated:
             self.log.jobs = [entry for entry in self.log.jobs if entry not in outdated]
@@ -107,6 +110,12 @@ class Sweep:
             self.log.write(self.folder)
         self.plan, self._has_state = self.planner.plan(self.log.jobs, state.stored - state.stale.keys()), True
         self.baselines.planned = self.plan.launches
+
+    def _unfingerprinted(self, plan: Plan) -> set[str]:
+        """Nothing shows whether a running server has been redeployed, so only an interrupted run keeps its results."""
+        at_urls = {job.job_id for job in plan.jobs if job.setup.url}
+        interrupted = self.options.continues or at_urls & (self.state.asked_before - self.state.stored)
+        return set() if interrupted else at_urls & self.state.stored
 
     def _run_round(self, policy: Policy) -> bool:
         """Return whether another round may follow. The combined tables are rebuilt however it ends."""
@@ -141,7 +150,7 @@ class Sweep:
         return job.job_id not in self.plan.waivers or self.options.recheck_waived
 
     def _is_due(self, job: Job) -> bool:
-        again = self.options.rerun or job.job_id in self.plan.waivers
+        again = job.job_id in self.again or job.job_id in self.plan.waivers
         return self._can_run(job) and (again or job.job_id not in self.state.done)
 
     def _has_fetched(self, launch: Launch) -> bool:

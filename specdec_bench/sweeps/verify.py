@@ -36,6 +36,11 @@ class Candidate:
     choice: Choice
     """The candidate has this choice's settings, with the schedule below or else with its draft length."""
     schedule: Mapping[int, int] | None = None
+    given_length: int | None = None
+
+    @property
+    def draft_length(self) -> int:
+        return max(self.schedule.values()) if self.schedule else self.given_length or self.choice.draft_length
 
 
 @dataclass(frozen=True)
@@ -88,7 +93,7 @@ class Proposal:
         return sorted([*((size, each, False) for size, each in measured), *between], key=lambda load: load[0])
 
 
-def propose(deployment: Deployment, given: Mapping[int, int] | None = None) -> Proposal:
+def propose(deployment: Deployment, given: Mapping[int, int] | int | None = None) -> Proposal:
     """The proposal has no candidates if nothing but "off" is recommended."""
     winners = _distinct([answer.winner for answer in deployment.chosen.values() if answer.speculates])
     schedules = [Candidate(winner, schedule) for winner in winners if (schedule := winner.schedule)]
@@ -99,6 +104,11 @@ def propose(deployment: Deployment, given: Mapping[int, int] | None = None) -> P
     # Beside a cell that has only schedules, the fixed length is a schedule's longest.
     rivals = (choice for answer in deployment.chosen.values() for choice in answer.rivals)
     fixed = deployment.fixed.best_length or next(rivals, None)
+    if isinstance(given, int):
+        done = [choice for each in deployment.chosen for choice in each.drafting if choice.done]
+        like = fixed or next(iter(done), None)
+        same = (choice for choice in done if like and choice.setting == (like.family, given))
+        return Proposal(deployment, [Candidate(next(same, like), None, given)] if like else [], given=True)
     if fixed and given:
         return Proposal(deployment, [Candidate(fixed)], [Candidate(fixed, given)], given=True)
     if fixed and schedules:
@@ -166,7 +176,10 @@ class Verifier:
                 settings = _settings(point, origin)
                 setup, own = setup_hash(settings), measured.key if measured else None
                 trial_loads.append(TrialLoad(experiment_key(settings), own))
-            beside, given = (fixed, proposal.given) if candidate.schedule else (None, False)
+            beside, given = (
+                (fixed if candidate.schedule else None),
+                bool(proposal.given and (candidate.schedule or candidate.given_length)),
+            )
             self._trials.append(Trial(setup, trial_loads, time.time_ns(), beside, given, proposal.refusal))
             fixed = fixed or setup
 
@@ -202,7 +215,7 @@ class Verifier:
             cause = f"the answer includes '{choice.first.name}', which this cell does not plan"
             raise BadInput.at(self._cell, f"{cause}. Verify the cell that does, with the --set that it ran with.")
         point = source.point
-        lengths = {"schedule": schedule, "draft_length": max(schedule.values()) if schedule else choice.draft_length}
+        lengths = {"schedule": schedule, "draft_length": candidate.draft_length}
         changes: dict[str, Any] = {"speculation": point.cell.speculation.model_copy(update=lengths), "baseline": True}
         changes |= {"workloads": (workload,), "repeats": point.cell.planned_repeats}
         changes |= {
@@ -211,6 +224,8 @@ class Verifier:
         name = point.name
         if schedule != point.cell.speculation.schedule:
             name += "_schedule" if schedule else "_fixed"
+        elif candidate.draft_length != choice.draft_length:
+            name += f"_at_length_{candidate.draft_length}"
         log = MistakeLog(point.mistake_log.locate, [])
         return replace(point, cell=point.cell.model_copy(update=changes), name=name, mistake_log=log)
 

@@ -25,4 +25,4 @@ def test_a_loss_beyond_the_threshold_fails(tmp_path):
 
 def test_more_failed_requests_fail(tmp_path):
     found = gate(tmp_path, experiment({3: 2.0}), changed(experiment({3: 2.9}), 3, failed_requests=12))
-    assert [fault for match in found.matches for fault in match.faults] == ["drops requests"] and not found.passed
+    assert [fault for match in found.gate.matches for fault in match.faults] == ["drops requests"] and not found.passed

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from specdec_bench.analysis.experiments import Choice
-from specdec_bench.analysis.regress.matches import GATED, Change, Match
+from specdec_bench.analysis.regress.matches import GATED, Change, GateOutcome, Match
 from specdec_bench.analysis.regress.trends import Regression, Trend, find_losses, find_trends
 from specdec_bench.analysis.study import Study
 
@@ -26,7 +26,13 @@ class TrendGate:
         self.threshold, self.latest = threshold, len(studies) - 1
         self.trends = find_trends(studies, threshold)
         self.losses = list(find_losses(self.trends, threshold))
-        self.faults = sorted(self._faults(studies[-1]), key=lambda fault: fault.since)
+        found = sorted(self._faults(studies[-1]), key=lambda fault: fault.since)
+        self.faults = [fault for fault in found if not (fault.loss and fault.loss.likely)]
+        self.likely = [fault.loss for fault in found if fault.loss and fault.loss.likely]
+
+    @property
+    def outcome(self) -> GateOutcome:
+        return "failed" if self.faults else "likely" if self.likely else "passed"
 
     def _faults(self, latest: Study) -> Iterator[Fault]:
         # A job that left the cell before the latest run is of no more concern.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from specdec_bench.analysis.disqualification import fails_more, less_valid
 from specdec_bench.analysis.experiments import Choice
@@ -32,6 +32,9 @@ Change = Literal[
     "no common prompt",
     "no acceptance",
 ]
+GateOutcome = Literal["passed", "likely", "failed"]
+Certainty = Literal["proven", "likely", "possible"]
+"""A `likely` loss is estimated beyond the threshold, and proven to be some loss."""
 _ONLY_DOUBTS = ("parity weaker", "load shape", "drops some")
 
 
@@ -45,8 +48,8 @@ class Match:
     """Each metric's ratio is new over old."""
     covers_launches: bool = False
     found: list[Change] = field(default_factory=list)
-    losses: dict[str, bool] = field(default_factory=dict)
-    """Each metric that fell beyond the threshold maps to whether that is significant."""
+    losses: dict[str, Certainty] = field(default_factory=dict)
+    """Each metric that fell beyond the threshold maps to how certain that is."""
 
     @property
     def choice(self) -> Choice:
@@ -63,12 +66,14 @@ class Match:
 
     @property
     def fails(self) -> bool:
-        return bool(self.faults) or any(self.losses.values())
+        return bool(self.faults) or "proven" in self.losses.values()
 
     @property
-    def verdict(self) -> Literal["missing", "regressed", "new", "unsure", "ok"]:
+    def verdict(self) -> Literal["missing", "regressed", "likely", "new", "unsure", "ok"]:
         if self.fails:
             return "missing" if "missing" in self.found else "regressed"
+        if "likely" in self.losses.values():
+            return "likely"
         return "new" if self.old is None else "unsure" if self.doubts or self.losses else "ok"
 
     def unseen_loss(self, threshold: float) -> float | None:
@@ -77,19 +82,82 @@ class Match:
         return None if not ratio or math.isnan(ratio.error) else 1 - (1 - threshold) * ratio.value / ratio.high
 
 
-def find_regressions(old: Study, new: Study, threshold: float) -> list[Match]:
-    """`threshold` is a share. A loss must be significantly beyond it, among all that were tested."""
-    before, after = [choice for choice in old.latest if choice.done], new.latest
+@dataclass(frozen=True)
+class PooledLoss:
+    """The speculative jobs, or else the baselines, lose this together."""
+
+    metric: str
+    matches: Sequence[Match]
+    ratio: Estimate
+    certainty: Certainty
+
+
+@dataclass(frozen=True)
+class Gate:
+    matches: list[Match]
+    pooled: list[PooledLoss]
+    threshold: float
+
+    @property
+    def outcome(self) -> GateOutcome:
+        verdicts = {match.verdict for match in self.matches}
+        return "failed" if verdicts & {"missing", "regressed"} else "likely" if "likely" in verdicts else "passed"
+
+    @property
+    def repeats_to_settle(self) -> int | None:
+        """Return the repeats with which the clearest likely loss would be proven four times in five."""
+        likely = [(m.ratios[name], m) for m in self.matches for name, how in m.losses.items() if how == "likely"]
+        likely += [(each.ratio, each.matches[0]) for each in self.pooled if each.certainty == "likely"]
+        needs = (
+            len(match.new.done)
+            * (decide.ERRORS_TO_PROVE * ratio.error / math.log((1 - self.threshold) / ratio.value)) ** 2
+            for ratio, match in likely
+            if match.new and ratio.error > 0
+        )
+        return max(2, math.ceil(need)) if (need := min(needs, default=0)) else None
+
+
+def find_regressions(old: Study, new: Study, threshold: float) -> Gate:
+    """`threshold` is a share. Each job is tested, allowing for their number, and then all jobs of a kind together."""
+    before, after, least = [choice for choice in old.latest if choice.done], new.latest, 1 - threshold
     matches = [Match(theirs, ours) for theirs, ours in _matched(before, after)]
     for match in matches:
         if match.old:
             match.found += _compare(match, match.old, old, new)
-    tested = [(match, metric, ratio) for match in matches for metric, ratio in match.ratios.items()]
-    beyond = decide.proven_above([ratio.inverse for *_, ratio in tested], 1 / (1 - threshold))
-    for (match, metric, ratio), proven in zip(tested, beyond, strict=True):
-        if ratio.value < 1 - threshold:
-            match.losses[metric] = proven
-    return matches
+    tested = [(match, metric) for match in matches for metric in match.ratios]
+    ratios = [match.ratios[metric] for match, metric in tested]
+    for (match, metric), ratio, how in zip(tested, ratios, _certainties(ratios, least, decide.ALPHA), strict=True):
+        if ratio.value < least:
+            match.losses[metric] = how
+    pooled = []
+    for (_, metric), same in grouped(tested, lambda each: (bool(each[0].choice.draft_length), each[1])).items():
+        members = [match for match, _ in same if match.ratios[metric].error > 0]
+        if not (members and (joint := _together(members, metric)).value < least):
+            continue
+        if (how := _certainties([joint], least, decide.LIKELY_ALPHA)[0]) != "possible":
+            pooled += [PooledLoss(metric, members, joint, how)] if len(members) > 1 else []
+            for match in (match for match in members if metric in match.losses):
+                match.losses[metric] = min(how, match.losses[metric], key=get_args(Certainty).index)
+    return Gate(matches, pooled, threshold)
+
+
+def _certainties(ratios: Sequence[Estimate], least: float, likely_alpha: float) -> list[Certainty]:
+    inverses = [ratio.inverse for ratio in ratios]
+    tests = decide.proven_above(inverses, 1 / least), decide.proven_above(inverses, 1, likely_alpha)
+    return ["proven" if beyond else "likely" if some else "possible" for beyond, some in zip(*tests, strict=True)]
+
+
+def _together(matches: Sequence[Match], metric: str) -> Estimate:
+    """The jobs of one launch share its luck, so their errors do not cancel. Those of different launches do."""
+    weights = {match: match.ratios[metric].error ** -2 for match in matches}
+    total, parts = sum(weights.values()), []
+    for same in grouped(matches, lambda match: match.new and match.new.first.launch_id).values():
+        error = sum(weights[match] * match.ratios[metric].error for match in same) / total
+        parts.append(error**2)
+    ratios = [match.ratios[metric] for match in matches]
+    value = math.exp(sum(weights[match] * math.log(match.ratios[metric].value) for match in matches) / total)
+    below, above = (max(getattr(ratio, side) for ratio in ratios) for side in ("below", "above"))
+    return Estimate(value, math.sqrt(sum(parts)), min(ratio.freedom for ratio in ratios), 0.0, below, above)
 
 
 def _matched(before: Sequence[Choice], after: Sequence[Choice], depth: int = 0) -> Iterator[tuple[Choice | None, ...]]:
@@ -140,7 +208,7 @@ def _compare(match: Match, theirs: Choice, old: Study, new: Study) -> Iterator[C
         yield "parity weaker"
     pairing = new.compare.sums.pair(ours.done, theirs.done, old.compare.sums)
     match.covers_launches = pairing.covers_launches
-    for metric in GATED:
+    for metric in ["acceptance"] if "load shape" in match.found else GATED:
         if ratio := new.compare.direct(ours, theirs, metric, old.compare):
             counted = metric == "acceptance" and any(job.acceptance_source != "request" for job in pairing.jobs)
             match.ratios[metric] = _with_counting_error(ratio, ours, theirs) if counted else ratio

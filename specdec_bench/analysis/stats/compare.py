@@ -12,10 +12,11 @@ from specdec_bench.analysis.experiments import Choice
 from specdec_bench.analysis.stats.estimate import Estimate
 from specdec_bench.analysis.stats.jackknife import Sample, paired_ratio
 from specdec_bench.analysis.stats.metrics import PairedBlock
-from specdec_bench.analysis.stats.noise import LaunchNoise, LaunchVariance
+from specdec_bench.analysis.stats.noise import LaunchNoise, LaunchVariance, capacity_estimate, deviations
 from specdec_bench.analysis.stats.pairing import Pairing, PromptSums
 
 SPEEDUPS = ("decode", "throughput", "ttft", "e2e", "energy")
+Variation = Literal["learned", "evidence", "default"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Speedups:
     repeats: int = 0
     covers_launches: bool = False
     """Both sides have repeats of their own."""
-    launch_variation: Literal["learned", "default"] | None = None
+    launch_variation: Variation | None = None
     steady: bool = False
     keeps_up: bool = False
     length_ratio: float | None = None
@@ -66,13 +67,10 @@ class Comparer:
         self, ours: Choice, pairing: Pairing, theirs: Choice, metric: str, earlier: "Comparer | None" = None
     ) -> Estimate | None:
         ours, theirs = ours.with_jobs(pairing.ours), theirs.with_jobs(pairing.theirs)
-        own, other = self.noise.of(ours, metric), (earlier or self).noise.of(theirs, metric)
-        if earlier and own.learned != other.learned:
-            own = other = own if own.learned else other
-        if own.against_baseline and not theirs.draft_length:
-            other = LaunchVariance(0.0, own.freedom)
+        own = self.noise.of(ours, metric, earlier.noise if earlier else None)
+        other = earlier.noise.of(theirs, metric, self.noise) if earlier else self.noise.of(theirs, metric)
         if metric == "capacity":
-            first, second = self.noise.capacity(ours, own), self.noise.capacity(theirs, other)
+            first, second = capacity_estimate(ours, own), capacity_estimate(theirs, other)
             return first.over(second) if first and second else None
         if ours.is_search and metric != "acceptance":
             return None
@@ -94,8 +92,7 @@ class Comparer:
         if not (drift := self.direct(other, own, metric)):
             return None
         variance, share = self.noise.of(own, metric), len(apart) / len(own.jobs) / len(other.jobs)
-        counted = self.noise.of(ours.paired, metric).against_baseline
-        return direct.scaled(drift.value, 0.0 if counted else variance.variance * share, variance.freedom)
+        return direct.scaled(drift.value, variance.variance * share, variance.freedom)
 
     def _level(self, choice: Choice, metric: str) -> Estimate | None:
         """Return the choice's own figure, as it would be at the time of its experiment's latest baseline."""
@@ -107,11 +104,11 @@ class Comparer:
             return None
         variance = self.noise.of(done := choice.with_jobs(choice.done), metric)
         if metric == "capacity":
-            return self.noise.capacity(done, variance)
+            return capacity_estimate(done, variance)
         blocks = self.sums.pair(choice.done, []).blocks
         ours = [found[0] for block in blocks if (found := _samples(block, metric, variance, variance))]
         ones = (np.ones_like(each.amounts[:1]) for each in ours)
-        units = [Sample(np.ones(1), one, one, LaunchVariance(0.0, variance.freedom, learned=False)) for one in ones]
+        units = [Sample(np.ones(1), one, one, LaunchVariance(0.0)) for one in ones]
         return paired_ratio(list(zip(ours, units, strict=True))) if ours else None
 
     def _drift(self, choice: Choice, metric: str) -> float:
@@ -135,8 +132,11 @@ class Comparer:
 
     def _summed_up(self, choice: Choice, pairing: Pairing, metrics: Sequence[str]) -> Speedups:
         estimates = {name: found for name in metrics if (found := self._estimate(choice, pairing, choice, name))}
-        learned = self.noise.of(choice.paired, "capacity" if choice.is_search else "decode").learned
-        variation: Literal["learned", "default"] = "learned" if learned else "default"
+        variation: Variation = (
+            "default" if any("no evidence" in deviations(job) for job in pairing.jobs) else "evidence"
+        )
+        if self.noise.of(choice.paired, "capacity" if choice.is_search else "decode").learned:
+            variation = "learned"
         basis = (pairing.prompts, len(pairing.ours), pairing.covers_launches, variation, pairing.steady)
         return Speedups(estimates, *basis, not choice.is_search and pairing.keeps_up, pairing.length_ratio)
 

@@ -1,6 +1,10 @@
 """Every threshold of a decision, and the one test behind "proven". Each test is one-sided."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
+
+from scipy.special import stdtrit
 
 from specdec_bench.analysis.stats.estimate import CONFIDENCE, Estimate
 
@@ -8,7 +12,9 @@ ALPHA = (1 - CONFIDENCE) / 2
 """A single estimate passes at this level exactly when its interval clears the bound."""
 EARLY_ALPHA = 0.005
 """Testing after every round raises the false-positive rate, so stopping early needs this level."""
-TREND_ALPHA = 0.05
+TREND_ALPHA, LIKELY_TREND_ALPHA = 0.05, 0.005
+LIKELY_ALPHA = 0.04
+"""A loss beyond the threshold is likely if the pooled jobs prove some loss at this level, or single ones at `ALPHA`."""
 FAILURES_ALPHA, VALIDITY_ALPHA = 0.05, 0.01
 """Sampling alone moves the share of valid replies, so that test is the stricter."""
 WORTH_HAVING = 1.03
@@ -23,6 +29,8 @@ OUT_OF_REACH = 3
 """Rounds give a load up if "off" and two lengths or more all take this many times a limit."""
 ERRORS_TO_PROVE = 2.2 + 0.84
 """An interval reaches about 2.2 standard errors. With 0.84 more, it clears its bound four times in five."""
+NOISY = 0.04
+"""A cause that makes launches deviate by this much is named beside an answer in doubt."""
 ALLOWED_LOSS = 0.05
 """This is the gates' default threshold."""
 
@@ -57,3 +65,13 @@ def has_more_faults(ours: tuple[int, int], theirs: tuple[int, int], alpha: float
 
     table = [[faults, sent - faults] for faults, sent in (ours, theirs)]
     return bool(fisher_exact(table, alternative="greater").pvalue < alpha)
+
+
+def as_best_of(estimate: Estimate, count: int) -> Estimate:
+    """The best of several close figures was probably lucky, so its lower end must hold for all of them (Bonferroni).
+
+    A gain that is proven stays so.
+    """
+    more = (stdtrit(estimate.freedom, 1 - ALPHA / count) - stdtrit(estimate.freedom, 1 - ALPHA)) * estimate.error
+    most = math.log(estimate.low) if estimate.low > 1 else math.inf
+    return replace(estimate, below=estimate.below + min(more, most)) if more > 0 else estimate

@@ -76,7 +76,7 @@ def _parts(ours: Sample, theirs: Sample, whole_jobs: bool) -> _Parts:
     by_prompt = float(np.square(deviations).sum())
     by_launch = [(side.spread.variance / len(side.levels), side.spread.freedom) for side in (ours, theirs)]
     luck = sum(part for part, _ in by_launch)
-    if not (ours.spread.learned or theirs.spread.learned) and (spells := _by_spells(deviations) - by_prompt) > luck > 0:
+    if len(ours.levels) == 1 and (spells := _by_spells(deviations) - by_prompt) > luck > 0:
         by_launch, luck = [(spells, _TIME_BLOCKS - 1), (0.0, _TIME_BLOCKS - 1)], spells
     # The noise of single requests is in the spread of prompts and in that of launches. It counts once.
     repeated = (each[:, :prompts] for each in influences if len(each) > 1 and whole_jobs)

@@ -7,7 +7,7 @@ or jump. How much it does, and how much launches vary, is weighed by the measure
 
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -15,7 +15,7 @@ from scipy.special import logsumexp, softmax
 from specdec_bench.analysis.experiments import Choice
 from specdec_bench.analysis.stats.compare import Comparer
 from specdec_bench.analysis.stats.estimate import Estimate, Floats
-from specdec_bench.analysis.stats.noise import BASELINE_DEVIATION, NOISE_PRIOR, LaunchVariance
+from specdec_bench.analysis.stats.noise import CALM, SCALES, Repeats
 from specdec_bench.grouping import grouped
 from specdec_bench.results.state import Contradiction
 
@@ -23,6 +23,8 @@ DRAWS = 2000
 _TOKENS_TOLERANCE, _BEYOND_CHANCE = 0.05, 3
 """Tokens per step contradict their prediction if they miss it by this share, and by this many standard errors."""
 _CAPACITY_LEVEL = 0.5
+_SCALES = np.exp(np.log(SCALES).reshape(9, -1).mean(axis=1))
+"""Launches vary by one of these multiples of what is expected. Fewer than in the full model save time."""
 _ROUGHNESS = {(0.005, 0.0): 0.55, (0.025, 0.015): 0.35, (0.01, 0.08): 0.1}
 """Each scatter of the cost from length to length, with the size of the jumps that last, has this prior chance."""
 _FIXED_COSTS, _SLOPES = np.linspace(0, 1.2, 25), np.geomspace(0.005, 2, 60)
@@ -38,6 +40,8 @@ class LengthMeasurement:
     prompt_error: float = 0.0
     """The choice of prompts moves it by this much against the other lengths."""
     verify_steps: float | None = None
+    launch_variance: float = CALM[True] ** 2
+    """Its launches' evidence leads one to expect this."""
 
     def tokens_error(self, length: int) -> float:
         """Return the relative standard error of its tokens per step, if drafts were cut to this length."""
@@ -60,9 +64,8 @@ class LengthSeries:
     untried: Sequence[int] = ()
     prompt_error: float = 0.0
     """The choice of prompts moves all lengths by this much against the baseline."""
-    spread: LaunchVariance | None = None
-    baseline_spread: LaunchVariance | None = None
-    """The spreads are None until repeats have shown them."""
+    repeats: Repeats = field(default_factory=Repeats)
+    baseline_variance: float = CALM[False] ** 2
     is_capacity: bool = False
     """A capacity follows the speed only loosely: near a limit, a little more speed carries much more load."""
 
@@ -105,25 +108,23 @@ class _Model:
         along = lengths - lengths[0]
         self._kernels = [
             smooth + scatter**2 * np.eye(len(lengths)) + jump**2 * np.minimum.outer(along, along)
-            for _, (scatter, jump) in itertools.product(NOISE_PRIOR, _ROUGHNESS)
+            for _, (scatter, jump) in itertools.product(_SCALES, _ROUGHNESS)
         ]
-        errors = [each for noise in NOISE_PRIOR for each in [_errors(series, noise)] * len(_ROUGHNESS)]
+        errors = [each for scale in _SCALES for each in [_errors(series, scale)] * len(_ROUGHNESS)]
         self._covariances = np.array(self._kernels)[:, self._seen][:, :, self._seen] + errors
         distances = ((self._surprises @ np.linalg.inv(self._covariances)) * self._surprises).sum(axis=2)
         self._line_fits = self._line_priors - (distances + np.linalg.slogdet(self._covariances)[1][:, None]) / 2
         self.fits: Floats = logsumexp(self._line_fits, axis=1)
 
     def posterior(self, fits: Floats, random: np.random.Generator) -> LengthPosterior:
-        noises = np.array(list(NOISE_PRIOR))
-        priors = np.log(np.outer(list(NOISE_PRIOR.values()), list(_ROUGHNESS.values())))
-        if spread := self._series.spread:
-            priors -= (spread.freedom * (np.log(noises) + spread.variance / noises**2 / 2))[:, None]
+        chances = self._series.repeats.chances.reshape(len(_SCALES), -1).sum(axis=1)
+        priors = np.log(np.outer(chances + 1e-300, list(_ROUGHNESS.values())))
         weights = softmax(priors.ravel() + fits)
         cases = [
             self._draws(case, count, random) for case, count in enumerate(random.multinomial(DRAWS, weights)) if count
         ]
         draws = np.exp(random.permutation(np.concatenate(cases)))
-        jumps = weights.reshape(len(NOISE_PRIOR), -1)[:, -1].sum() > 0.5
+        jumps = weights.reshape(len(_SCALES), -1)[:, -1].sum() > 0.5
         found = dict(zip(self._series.lengths, draws.T, strict=True))
         return LengthPosterior(found, self._contradiction or ("step cost" if jumps else None))
 
@@ -136,13 +137,13 @@ class _Model:
         return draws
 
 
-def _errors(series: LengthSeries, noise: float) -> Floats:
+def _errors(series: LengthSeries, scale: float) -> Floats:
     """Return the covariance of the measurements' errors. Lengths of the same round share its baseline's."""
     measurements = [series.measurements[length] for length in sorted(series.measurements)]
     shared = np.array([[len(first.baselines & second.baselines) for first in measurements] for second in measurements])
     launches = np.diag(shared)
-    baseline = series.baseline_spread.variance if series.baseline_spread else min(noise, BASELINE_DEVIATION) ** 2
-    own = noise**2 / launches + np.square([measurement.prompt_error for measurement in measurements])
+    luck = scale**2 * np.array([each.launch_variance for each in measurements]) / launches
+    own, baseline = luck + np.square([each.prompt_error for each in measurements]), series.baseline_variance
     errors: Floats = np.diag(own) + baseline * shared / np.outer(launches, launches) + series.prompt_error**2
     return errors
 
@@ -224,12 +225,12 @@ def series_of(
         acceptance = first.mean("tokens_per_step"), tuple(first.by_position)
         error = 0.0 if choice is anchor else found[choice].prompt_error
         steps = first.mean("verify_steps")  # Not their sum: greedy repeats take the same steps again.
+        luck = compare.noise.of(choice.paired, metric).expected
         measurements[choice.draft_length] = LengthMeasurement(
-            found[choice].value, *acceptance, frozenset(choice.baselines.values()), error, steps
+            found[choice].value, *acceptance, frozenset(choice.baselines.values()), error, steps, luck
         )
-    spreads = (compare.noise.of(side, metric) for side in (family[0].paired, family[0].control))
-    own, of_baseline = (each if each.learned else None for each in spreads)
-    return LengthSeries(measurements, (), found[anchor].prompt_error, own, of_baseline, metric == "capacity")
+    own, plain = (compare.noise.of(side, metric) for side in (family[0].paired, family[0].control))
+    return LengthSeries(measurements, (), found[anchor].prompt_error, own.repeats, plain.variance, metric == "capacity")
 
 
 def modelled_speedups(compare: Comparer, choices: Sequence[Choice], metric: str) -> dict[Choice, Floats]:

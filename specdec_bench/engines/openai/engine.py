@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation
+from specdec_bench.digests import digest
 from specdec_bench.engines import openai_api
 from specdec_bench.engines.control import CallFailed, Control
 from specdec_bench.engines.protocol import Counters, Engine, Remark, Request, Served, Setup
@@ -27,12 +28,8 @@ class OpenAi(Engine):
         for key in (key for key in _NOT_STANDARD if getattr(sampling, key) != getattr(Sampling(), key)):
             remedy = "If the server takes it, move it under 'sampling.extra_body'."
             yield Remark("refuse", ("sampling", key), f"'{key}' is no field of OpenAI's API. {remedy}")
-        if settings.prefix_cache:
-            cause = "OpenAI's API cannot empty a cache, so a job may find the prompts of an earlier one in it"
-            yield Remark("warn", ("engine", "prefix_cache"), f"{cause}. Name the server's engine, or vary 'skip'.")
-
-    def gains_from_repeats(self, setup: Setup) -> bool:
-        return setup.engine.prefix_cache
+        cause = "OpenAI's API cannot empty a cache, so each job's prompts begin with a mark of their own"
+        yield Remark("adjust", ("engine", "name"), f"{cause}, such as '[3f9a1c]'.")
 
     async def describe(self, control: Control, setup: Setup, served_name: str | None) -> Served:
         """A gateway may hide its models or list them under other names, so the first request is the check."""
@@ -51,4 +48,18 @@ class OpenAi(Engine):
         usual: dict[str, Any] = request.sampling.model_dump(include={"max_tokens", "temperature", "top_p"})
         usual |= request.sampling.model_dump(include={"presence_penalty", "frequency_penalty"}, exclude_defaults=True)
         body = openai_api.with_own_fields(served, request, usual | {"seed": request.seed}) | _STREAMING
+        body |= _marked(body, digest(request.cache_salt, 6))
         return served.settings[_ROOT] + openai_api.path_for(body).removeprefix("/v1"), msgspec.json.encode(body)
+
+
+def _marked(body: dict[str, Any], mark: str) -> dict[str, Any]:
+    """The mark does what a cache salt would: prompts of one pass share their prefixes, and no other pass has them."""
+    if "messages" not in body:
+        prompt = body["prompt"]
+        if isinstance(prompt, str):
+            return {"prompt": f"[{mark}] {prompt}"}
+        return {"prompt": [*(1000 + byte for byte in bytes.fromhex(mark)), *prompt[3:]]}
+    first, *rest = body["messages"]
+    content = (first := msgspec.to_builtins(first)).get("content") or ""
+    marked = f"[{mark}] {content}" if isinstance(content, str) else [{"type": "text", "text": f"[{mark}]"}, *content]
+    return {"messages": [first | {"content": marked}, *rest]}

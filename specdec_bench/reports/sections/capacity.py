@@ -11,10 +11,17 @@ from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Heading, Items, Line, Table
 from specdec_bench.reports.labels import Labels
 from specdec_bench.reports.notes import in_words
-from specdec_bench.reports.text import amount, between, limits_in_words, money, times
+from specdec_bench.reports.text import amount, between, counted, limits_in_words, money, times
 from specdec_bench.results.records import JobRecord
 
 _MOST_IN_FULL = 2
+_BOUNDS = {
+    "ttft_ms": "TTFT breaks its limit",
+    "tpot_ms": "TPOT breaks its limit",
+    "e2e_ms": "whole replies take too long",
+    "queue": "requests queue up",
+    "failures": "requests fail",
+}
 
 
 def capacity_blocks(found: CapacityAnswer, labels: Labels) -> Iterator[Block]:
@@ -55,7 +62,7 @@ def _best_cells(found: CapacityAnswer, labels: Labels) -> list[str]:
 
 def capacity_figures(found: CapacityAnswer, labels: Labels) -> Table:
     unit = found.experiment.load.key.replace("request_rate", "requests/s")
-    titles = [f"capacity,\n{unit}", "against off", f"tokens/s{_a_gpu(found)}"]
+    titles = [f"capacity,\n{unit}{_on_gpus(found)}", "against off", f"tokens/s{_a_gpu(found)}"]
     titles += ["cost of a\nmillion tokens"] if found.goal.gpu_price else []
     rows = [
         [
@@ -74,6 +81,8 @@ def headline(found: CapacityAnswer, labels: Labels) -> str:
     within = f"Within {limits_in_words(found.experiment.limits, found.goal.limits)}"
     verdict, off = found.verdict, next((row for row in found.rows if not row.choice.draft_length), None)
     if not (best := found.best):
+        if any(row.state in ("quota", "unknown") for row in found.rows):
+            return f"{within}, the capacity is not known."
         others = " that can be recommended" if any(row.capacity for row in found.rows) else ""
         return f"{within}, no setting{others} carries any load that was tried."
     what_if = "what-if: " if best.choice.what_if else ""
@@ -85,6 +94,8 @@ def headline(found: CapacityAnswer, labels: Labels) -> str:
         text += ", and no draft length carries more." if verdict and verdict.reason == "no gain" else "."
     else:
         text += ". Without speculation, no load keeps these limits." if off and off.state == "none" else "."
+    if bound := best.choice.bound:
+        text += f" Beyond that, {_BOUNDS.get(bound) or f'{bound} breaks its limit'}."
     if best.cost and (price := found.goal.gpu_price):
         instead = f", not {money(off.cost)}" if off and off.cost and off is not best else ""
         hour = "a GPU-hour" if _a_gpu(found) else "an hour"
@@ -100,13 +111,18 @@ def _subject(found: CapacityAnswer, row: CapacityRow, labels: Labels) -> str:
 
 
 def _load(found: CapacityAnswer, row: CapacityRow) -> str:
+    """A capacity is always the whole engine's."""
     assert row.capacity
-    size = amount(row.capacity.value / row.choice.gpus)
-    least = "at least " if row.state == "ceiling" or not found.searched else ""
+    is_least = row.state == "ceiling" or not found.searched
+    size = f"at least {amount(row.capacity.value)}" if is_least else between(row.capacity)
     if (probes := row.choice.at_capacity) and probes[0].speed:
-        rate = amount(rate_at(probes[0], row.capacity.value) / row.choice.gpus)
-        return f"{least}{amount(row.capacity.value)} times the recorded traffic ({rate} requests/s{_a_gpu(found)})"
-    return f"{least}{size} {'concurrent requests' if found.is_concurrency else 'requests/s'}{_a_gpu(found)}"
+        rate = amount(rate_at(probes[0], row.capacity.value))
+        return f"{size} times the recorded traffic ({rate} requests/s){_on_gpus(found)}"
+    return f"{size} {'concurrent requests' if found.is_concurrency else 'requests/s'}{_on_gpus(found)}"
+
+
+def _on_gpus(found: CapacityAnswer) -> str:
+    return f" on {counted(gpus, 'GPU')}" if (gpus := found.experiment.settings.gpus) else ""
 
 
 def _a_gpu(found: CapacityAnswer) -> str:

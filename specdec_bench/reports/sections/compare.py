@@ -8,7 +8,7 @@ import msgspec
 import pandas as pd
 
 from specdec_bench.analysis.experiments import Choice
-from specdec_bench.analysis.regress.matches import GATED, MATCHED_BY, Change, Match
+from specdec_bench.analysis.regress.matches import GATED, MATCHED_BY, Change, Gate, Match, PooledLoss
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Items, Line, Table
 from specdec_bench.reports.frames import estimate_columns, frame
@@ -22,6 +22,7 @@ METRIC_NAMES = {
     "acceptance": "acceptance length",
     "capacity": "capacity",
 }
+_MOST_REPEATS = 50
 # These differ between any two launches, or are compared apart.
 _PER_LAUNCH = ("finished_at", "startup_s", "phases_s", "slurm_job_id", "command", "fingerprint")
 
@@ -51,8 +52,8 @@ def _labels(matches: Sequence[Match]) -> dict[Match, str]:
 
 def _findings(match: Match, failing: bool) -> list[str]:
     """Return the faults, or else the doubts."""
-    remark = "" if failing else ", which is not proven beyond the threshold: run more repeats and prompts"
-    losses = (metric for metric, proven in match.losses.items() if proven == failing)
+    remark = "" if failing else ", which is not proven beyond the threshold"
+    losses = (metric for metric, how in match.losses.items() if (how == "proven") == failing)
     return [
         *(change_in_words(change, match) for change in (match.faults if failing else match.doubts)),
         *(f"{METRIC_NAMES[metric]} fell by {1 - match.ratios[metric].value:.1%}{remark}" for metric in losses),
@@ -69,7 +70,7 @@ def change_in_words(change: Change, match: Match) -> str:
         now, before = (each.mean("failed_requests") or 0 for each in (new, old))
         return f"{now:g} of {new.mean('requests'):g} requests fail; it was {before:g}"
     return {
-        "load shape": "one run started its slots together and the other staggered them, which alone changes the speed",
+        "load shape": "only one run staggered its slots, so their speeds are not compared",
         "less valid": "significantly fewer of its replies are valid JSON or valid tool calls",
         "rerun failed": "its last attempt failed, and only an earlier result stands",
         "missing": f"its status is now {new.first.status}" + (f": {new.first.error}" if new.first.error else ""),
@@ -102,14 +103,35 @@ def comparison_table(jobs: Sequence[Match], threshold: float) -> pd.DataFrame:
     return frame(rows, [*names, *ratios, "old_parity", "new_parity", *in_words, "least_detectable_loss"])
 
 
-def gate(matches: Sequence[Match], threshold: float) -> Iterator[Block]:
+def what_would_settle(repeats: int | None) -> str:
+    if not repeats or repeats > _MOST_REPEATS:
+        return "It is too near the threshold for repeats to settle soon."
+    return f"Both runs with --set repeats={repeats} would probably settle it; stored launches are kept."
+
+
+def _pooled(loss: PooledLoss) -> str:
+    jobs = counted(len(loss.matches), "speculative job" if loss.matches[0].choice.draft_length else "baseline")
+    return f"Taken together, the {METRIC_NAMES[loss.metric]} of {jobs} is {times(loss.ratio)} what it was."
+
+
+def gate(found: Gate) -> Iterator[Block]:
+    matches, threshold = found.matches, found.threshold
     labels = _labels(matches)
     if faulty := [match for match in matches if match.fails]:
         yield Line(f"Failed: {counted(len(faulty), 'job')} of {len(matches):,} got worse or went missing.", "bad")
         yield Items([f"{labels[match]}: {fault}." for match in faulty for fault in _findings(match, failing=True)])
+    elif found.outcome == "likely":
+        yield Line(
+            f"Not proven: a loss beyond {threshold * 100:g}% is likely. {what_would_settle(found.repeats_to_settle)}",
+            "doubt",
+        )
     else:
         yield Line(f"Passed: no significant loss beyond {threshold * 100:g}%, no lost parity, no missing job.", "good")
-    if unseen := sorted(filter(None, (match.unseen_loss(threshold) for match in matches))):
+    if found.pooled:
+        yield Items([_pooled(each) for each in found.pooled])
+    if found.outcome == "passed" and (
+        unseen := sorted(filter(None, (match.unseen_loss(threshold) for match in matches)))
+    ):
         least = " to ".join(dict.fromkeys(f"{loss:.0%}" for loss in (unseen[0], unseen[-1])))
         remedy = (
             ""

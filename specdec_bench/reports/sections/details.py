@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from specdec_bench.analysis.deployment import Deployment
 from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.gpu_time import seconds_by_phase
-from specdec_bench.analysis.stats.noise import BASELINE_DEVIATION, SPECULATIVE_DEVIATION
+from specdec_bench.analysis.stats.noise import WITHOUT_EVIDENCE
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import TONES, Block, Code, Heading, Items, Line, Table
@@ -84,9 +84,11 @@ def basis(report: Report) -> str | None:
     covered = "Brackets are 95% intervals over prompts and launches."
     if not (assumed := [each for each in found if each.launch_variation == "default"]):
         return covered
-    where = "Without repeats" if len(assumed) == len(found) else "Where nothing comparable has repeats"
-    sizes = f"{SPECULATIVE_DEVIATION:.0%} with speculation and {BASELINE_DEVIATION:.0%} without"
-    return f"{covered} {where}, launches are taken to vary by {sizes}. Repeats measure that."
+    where = (
+        "These jobs have no repeats, and without" if len(assumed) == len(found) else "Where jobs have no repeats and no"
+    )
+    sizes = f"{WITHOUT_EVIDENCE[True]:.0%} with speculation and {WITHOUT_EVIDENCE[False]:.0%} without"
+    return f"{covered} {where} evidence of how steady the machine was, launches are taken to vary by {sizes}."
 
 
 def time_spent(report: Report) -> Iterator[Block]:

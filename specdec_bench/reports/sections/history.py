@@ -7,7 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from specdec_bench.analysis.regress.history import Fault, TrendGate
-from specdec_bench.analysis.regress.matches import GATED, MATCHED_BY
+from specdec_bench.analysis.regress.matches import GATED, MATCHED_BY, GateOutcome
 from specdec_bench.analysis.regress.trends import Regression, Trend
 from specdec_bench.reports.document import Block, Items, Line, Table
 from specdec_bench.reports.frames import estimate_columns, frame
@@ -26,7 +26,11 @@ class History:
 
     @property
     def passed(self) -> bool:
-        return not self.gate.faults
+        return self.outcome == "passed"
+
+    @property
+    def outcome(self) -> GateOutcome:
+        return self.gate.outcome
 
     @property
     def first_regression(self) -> str | None:
@@ -70,6 +74,12 @@ class History:
             yield Items(
                 _at_most([text for _, text in sorted((each.since, self._fault(each)) for each in self.gate.faults)])
             )
+        elif self.gate.likely:
+            remedy = "Further runs, or more repeats in each, would settle it."
+            yield Line(
+                f"Not proven: a loss beyond {self.gate.threshold * 100:g}% is likely over {over}. {remedy}", "doubt"
+            )
+            yield Items(_at_most([self._loss(each) for each in self.gate.likely]))
         else:
             yield Line(f"Passed: no significant loss beyond {self.gate.threshold * 100:g}% over {over}.", "good")
             few = "With so few runs, it sees no more than 'compare' does. A trend takes five."

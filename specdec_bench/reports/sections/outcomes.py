@@ -34,9 +34,7 @@ def _rows(report: Report) -> Table:
     rows, splits = [], []
     for experiment, load in report.answers.loads.items():
         best, verdict, check = load.shown, load.verdict, load.deployment.refuted.get(experiment)
-        gain = (
-            check.against_off if check else verdict.rivals[best] if best and not verdict.off_carries_nothing else None
-        )
+        gain = check.against_off if check else None if verdict.off_carries_nothing else verdict.gain
         names = [report.row_names[experiment], str(experiment.load)]
         rows.append([*names, _outcome(load, verdict.outcome), report.labels[best] if best else "–", times(gain)])
         why = report.answers.explanations.get(best) if best and not check else None

@@ -122,6 +122,8 @@ def _how_to_settle(verification: Verification, labels: Labels) -> Iterator[str]:
             need = f"it is not clearly slower, but a match takes {match}"
         command = f"{'verify' if verification.fresh else 'run'} with --set repeats={repeats}"
         yield f"At {_loads(unclear)}, {need}. To settle it, repeat {command}: stored launches are kept."
+    if reused := [check for check in verification.checks if check.state == "reused"]:
+        yield f"At {_loads(reused)}, its gain held in a new launch, but that is no check of the choice of prompts."
     for first, last, length in verification.unreached:
         cause = f"No load reached batch sizes {first} to {last}, where it drafts {length}"
         yield f"{cause}. Add such a load to the cell and run it, or leave that tier out."
@@ -164,7 +166,7 @@ def intention(proposal: Proposal, labels: Labels) -> str:
         is_off = all(verdict.outcome == "off" for verdict in deployment.chosen.values())
         why = "the answer is off at every load" if is_off else proposal.refusal or "no setting is recommended"
         return f"{labels[deployment.sweep]}: there is nothing to verify: {why.rstrip('.')}."
-    lengths = ", ".join(f"{each.choice.first.method} {each.choice.draft_length}" for each in proposal.lengths)
+    lengths = ", ".join(f"{each.choice.first.method} {each.draft_length}" for each in proposal.lengths)
     schedules = " and ".join(f"the schedule {written(each.schedule or {})}" for each in proposal.schedules)
     what = f"{schedules} beside {lengths} and off" if schedules else f"{lengths} beside off"
     sizes = ", ".join(f"{size:g}" for size, *_ in proposal.loads())

@@ -65,8 +65,8 @@ class UntilDecided:
 
     def _unfinished(self, sweep: Sweep) -> set[str]:
         """Take in the repeats that a fixed number has stored, and return the jobs that were cut off or failed."""
-        if sweep.options.rerun:
-            sweep.add_to_log(entries := [RoundJob(job_id, 0) for job_id in self._firsts])
+        if entries := [RoundJob(job_id, 0) for job_id in self._firsts if job_id in sweep.again]:
+            sweep.add_to_log(entries)
             return _ids(sweep, entries)
         stored, found = sweep.state.stored - sweep.state.stale.keys(), []
         for repeat in itertools.chain([0], itertools.count(sweep.log.last_given_up + 1)):
