@@ -58,7 +58,7 @@ _CAPACITY_FIGURES = [
 ]  # fmt: skip
 _CAPACITY = [
     *(column for column in _IDENTITY if column not in ("concurrency", "request_rate", "speed")),
-    "load", *_CAPACITY_FIGURES, "state", "searched", "recommended", "gpus", "repeats", "probes", "what_if",
+    "load", *_CAPACITY_FIGURES, "state", "bound", "searched", "recommended", "gpus", "repeats", "probes", "what_if",
 ]  # fmt: skip
 _ESTIMATES = ("score", "ratio_to_leader", "tokens_per_s_per_user", "output_tokens_per_s", "output_tokens_per_s_per_gpu")
 _RANKING_FIGURES = [*_with_ends(*_ESTIMATES), "cost_per_million_tokens"]
@@ -169,8 +169,9 @@ def _recommendation(load: LoadAnswer, labels: Labels) -> dict[str, Any]:
     row |= {column: winner.column(column) for column in ("name", "method", "draft_model", "draft_length")}
     row |= {"choice": labels[winner], "parity": winner.parity}
     if verdict.speculates:
-        gain = None if verdict.off_carries_nothing else verdict.rivals[winner]
-        return row | speedup_columns(load.study.compare.speedups(winner)) | estimate_columns("speedup", gain)
+        row |= speedup_columns(load.study.compare.speedups(winner))
+        gain = None if verdict.off_carries_nothing else verdict.gain
+        return row | estimate_columns("speedup", gain) | estimate_columns(f"{verdict.goal.metric}_speedup", gain)
     compared = [load.study.compare.speedups(choice) for choice in verdict.rivals]
     names = ["speedup", *_SPEEDUPS]
     row |= dict.fromkeys(_with_ends(*names) if verdict.outcome == "off" else names, 1.0)
@@ -247,6 +248,7 @@ def _capacity_row(found: CapacityAnswer, row: CapacityRow, labels: Labels) -> di
         "highest_kept": max(filter(None, (each.kept for each in readings)), default=None),
         "lowest_missed": min(filter(None, (each.missed for each in readings)), default=None),
         "state": row.state,
+        "bound": choice.bound,
         "searched": found.searched,
         "recommended": bool(found.verdict and found.verdict.winner is choice and found.verdict.outcome != "undecided"),
         "gpus": choice.first.settings.gpus,

@@ -11,7 +11,7 @@ def intention(proposal: Proposal, labels: Labels) -> str:
         is_off = all(verdict.outcome == "off" for verdict in deployment.chosen.values())
         why = "the answer is off at every load" if is_off else proposal.refusal or "no setting is recommended"
         return f"{labels[deployment.sweep]}: there is nothing to verify: {why.rstrip('.')}."
-    lengths = ", ".join(f"{each.choice.first.method} {each.choice.draft_length}" for each in proposal.lengths)
+    lengths = ", ".join(f"{each.choice.first.method} {each.draft_length}" for each in proposal.lengths)
     schedules = " and ".join(f"the schedule {written(each.schedule or {})}" for each in proposal.schedules)
     what = f"{schedules} beside {lengths} and off" if schedules else f"{lengths} beside off"
     loads = sizes_in_words(next(iter(deployment.chosen)).load, (size for size, *_ in proposal.loads()))
