@@ -1,4 +1,4 @@
-"""Every answer that some results give for one goal. Each is built once, and a report only puts them into words."""
+"""Every answer that some results give for their goals. Each is built once, and a report only puts them into words."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,21 +17,28 @@ from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.verdict import Verdict
 from specdec_bench.analysis.verify import StoredTrials
 from specdec_bench.grouping import grouped
+from specdec_bench.results.cell_goal import CellGoal
 from specdec_bench.results.state import Tuning
 
 
 @dataclass(frozen=True, eq=False)
 class Answers:
     study: Study
-    goal: Goal
+    given: CellGoal
+    gpu_price: float | None
     breakdowns: Breakdowns
     setting_text: SettingText
     tunings: Sequence[Tuning] = ()
     trials: Sequence[StoredTrials] = ()
 
+    def goal_of(self, experiment: Experiment) -> Goal:
+        return Goal.for_job(self.given, experiment.anchor, self.gpu_price)
+
     @cached_property
     def deployments(self) -> list[Deployment]:
-        return [Deployment(self.study, sweep, self.goal, self.trials, self.setting_text) for sweep in self.study.sweeps]
+        return [
+            Deployment(self.study, sweep, self.goal_of, self.trials, self.setting_text) for sweep in self.study.sweeps
+        ]
 
     @cached_property
     def all_loads(self) -> dict[Experiment, LoadAnswer]:
@@ -59,12 +66,12 @@ class Answers:
 
     @cached_property
     def capacities(self) -> list[CapacityAnswer]:
-        return list(find_capacities(self.study, self._verdicts, self.goal))
+        return list(find_capacities(self.study, self._verdicts, self.goal_of))
 
     @cached_property
     def rankings(self) -> list[Ranking]:
         experiments = [each for deployment in self.deployments for each in deployment.sweep.experiments]
-        return find_rankings(self.study, experiments, self._verdicts, self.goal)
+        return find_rankings(self.study, experiments, self._verdicts, self.goal_of)
 
     @cached_property
     def contested(self) -> list[Ranking]:

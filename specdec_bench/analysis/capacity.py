@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from specdec_bench.analysis.experiments import Choice, Experiment, LoadSweep
-from specdec_bench.analysis.goals import Goal
+from specdec_bench.analysis.goals import Goal, GoalOf
 from specdec_bench.analysis.notes import Note, cannot_win
 from specdec_bench.analysis.ranking import best_choice, tokens_per_s_at
 from specdec_bench.analysis.stats.estimate import Estimate
@@ -82,13 +82,15 @@ class CapacityAnswer:
             values = {"requests": fewest, "percent": limits.attainment * 100, "is_timed": bool(load.duration_s)}
             yield Note("few requests", values=values)
         if self.verdict and not self.searched and self.goal.metric != "capacity":
-            yield from cannot_win({c: why for c, why in self.verdict.disqualified.items() if why.kind != "no capacity"})
+            out = self.verdict.disqualified.items()
+            yield from cannot_win({c: why for c, why in out if why.kind not in ("no capacity", "not run")})
 
 
-def find_capacities(study: Study, verdicts: Mapping[Experiment, Verdict], goal: Goal) -> Iterator[CapacityAnswer]:
+def find_capacities(study: Study, verdicts: Mapping[Experiment, Verdict], goal_of: GoalOf) -> Iterator[CapacityAnswer]:
     """A list of loads has no verdict by capacity among the `verdicts`, unless that is the objective."""
     for sweep in study.sweeps:
         for experiment in (each for each in study.brackets.get(sweep, sweep).experiments if each.is_search):
+            goal = goal_of(experiment)
             verdict = verdicts.get(experiment) or judge(study, experiment, goal)
             if rows := [
                 _row(study, experiment, c, goal) for c in (experiment.off, *experiment.drafting) if c and c.done
@@ -109,7 +111,7 @@ def _best_row(rows: Sequence[CapacityRow], best: Choice | None, verdict: Verdict
 
 
 def _row(study: Study, experiment: Experiment, choice: Choice, goal: Goal) -> CapacityRow:
-    if choice.has_no_capacity or not (capacity := study.compare.level(choice, "capacity")):
+    if choice.has_no_capacity or not (capacity := study.compare.as_measured(choice, "capacity")):
         return CapacityRow(choice, None, None, None, None)
     if experiment.load.searched == "concurrency" and 0 < capacity.low < 1:
         capacity = replace(capacity, below=capacity.below + math.log(capacity.low))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from specdec_bench.analysis.experiments import Choice, Experiment, LoadSweep
-from specdec_bench.analysis.goals import Goal
+from specdec_bench.analysis.goals import GoalOf
 from specdec_bench.analysis.over_loads import Compromise, FixedLengths, Schedule
 from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.verdict import Verdict, judge
@@ -18,13 +18,13 @@ SettingText = Callable[[Choice], str | None]
 
 class Deployment:
     def __init__(
-        self, study: Study, sweep: LoadSweep, goal: Goal, stored: Sequence[StoredTrials], text: SettingText
+        self, study: Study, sweep: LoadSweep, goal_of: GoalOf, stored: Sequence[StoredTrials], text: SettingText
     ) -> None:
         """Verifications take no part in the choice, but can withdraw it."""
         self.measured_sweep, self._text = sweep, text
-        self.sweep = study.brackets.get(sweep, sweep) if goal.metric == "capacity" else sweep
+        self.sweep = study.brackets.get(sweep, sweep) if goal_of(sweep.experiments[0]).metric == "capacity" else sweep
         """By capacity, a list of loads is judged as one search."""
-        self.chosen = {e: verdict for e in self.sweep.experiments if (verdict := judge(study, e, goal))}
+        self.chosen = {e: verdict for e in self.sweep.experiments if (verdict := judge(study, e, goal_of(e)))}
         """These are the verdicts before any verification."""
         self.fixed = FixedLengths({e: _without_schedules(study, verdict) for e, verdict in self.chosen.items()})
         self.verifications = find_verifications(study, self.fixed, stored)

@@ -191,6 +191,12 @@ class Experiment:
         return self.choices[0].with_jobs([self.anchor]).settings
 
     @property
+    def first_off(self) -> Choice | None:
+        """Return the baseline as it first ran, which is `off` unless it has run again."""
+        earlier = [choice for choice in self.choices if choice.first.earlier_baseline]
+        return min(earlier, key=lambda choice: choice.first.attempt or 0, default=self.off)
+
+    @property
     def load(self) -> Load:
         return self.settings.load
 

@@ -135,7 +135,11 @@ def _choice(jobs: list[JobRecord], baselines: dict[JobRecord, JobRecord], search
 def as_one_search(sweep: LoadSweep, checker: LimitChecker) -> LoadSweep | None:
     """Read capacities from a list of loads. Rounds launch some loads more often, so each load's repeats are pooled."""
     limits = sweep.experiments[0].limits
-    if len(sweep.experiments) < 2 or not (limits or checker.further) or sweep.experiments[0].is_search:
+    if (
+        len(sweep.experiments) < 2
+        or not (limits or checker.further(sweep.experiments[0].anchor))
+        or sweep.experiments[0].is_search
+    ):
         return None
     current = (c for e in sweep.experiments for c in e.choices if c.first.current and (c.draft_length or c is e.off))
     choices, searches = [], dict[JobRecord, ProbedLoads]()

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from specdec_bench.analysis.disqualification import TOO_SLOW, over_limit
 from specdec_bench.analysis.experiments import Choice, Experiment
-from specdec_bench.analysis.goals import Goal
+from specdec_bench.analysis.goals import Goal, GoalOf
 from specdec_bench.analysis.stats import decide
 from specdec_bench.analysis.stats.estimate import Estimate
 from specdec_bench.analysis.study import Study
@@ -44,18 +44,20 @@ class Contender:
 
 @dataclass(frozen=True)
 class Ranking:
-    objective: str
+    goal: Goal
     entries: Sequence[Contender]
     """The best comes first, and those that break a limit come last."""
 
 
 def find_rankings(
-    study: Study, experiments: Sequence[Experiment], verdicts: Mapping[Experiment, Verdict], goal: Goal
+    study: Study, experiments: Sequence[Experiment], verdicts: Mapping[Experiment, Verdict], goal_of: GoalOf
 ) -> list[Ranking]:
     """Scores set the experiments against each other. Within each, the order is that of its verdict."""
     found = []
-    for same in grouped(experiments, lambda each: (each.anchor.workload, each.key[1])).values():
-        own = goal.of(same[0].is_search)
+    goals = {each: goal_of(each).of(each.is_search) for each in experiments}
+    alike = grouped(experiments, lambda e: (e.anchor.workload, e.key[1], goals[e].objective, *goals[e].limits.items()))
+    for same in alike.values():
+        own = goals[same[0]]
         in_order = {each: _entries(study, each, verdicts.get(each), own) for each in same}
         places = sorted(
             (entry for entries in in_order.values() for entry in entries),
@@ -63,7 +65,7 @@ def find_rankings(
         )
         if entries := [in_order[place.experiment].pop(0) for place in places]:
             ranked = [replace(each, against_leader=_against(study, each, entries[0], own.metric)) for each in entries]
-            found.append(Ranking(own.objective, ranked))
+            found.append(Ranking(own, ranked))
     return found
 
 

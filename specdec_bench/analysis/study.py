@@ -26,17 +26,17 @@ class Study:
         limits: Mapping[str, float] | None = None,
         earlier: "Study | None" = None,
     ) -> None:
-        """The jobs in `left_out` are only pointed to, and the `limits` count beside the cells' own.
+        """The jobs in `left_out` are only pointed to, and `limits` replace the stored ones of `--limit`.
 
         An `earlier` study of the same cell tells how launches vary, where these jobs have no repeats.
         """
-        self.jobs, self.requests, self.checker = jobs, requests, LimitChecker(requests, limits or {})
+        self.jobs, self.requests, self.checker = jobs, requests, LimitChecker(requests, limits)
         self.checker.add_keeping_up(jobs)
         self.sweeps = find_sweeps(jobs, read_searches(jobs, self.checker))
         self._left_out = grouped(left_out, lambda job: experiment_key(job.settings))
         sums = PromptSums(requests)
         noise = LaunchNoise(self.experiments, sums, earlier.compare.noise if earlier else None)
-        self.compare: Comparer = Comparer(sums, noise)
+        self.compare: Comparer = Comparer(self.experiments, sums, noise)
 
     @property
     def experiments(self) -> list[Experiment]:
@@ -70,9 +70,8 @@ class Study:
         return {name: length for name, part in parts if (length := part.acceptance_length)}
 
     def drift(self, experiment: Experiment) -> float | None:
-        """Return the baseline's speed per user over what it was when it first ran, if it ran again."""
-        off = experiment.off
-        earlier = [choice for choice in experiment.choices if choice.first.earlier_baseline and choice is not off]
-        first = min(earlier, key=lambda choice: choice.first.attempt or 0, default=None)
-        estimate = self.compare.direct(off, first, "decode") if off and first else None
+        """Return the baseline's speed per user, or its capacity, over what it was at first, if it ran again."""
+        off, first = experiment.off, experiment.first_off
+        metric = "capacity" if experiment.is_search else "decode"
+        estimate = self.compare.direct(off, first, metric) if off and first and first is not off else None
         return estimate.value if estimate else None

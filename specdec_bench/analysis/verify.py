@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
+import pandas as pd
+
 from specdec_bench.analysis.disqualification import FAULTS, Disqualification, disqualify
 from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.goals import Goal
@@ -14,7 +16,7 @@ from specdec_bench.analysis.stats.estimate import Estimate
 from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.verdict import Verdict
 from specdec_bench.grouping import grouped
-from specdec_bench.planning.identity import series_key
+from specdec_bench.planning.identity import experiment_key, series_key
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.settings import Fingerprint, Load, differences
 from specdec_bench.results.state import Trial
@@ -307,3 +309,26 @@ def _runs(claims: Mapping[Experiment, Verdict], trial: Trial, study: Study, used
 
 def _prompts(study: Study, jobs: Sequence[JobRecord]) -> set[str]:
     return set(study.requests.loc[study.requests["job_id"].isin([job.job_id for job in jobs]), "prompt_id"])
+
+
+def stored_trials(
+    name: str,
+    trials: list[Trial],
+    jobs: list[JobRecord],
+    requests: pd.DataFrame,
+    limits: Mapping[str, float] | None,
+    study: Study,
+) -> StoredTrials:
+    """A trial's jobs are held to the goal of the cell in `study` that they verify."""
+    goals = {each.key: each.anchor.goal for each in study.experiments}
+    own = {
+        load.launched: goals[other.measured]
+        for trial in trials
+        for other in trial.loads
+        if other.measured in goals
+        for load in trial.loads
+        if load is other or not load.measured
+    }
+    for job in jobs:
+        job.goal = own.get(experiment_key(job.settings), job.goal)
+    return StoredTrials(name, trials, Study(jobs, requests, (), limits, study))

@@ -3,14 +3,12 @@
 import contextlib
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Mapping
 
-from specdec_bench.analysis.goals import OBJECTIVES, Budget, Goal
+from specdec_bench.analysis.goals import OBJECTIVES, Budget
 from specdec_bench.errors import BadInput, brief, suggest
+from specdec_bench.results.cell_goal import CellGoal
 from specdec_bench.results.schema import LATENCIES, STATISTICS
-from specdec_bench.results.state import read_goals
 
 _LIMITABLE = [f"{latency}_{statistic}" for latency in LATENCIES for statistic in STATISTICS]
 
@@ -18,14 +16,10 @@ _LIMITABLE = [f"{latency}_{statistic}" for latency in LATENCIES for statistic in
 def checked_goal(
     objective: str | None,
     limits: Mapping[str, float | str] | None,
-    folders: Sequence[Path] = (),
     gpu_price: float | None = None,
     option_prefix: str = "",
-) -> Goal:
-    """What is None comes from the goals that the folders store: the first one's objective, and every limit.
-
-    `option_prefix` is "--" for a command line.
-    """
+) -> CellGoal:
+    """`option_prefix` is "--" for a command line."""
     name = None if objective is None else str(objective).replace("-", "_")
     if name is not None and name not in OBJECTIVES:
         remedy = suggest(name, OBJECTIVES)
@@ -34,12 +28,7 @@ def checked_goal(
         place = "--gpu-price" if option_prefix else "gpu_price"
         raise BadInput.at(place, f"{brief(gpu_price)} is no price. Give that of a GPU-hour, above 0, as in 3.50.")
     checked = {column: _limit(f"{option_prefix}limit {column}", column, ms) for column, ms in (limits or {}).items()}
-    given = Goal(name or "per_user", checked, gpu_price)
-    if not (stored := [goal for folder in folders if name is None or limits is None for goal in read_goals(folder)]):
-        return given
-    tightest = dict(sorted((limit for goal in stored for limit in goal.limits.items()), key=lambda each: -each[1]))
-    found = Goal(name or stored[0].objective, tightest if limits is None else checked, gpu_price)
-    return replace(found, is_stored=found != given)
+    return CellGoal(name, None if limits is None else checked)
 
 
 def _limit(place: str, column: str, written: float | str) -> float:

@@ -20,7 +20,7 @@ def rendered(results: Results, report: Report, form: str, details: bool = False)
             "verification": frames.verifications(answers, labels),
             "explanations": frames.explanation_table(answers.explanations.values(), labels),
             "capacity": frames.capacity_table(answers.capacities, labels),
-            "ranking": frames.ranking_table(answers.rankings, labels, answers.goal),
+            "ranking": frames.ranking_table(answers.rankings, labels),
         }
         return data.as_json(tables)
     if form == "markdown":

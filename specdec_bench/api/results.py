@@ -17,7 +17,7 @@ from specdec_bench.analysis.explain.causes import find_explanations
 from specdec_bench.analysis.explain.steps import STEP_COLUMNS, Breakdowns
 from specdec_bench.analysis.stats.metrics import REQUEST_COLUMNS
 from specdec_bench.analysis.study import Study
-from specdec_bench.analysis.verify import StoredTrials
+from specdec_bench.analysis.verify import stored_trials
 from specdec_bench.api.arguments import checked_goal
 from specdec_bench.api.pasting import setting_to_paste
 from specdec_bench.errors import BadInput
@@ -102,7 +102,7 @@ class Results:
         """Say what to deploy, in one row for each baseline. `outcome` is use, off, undecided or no answer.
 
         `objective` is per_user, throughput, energy or capacity. `limits` caps latencies, as in {"ttft_ms_p99": 500}.
-        Each defaults to what the folder was last run with, or else to the speed per user and no limits.
+        Each defaults to what each cell was last run with, or else to the speed per user and no limits.
         """
         report = self.report(objective, limits)
         return frames.recommendations(report.answers, report.labels)
@@ -121,7 +121,7 @@ class Results:
     ) -> pd.DataFrame:
         """Rank each engine setting and drafter at its best choice, for each workload and load. The best comes first."""
         report = self.report(objective, limits, gpu_price)
-        return frames.ranking_table(report.answers.rankings, report.labels, report.answers.goal)
+        return frames.ranking_table(report.answers.rankings, report.labels)
 
     def verification(self, objective: str | None = None, limits: Mapping[str, float] | None = None) -> pd.DataFrame:
         """Return a row for each verified setting and load. `outcome` is passed, rejected or undecided."""
@@ -166,30 +166,28 @@ class Results:
     def report(
         self, objective: str | None = None, limits: Mapping[str, float] | None = None, gpu_price: float | None = None
     ) -> Report:
-        goal = checked_goal(objective, limits, self.folders, gpu_price)
-        study, finished = self._study(tuple(goal.limits.items())), {job.job_id for job in self.records if job.done}
+        given = checked_goal(objective, limits, gpu_price)
+        study, finished = self._study(given.limits), {job.job_id for job in self.records if job.done}
         tunings = [tuning for folder in self.folders for tuning in read_tunings(folder, finished)]
         trials = [
-            StoredTrials(
-                name, found, Study(each.jobs, each.request_table(REQUEST_COLUMNS).to_pandas(), (), goal.limits, study)
-            )
+            stored_trials(name, found, each.jobs, each.request_table(REQUEST_COLUMNS).to_pandas(), given.limits, study)
             for name, found, each in self._trials
         ]
-        return Report(
-            self.names, Answers(study, goal, self._sampled_steps, setting_to_paste, tunings, trials), Labels(study)
-        )
+        answers = Answers(study, given, gpu_price, self._sampled_steps, setting_to_paste, tunings, trials)
+        return Report(self.names, answers, Labels(study))
 
     @property
     def study(self) -> Study:
-        return self._study(())
+        return self._study({})
 
-    def _study(self, limits: tuple[tuple[str, float], ...]) -> Study:
+    def _study(self, limits: Mapping[str, float] | None) -> Study:
         """Further limits change the capacities, and so need a study of their own."""
-        if limits not in self._studies:
+        has_stored = any(job.goal.limits for job in self.records)
+        if (key := None if limits is None and has_stored else tuple((limits or {}).items())) not in self._studies:
             shown = {job.job_id for job in self.records}
             left_out = [job for snapshot in self._snapshots for job in snapshot.left_out if job.job_id not in shown]
-            self._studies[limits] = Study(self.records, self.timings, left_out, dict(limits))
-        return self._studies[limits]
+            self._studies[key] = Study(self.records, self.timings, left_out, limits)
+        return self._studies[key]
 
     @cached_property
     def _labels(self) -> Labels:

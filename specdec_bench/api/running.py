@@ -49,13 +49,11 @@ def run(
     Raises `BadInput` before anything runs. A job that fails is stored with its `status` and `error`.
     With `detach`, it returns once Slurm has the jobs, which are then `pending`.
     `budget`, `objective` and `limits` steer the rounds of cells with `repeats: auto`. The last two are stored, and
-    are the default of every later call on the folder.
+    are the default of every later call for these cells.
     """
     check_upload(upload, detach)
     folder = default_folder(runner, out)
-    request = SweepRequest(
-        "run", cells, runner, overrides, only, waivers, budget, checked_goal(objective, limits, [folder])
-    )
+    request = SweepRequest("run", cells, runner, overrides, only, waivers, budget, checked_goal(objective, limits))
     request.sweep(folder, RunOptions(rerun, detach, recheck_waived), observer)
     if upload:
         storage.upload(folder, upload)
@@ -77,9 +75,7 @@ def tune(
 ) -> "Results":
     """Search the cell's draft lengths. `budget` is a number of launches, or GPU-hours such as "2.5h"."""
     folder = default_folder(runner, out)
-    request = SweepRequest(
-        "tune", cell, runner, overrides, (), waivers, budget, checked_goal(objective, limits, [folder])
-    )
+    request = SweepRequest("tune", cell, runner, overrides, (), waivers, budget, checked_goal(objective, limits))
     request.sweep(folder, RunOptions(detach=detach), observer)
     return _results(folder)
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from specdec_bench.analysis.goals import Goal
 from specdec_bench.api.arguments import read_budget
 from specdec_bench.api.planning import Cells, File, Texts, as_texts, plan_with_runner
 from specdec_bench.digests import digest
 from specdec_bench.errors import BadInput
 from specdec_bench.planning.model import Plan
-from specdec_bench.results.state import Continuation, StoredGoal, read_continuations, read_goals
+from specdec_bench.results.cell_goal import CellGoal
+from specdec_bench.results.state import Continuation, read_continuations
 from specdec_bench.runners.protocol import Cancelled
 from specdec_bench.secrets import MissingSecret, reveal
 from specdec_bench.sweeps.fixed import Grid
@@ -29,7 +29,7 @@ class SweepRequest:
     only: Texts
     waivers: File | None
     budget: int | str | None
-    goal: Goal
+    goal: CellGoal
 
     def sweep(self, folder: Path, options: RunOptions, observer: Observer, key: str | None = None) -> None:
         """With a `key`, the cells must still plan the jobs that it stands for."""
@@ -44,13 +44,11 @@ class SweepRequest:
             observer.notify(
                 "--limit does not steer a search, and only judges its probes. Put it in the cell's 'limits'."
             )
-        if not options.continues and (self.goal != Goal() or read_goals(folder)):
-            options = replace(options, goal=StoredGoal(self.goal.objective, dict(self.goal.limits)))
-        sweep = Sweep(plan, runner, folder, options, observer)
+        sweep = Sweep(plan, runner, folder, replace(options, goal=self.goal), observer)
         if not (candidates := (to_search if self.command == "tune" else to_repeat)(plan, budget)):
             sweep.run(Grid())
             return
-        refuse_capacity_without_search(self.goal, plan)
+        refuse_capacity_without_search(self.goal, plan, folder)
         from specdec_bench.sweeps.tune.policy import UntilDecided  # It needs pandas, which a grid runs without.
 
         continuation = self._continuation(plan, cells, overrides, only) if runner.detaches else None
@@ -68,7 +66,7 @@ class SweepRequest:
             waivers=None if self.waivers is None else str(self.waivers),
             budget=None if self.budget is None else str(self.budget),
             objective=self.goal.objective,
-            limits=dict(self.goal.limits),
+            limits=self.goal.limits,
         )
 
 
@@ -80,7 +78,7 @@ def submit_next_round(folder: Path, observer: Observer) -> None:
             overrides = json.loads(reveal(found.overrides))
         except MissingSecret:
             continue  # Another command began that sweep, and has a job like this one for it.
-        goal = Goal(found.objective, found.limits)
+        goal = CellGoal(found.objective, found.limits)
         request = SweepRequest(
             found.command, found.cells, found.runner, overrides, found.only, found.waivers, found.budget, goal
         )

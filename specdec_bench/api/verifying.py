@@ -8,7 +8,6 @@ import yaml
 from pydantic import ValidationError
 
 from specdec_bench.analysis.deployment import Deployment
-from specdec_bench.analysis.goals import Goal
 from specdec_bench.api.arguments import checked_goal
 from specdec_bench.api.planning import File, Texts, default_folder, plan_with_runner, with_obstacles
 from specdec_bench.api.results import Results
@@ -18,6 +17,7 @@ from specdec_bench.planning.model import Plan
 from specdec_bench.planning.waivers import with_waivers
 from specdec_bench.reports.intention import intention
 from specdec_bench.reports.text import changes
+from specdec_bench.results.cell_goal import CellGoal
 from specdec_bench.results.lock import holder
 from specdec_bench.results.settings import differences
 from specdec_bench.results.state import VERIFICATION
@@ -54,9 +54,9 @@ def verify(
     Raises `BadInput` before anything runs, also if there are no results or no answer.
     """
     given, folder = _read_length(draft_length, schedule) or _read_schedule(schedule), default_folder(runner, out)
-    goal = checked_goal(objective, limits, [folder])
+    goal = checked_goal(objective, limits)
     cell_plan, place = plan_with_runner(cell, runner, overrides, (), waivers, observer.notify)
-    refuse_capacity_without_search(goal, cell_plan)
+    refuse_capacity_without_search(goal, cell_plan, folder)
     verifier = Verifier(cell_plan, place)
     proposals = list(_proposals(Path(cell), folder, verifier, goal, given, observer.notify))
     if proposals:
@@ -93,7 +93,7 @@ def _read_schedule(written: Mapping[int, int] | str | None) -> dict[int, int] | 
 
 
 def _proposals(
-    cell: Path, folder: Path, verifier: Verifier, goal: Goal, given: Mapping[int, int] | int | None, notify: Notify
+    cell: Path, folder: Path, verifier: Verifier, goal: CellGoal, given: Mapping[int, int] | int | None, notify: Notify
 ) -> Iterator[Proposal]:
     if holder(folder):
         raise BadInput.at(folder, "a run is using this folder, so the answer may still change. Wait for it.")

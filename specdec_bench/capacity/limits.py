@@ -30,9 +30,12 @@ class LimitMargin:
 
 
 class LimitChecker:
-    def __init__(self, requests: pd.DataFrame, further: Mapping[str, float]) -> None:
-        """The `further` limits are those of `--limit`, which count beside a cell's own."""
-        self._requests, self.further = requests, further
+    def __init__(self, requests: pd.DataFrame, given: Mapping[str, float] | None) -> None:
+        self._requests, self._given = requests, given
+
+    def further(self, job: JobRecord) -> Mapping[str, float]:
+        """Return the limits of `--limit`, as given or else as stored. They count beside a cell's own."""
+        return (job.goal.limits or {}) if self._given is None else self._given
 
     @cached_property
     def _table(self) -> tuple[np.ndarray[Any, Any], dict[tuple[Any, ...], Any]]:
@@ -72,14 +75,14 @@ class LimitChecker:
     def tightest(self, jobs: Sequence[JobRecord], limits: Limits | None) -> LimitMargin | None:
         """Return the limit that the jobs are nearest to or furthest over."""
         found = [self.attainment(jobs, limits)] if limits else []
-        for column, most in self.further.items():
+        for column, most in self.further(jobs[0]).items():
             value = self.latency(jobs, column)
             found.append(LimitMargin(column, value, most, math.inf if value is None else value / most))
         return max(found, key=lambda each: each.ratio, default=None)
 
     def _users_only_wait(self, jobs: Sequence[JobRecord], limits: Limits | None) -> bool:
         """A limit on TPOT alone is kept by any number of users who queue. They are not served."""
-        names = [*(limits.latencies if limits else ()), *self.further]
+        names = [*(limits.latencies if limits else ()), *self.further(jobs[0])]
         if (jobs[0].concurrency or 0) < 2 or any(name.startswith(("ttft", "e2e")) for name in names):
             return False
         times = self.timings(jobs)

@@ -45,7 +45,7 @@ def read_searches(jobs: Sequence[JobRecord], checker: LimitChecker) -> dict[JobR
         probes = [by_number[number] for number in sorted(by_number) if number <= (job.probe or 0)]
         own = _read([[probe] for probe in probes], job.settings.limits, checker, listed=False)
         lightest = own.capacity.value if own.capacity and own.capacity.state == "none" else 0
-        is_untried = checker.further and lightest > job.settings.workload.search_range[0]
+        is_untried = checker.further(job) and lightest > job.settings.workload.search_range[0]
         found[job] = own if job.done and len(probes) == job.probe and not is_untried else ProbedLoads(probes)
     return found
 

@@ -27,7 +27,7 @@ Objective = Annotated[
     typer.Option(
         metavar="NAME",
         help="What is best: per_user, throughput, energy or capacity, which a search always uses.  "
-        "[default: what the folder was last run with, or per_user]",
+        "[default: what each cell was last run with, or per_user]",
     ),
 ]
 Upload = Annotated[str | None, typer.Option(metavar="URL", help="Copy the results there, such as s3://bucket/run.")]
@@ -38,7 +38,7 @@ Limits = Annotated[
         "--limit",
         metavar="LATENCY=MS",
         help="A winner must keep it, as in ttft_ms_p99=500; 'none' for no limit.  "
-        "[default: what the folder was last run with]",
+        "[default: what each cell was last run with]",
     ),
 ]
 Budget = Annotated[
@@ -54,9 +54,9 @@ Budget = Annotated[
 def checked_limits(
     objective: str | None, limits: list[str] | None, gpu_price: float | None = None
 ) -> dict[str, float] | None:
-    """Check a goal's options before any work, and return the limits, or None if the folder's are to count."""
+    """Check a goal's options before any work, and return the limits, or None if the stored ones are to count."""
     from specdec_bench.api.arguments import checked_goal
 
     written = dict(text.partition("=")[::2] for text in limits or [] if text.lower() != "none")
-    goal = checked_goal(objective, written, (), gpu_price, "--")
-    return dict(goal.limits) if limits else None
+    goal = checked_goal(objective, written, gpu_price, "--")
+    return goal.limits if limits else None

@@ -10,7 +10,6 @@ from specdec_bench.analysis.capacity import CapacityAnswer, CapacityRow
 from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.explain.causes import Explanation
 from specdec_bench.analysis.explain.steps import Axis, Bin, Breakdowns
-from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.load_answer import LoadAnswer
 from specdec_bench.analysis.ranking import Contender, Ranking
 from specdec_bench.analysis.stats.compare import SPEEDUPS, Speedups
@@ -259,22 +258,22 @@ def _capacity_row(found: CapacityAnswer, row: CapacityRow, labels: Labels) -> di
     return identity_of(labels, found.experiment, choice) | own
 
 
-def ranking_table(rankings: Sequence[Ranking], labels: Labels, goal: Goal) -> pd.DataFrame:
+def ranking_table(rankings: Sequence[Ranking], labels: Labels) -> pd.DataFrame:
     rows = (
-        identity_of(labels, entry.experiment, entry.choice) | {"rank": rank} | _ranking_row(each, entry, goal)
+        identity_of(labels, entry.experiment, entry.choice) | {"rank": rank} | _ranking_row(each, entry)
         for each in rankings
         for rank, entry in enumerate(each.entries, 1)
     )
     return frame(rows, _RANKING, _RANKING_FIGURES)
 
 
-def _ranking_row(ranking: Ranking, entry: Contender, goal: Goal) -> dict[str, Any]:
-    row = {"objective": ranking.objective, "gpus": entry.choice.first.settings.gpus, "proven": entry.proven}
+def _ranking_row(ranking: Ranking, entry: Contender) -> dict[str, Any]:
+    row = {"objective": ranking.goal.objective, "gpus": entry.choice.first.settings.gpus, "proven": entry.proven}
     row |= {
         "keeps_limits": entry.keeps_limits,
-        "cost_per_million_tokens": goal.cost_per_million_tokens(entry.per_gpu),
+        "cost_per_million_tokens": ranking.goal.cost_per_million_tokens(entry.per_gpu),
     }
-    score = entry.per_user if ranking.objective == "per_user" else entry.score
+    score = entry.per_user if ranking.goal.objective == "per_user" else entry.score
     per_gpu = entry.throughput and entry.throughput * (1 / entry.choice.gpus)
     for name, estimate in zip(
         _ESTIMATES, (score, entry.against_leader, entry.per_user, entry.throughput, per_gpu), strict=True

@@ -94,7 +94,8 @@ def _decision(verdict: Verdict, labels: Labels) -> str:
 def _without_winner(verdict: Verdict, labels: Labels) -> str:
     if verdict.reason == "lacking":
         by_reason = grouped(verdict.lacking, lambda choice: why_disqualified(verdict.disqualified[choice]))
-        reasons = (f"{labels.listed(choices)} cannot be judged, because {why}" for why, choices in by_reason.items())
+        whys = {labels.listed(c): why_disqualified(verdict.disqualified[c[0]], len(c) > 1) for c in by_reason.values()}
+        reasons = (f"{names} cannot be judged, because {why}" for names, why in whys.items())
         return f"no answer: {'; '.join(reasons)}."
     if verdict.reason == "not measured" and verdict.experiment.is_search:
         why = min(

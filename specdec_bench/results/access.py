@@ -10,7 +10,7 @@ from specdec_bench.errors import BadInput
 _FOLDERS = ("parts", "rosters", "launches", "batches")
 _TABLES = ("jobs.parquet", "requests.parquet")
 _FILES = (*_TABLES, "parts/*", "rosters/*", "launches/*/launch.json", "launches/*/*.log", "batches/*/*.json")
-_OURS = {*_FOLDERS, *_TABLES, "tunings", "trials", "verify", "goal.json", "rounds.json", ".lock", ".turns"}
+_OURS = {*_FOLDERS, *_TABLES, "tunings", "trials", "verify", "rounds.json", ".lock", ".turns"}
 
 
 def restrict(folder: Path, sources: Iterable[str | Path]) -> None:

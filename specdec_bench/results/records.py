@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from specdec_bench.results.cell_goal import CellGoal
 from specdec_bench.results.kinds import FailureKind, JobWarning, WarningKind, with_kinds
 from specdec_bench.results.parity import Parity, ParityDetail, ParityPass
 from specdec_bench.results.settings import Fingerprint, JobSettings, Provenance
@@ -150,6 +151,8 @@ class JobRecord:
     """A job is not current if it was replaced, or is no longer planned."""
     unexplored: bool = False
     """Rounds have neither launched this job's setting nor ruled it out."""
+    goal: CellGoal = field(default_factory=CellGoal)
+    """The cell was last run for this goal. Cells that share a baseline share the goal that was given last."""
     stored_json: dict[str, str | None] = field(default_factory=dict)
     """The settings and provenance stay as they were read, so that later releases leave their text as it is."""
 

@@ -10,10 +10,10 @@ import msgspec
 
 from specdec_bench.digests import digest
 from specdec_bench.errors import BadInput
+from specdec_bench.results.cell_goal import CellGoal
 from specdec_bench.results.files import replacing
 from specdec_bench.results.records import JobRecord, Row
 
-GOAL_FILE = "goal.json"
 _ROUND_LOG = "rounds.json"
 _CONTINUATIONS = "batches/next-*.json"
 VERIFICATION = "verify"
@@ -37,18 +37,6 @@ def write_state(path: Path, value: msgspec.Struct) -> None:
         file.write(msgspec.json.encode(value))
 
 
-class StoredGoal(msgspec.Struct):
-    """The folder was last run for this goal, which is the default of every later command."""
-
-    objective: str
-    limits: dict[str, float]
-
-
-def read_goals(folder: Path) -> list[StoredGoal]:
-    """A folder has one goal, or none."""
-    return read_state(folder, GOAL_FILE, StoredGoal, "Delete it, and give --objective and --limit again.")
-
-
 class PlannedJobs(msgspec.Struct):
     """These are the jobs that one cell plans now, and those that it once did."""
 
@@ -60,6 +48,7 @@ class PlannedJobs(msgspec.Struct):
     retired: list[str]
     unexplored: list[str] = []
     """Rounds have neither asked for these jobs nor ruled them out."""
+    goal: CellGoal = CellGoal()
 
 
 def read_planned_jobs(folder: Path) -> list[PlannedJobs]:
@@ -68,16 +57,19 @@ def read_planned_jobs(folder: Path) -> list[PlannedJobs]:
 
 
 def write_planned_jobs(
-    folder: Path, jobs_by_cell: dict[Path, list[JobRecord]], unexplored: Collection[str] | None = None
+    folder: Path,
+    jobs_by_cell: dict[Path, list[JobRecord]],
+    unexplored: Collection[str] | None = None,
+    goal: CellGoal | None = None,
 ) -> set[str]:
     """Return the ids that these cells planned before and that none of them plans now.
 
-    Without `unexplored`, the jobs that were so remain so until they are asked for.
+    Without `unexplored`, the jobs that were so remain so until they are asked for. What `goal` leaves open is kept.
     """
     previous = read_planned_jobs(folder)
     dropped: set[str] = set()
     for path, jobs in jobs_by_cell.items():
-        cell = os.path.relpath(path.resolve(), folder.resolve())
+        cell = _cell_name(folder, path)
         ids = {job.job_id for job in jobs}
         earlier = [old for old in previous if old.cell == cell or _was_moved(old, folder, ids)]
         before = {job["job_id"]: job for old in earlier for job in old.jobs}
@@ -85,12 +77,21 @@ def write_planned_jobs(
         retired = {*before, *(job_id for old in earlier for job_id in old.retired)} - ids
         wanted = {job_id for old in earlier for job_id in old.unexplored} if unexplored is None else unexplored
         unasked = [row["job_id"] for row in rows if row["job_id"] in wanted and not row["status"]]
-        write_state(_planned_path(folder, cell), PlannedJobs(cell, time.time_ns(), rows, sorted(retired), unasked))
+        own = (goal or CellGoal()).over(earlier[-1].goal if earlier else CellGoal())
+        write_state(_planned_path(folder, cell), PlannedJobs(cell, time.time_ns(), rows, sorted(retired), unasked, own))
         for old in earlier:
             if old.cell != cell:
                 _planned_path(folder, old.cell).unlink(missing_ok=True)
         dropped |= before.keys() - ids
     return dropped - {job["job_id"] for roster in read_planned_jobs(folder) for job in roster.jobs}
+
+
+def stored_goal(folder: Path, cell: Path) -> CellGoal:
+    return next((each.goal for each in read_planned_jobs(folder) if each.cell == _cell_name(folder, cell)), CellGoal())
+
+
+def _cell_name(folder: Path, cell: Path) -> str:
+    return os.path.relpath(cell.resolve(), folder.resolve())
 
 
 def _state(job: Row | None) -> Row:
@@ -163,8 +164,8 @@ class Tuning(msgspec.Struct):
     ruled_out: list[str] = []
     """These jobs never ran, because the model expects no better of them."""
 
-    def predictions(self, objective: str) -> Iterator[tuple[str, dict[int, float]]]:
-        for curve in self.curves if objective == self.objective else []:
+    def predictions(self, objectives: Collection[str]) -> Iterator[tuple[str, dict[int, float]]]:
+        for curve in self.curves if self.objective in objectives else []:
             yield from ((job_id, curve.speedups) for job_id in curve.job_ids)
 
 
@@ -191,8 +192,8 @@ class Continuation(msgspec.Struct):
     only: list[str]
     waivers: str | None
     budget: str | None
-    objective: str
-    limits: dict[str, float]
+    objective: str | None
+    limits: dict[str, float] | None
 
     def path(self, folder: Path) -> Path:
         return folder / "batches" / f"next-{self.key}.json"

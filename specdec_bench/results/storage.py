@@ -11,21 +11,12 @@ from typing import Any
 
 from specdec_bench.errors import BadInput
 from specdec_bench.results.access import file_mode
-from specdec_bench.results.state import GOAL_FILE, VERIFICATION, with_verification
+from specdec_bench.results.state import VERIFICATION, with_verification
 from specdec_bench.results.withheld import withheld_files
 from specdec_bench.secrets import Vault, known_secrets, scrub
 
 # In this order, so that an upload that breaks off never shows a job without its part.
-_UPLOADED = (
-    "parts/*",
-    "rosters/*",
-    "tunings/*",
-    "trials/*",
-    "launches/*/*",
-    GOAL_FILE,
-    "requests.parquet",
-    "jobs.parquet",
-)
+_UPLOADED = ("parts/*", "rosters/*", "tunings/*", "trials/*", "launches/*/*", "requests.parquet", "jobs.parquet")
 _TAIL_BYTES = 65_536
 
 
@@ -109,7 +100,7 @@ def download(url: str, folder: Path, wanted: Callable[[PurePosixPath], bool]) ->
 
 def is_needed_to_read(name: PurePosixPath) -> bool:
     inside = name.parts[1:] if name.parts[0] == VERIFICATION and name.parts[1:] else name.parts
-    return inside[0] in ("parts", "rosters", "tunings", "trials", GOAL_FILE, "jobs.parquet", "requests.parquet")
+    return inside[0] in ("parts", "rosters", "tunings", "trials", "jobs.parquet", "requests.parquet")
 
 
 def _begins_with(file: Path, system: Any, path: str, size: int) -> bool:

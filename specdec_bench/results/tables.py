@@ -116,7 +116,7 @@ def _read_parts(folder: Path, everything: bool, retiring: bool) -> Snapshot:
 
 def _follow_cell(job: JobRecord, plan: JobRecord, part: Part) -> None:
     """Names and limits are those of the cell as it is now, since a change of them runs nothing again."""
-    job.name, job.workload, job.matrix = plan.name, plan.workload, plan.matrix
+    job.name, job.workload, job.matrix, job.goal = plan.name, plan.workload, plan.matrix, plan.goal
     job.baseline_id = None if job.is_earlier_probe else plan.baseline_id
     if job.settings.limits != plan.settings.limits:
         job.settings = replace(job.settings, limits=plan.settings.limits)
@@ -144,8 +144,11 @@ def _read_plans(folder: Path) -> tuple[dict[str, JobRecord], set[str]]:
         unexplored = set(roster.unexplored)
         for job in map(JobRecord.from_row, roster.jobs):
             job.unexplored = job.job_id in unexplored
+            job.goal = roster.goal.over(planned.get(job.job_id, job).goal)
             job.baseline_id = job.baseline_id or planned.get(job.job_id, job).baseline_id
             planned[job.job_id] = job
+    for job in planned.values():
+        job.goal = planned.get(job.baseline_id or "", job).goal
     return planned, retired
 
 

@@ -11,9 +11,10 @@ from specdec_bench.errors import BadInput
 from specdec_bench.planning.later_rounds import RoundPlanner
 from specdec_bench.planning.model import Finding, Job, Launch, Plan
 from specdec_bench.results.access import restrict
+from specdec_bench.results.cell_goal import CellGoal
 from specdec_bench.results.lock import holding
 from specdec_bench.results.records import JobRecord
-from specdec_bench.results.state import GOAL_FILE, RoundJob, RoundLog, StoredGoal, write_planned_jobs, write_state
+from specdec_bench.results.state import RoundJob, RoundLog, write_planned_jobs
 from specdec_bench.results.tables import collect
 from specdec_bench.runners.board import Board
 from specdec_bench.runners.protocol import Runner
@@ -29,8 +30,8 @@ class RunOptions:
     recheck_waived: bool = False
     continues: bool = False
     """No user is there: a job on the cluster plans the next round of a detached sweep."""
-    goal: StoredGoal | None = None
-    """This becomes the folder's default."""
+    goal: CellGoal | None = None
+    """This becomes the default of the cells."""
 
 
 @dataclass(frozen=True)
@@ -126,8 +127,6 @@ class Sweep:
             restrict(self.folder, sources)
             with revealing(self.plan.vault):
                 self._read_state()
-                if self.options.goal and self.is_first_round:
-                    write_state(self.folder / GOAL_FILE, self.options.goal)
                 self.retired |= self.write_planned_jobs() & self.state.stored
                 self.round = chosen = policy.next_round(self)
                 self.retired -= {job.job_id for job in self.plan.jobs}
@@ -174,4 +173,4 @@ class Sweep:
             return record
 
         jobs_by_cell = {path: list(map(planned, jobs)) for path, jobs in self.plan.cells.items()}
-        return write_planned_jobs(self.folder, jobs_by_cell, self.unexplored)
+        return write_planned_jobs(self.folder, jobs_by_cell, self.unexplored, self.options.goal)

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from specdec_bench.analysis.experiments import Choice
+from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.stats.estimate import Estimate
 from specdec_bench.analysis.stats.jackknife import Sample, paired_ratio
 from specdec_bench.analysis.stats.metrics import PairedBlock
@@ -16,6 +16,7 @@ from specdec_bench.analysis.stats.noise import LaunchNoise, LaunchVariance, capa
 from specdec_bench.analysis.stats.pairing import Pairing, PromptSums
 
 SPEEDUPS = ("decode", "throughput", "ttft", "e2e", "energy")
+_DRIFT_FREEDOM = 30
 Variation = Literal["learned", "evidence", "default"]
 
 
@@ -36,8 +37,9 @@ class Speedups:
 
 
 class Comparer:
-    def __init__(self, sums: PromptSums, noise: LaunchNoise) -> None:
+    def __init__(self, experiments: Sequence[Experiment], sums: PromptSums, noise: LaunchNoise) -> None:
         self.sums, self.noise = sums, noise
+        self._experiments = {choice: each for each in experiments for choice in each.choices}
         self.ratio, self.speedups, self.level = cache(self._ratio), cache(self._speedups), cache(self._level)
 
     def _ratio(self, ours: Choice, reference: Choice, metric: str) -> Estimate | None:
@@ -54,7 +56,10 @@ class Comparer:
         if ours.baselines and reference.baselines and ours.off is reference.off:
             return self._through_baselines(ours, reference, metric)
         direct = self.direct(ours, reference, metric)
-        return direct and direct * (self._drift(ours, metric) / self._drift(reference, metric))
+        drift = self._drift(ours, metric) / self._drift(reference, metric)
+        if direct and (seen := sum(self._drift_seen(each, metric) ** 2 for each in (ours, reference))):
+            return direct.scaled(drift, seen / 4, _DRIFT_FREEDOM)
+        return direct and direct * drift
 
     def direct(self, ours: Choice, theirs: Choice, metric: str, earlier: "Comparer | None" = None) -> Estimate | None:
         """Return the ratio of the jobs as they ran, drift included. `earlier` is another run, which has `theirs`."""
@@ -95,11 +100,11 @@ class Comparer:
         return direct.scaled(drift.value, variance.variance * share, variance.freedom)
 
     def _level(self, choice: Choice, metric: str) -> Estimate | None:
-        """Return the choice's own figure, as it would be at the time of its experiment's latest baseline."""
-        own = self._as_measured(choice, metric)
+        """Return the choice's own figure, as it would be at the time of its experiment's first baseline."""
+        own = self.as_measured(choice, metric)
         return own and own * self._drift(choice, metric)
 
-    def _as_measured(self, choice: Choice, metric: str) -> Estimate | None:
+    def as_measured(self, choice: Choice, metric: str) -> Estimate | None:
         if not choice.done:
             return None
         variance = self.noise.of(done := choice.with_jobs(choice.done), metric)
@@ -112,11 +117,20 @@ class Comparer:
         return paired_ratio(list(zip(ours, units, strict=True))) if ours else None
 
     def _drift(self, choice: Choice, metric: str) -> float:
-        """Return the factor that makes its figure the baseline's times its speed-up. A capacity stays as probed."""
-        if choice.is_search or not (choice.off and (gain := self.speedups(choice).estimates.get(metric))):
+        """Return the factor that makes its figure the first baseline's times its speed-up.
+
+        Other experiments of the cell ran beside that baseline, and may never have run again.
+        """
+        if not ((experiment := self._experiments.get(choice)) and (first := experiment.first_off)):
             return 1.0
-        off, own = self.level(choice.off, metric), self._as_measured(choice, metric)
-        return off.value * gain.value / own.value if off and own else 1.0
+        gain = Estimate(1.0) if choice is experiment.off else self.speedups(choice).estimates.get(metric)
+        off, own = self.as_measured(first, metric), self.as_measured(choice, metric)
+        return off.value * gain.value / own.value if off and own and gain else 1.0
+
+    def _drift_seen(self, choice: Choice, metric: str) -> float:
+        """Return how far its baseline has moved, on the log scale. Another experiment may have run at any point."""
+        off = self._experiments[choice].off if choice in self._experiments else None
+        return math.log(self._drift(off, metric)) if off else 0.0
 
     def _speedups(self, choice: Choice) -> Speedups:
         if not choice.baselines:

@@ -98,6 +98,10 @@ class PairedBlock:
         """Return each job's figure, and its prompts' amounts and costs, by the best way that every job has."""
         for metric in filter(None, (_STEADY_METRICS.get(name) if self.steady else None, METRICS[name])):
             amounts, costs = self.of(metric.amount), self.of(metric.cost)
+            if metric.amount == "turns" and not (amounts == amounts[0]).all():
+                # A mean of waits depends on which prompts were sent, so every job counts the same ones equally often.
+                weights = np.divide(amounts[0], amounts, out=np.zeros_like(amounts), where=self.shared)
+                amounts, costs = amounts * weights, costs * weights
             if metric.level:
                 levels = np.array([metric.level(job) for job in self.jobs], dtype=float)
             elif name == "decode" and all(job.origin for job in self.jobs):

@@ -65,7 +65,12 @@ def _expected_variance(choice: Choice, job: JobRecord, metric: str) -> float:
     if not (metric == "capacity" and (probed := choice.searches.get(job)) and probed.capacity):
         return sum(part**2 for part in deviations(job).values())
     jobs = probed.at_capacity or [job]
-    of_speed = statistics.fmean(_expected_variance(choice, each, "decode") for each in jobs)
+    # A search is one launch, and each probe that kept up is evidence of it. One at the very edge is unsteady by nature.
+    whole = (
+        [] if probed.listed else [each for each in probed.probes if each.keeps_up is not False and not each.left_early]
+    )
+    variances = [_expected_variance(choice, each, "decode") for each in whole or jobs]
+    of_speed = statistics.fmean(variances) if probed.listed else statistics.median(variances)
     return of_speed / (len(jobs) if probed.listed else 1) * probed.capacity.sensitivity**2 + probed.capacity.error**2
 
 

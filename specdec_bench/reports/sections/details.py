@@ -67,7 +67,7 @@ def verdicts(report: Report, deployment: Deployment) -> Iterator[Block]:
 
 def rankings(report: Report) -> Iterator[Block]:
     for ranking in report.answers.contested:
-        yield from ranking_blocks(ranking, report.labels, report.answers.goal)
+        yield from ranking_blocks(ranking, report.labels)
 
 
 def faults(report: Report) -> Iterator[Block]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.ranking import Contender, Ranking
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Heading, Items, Table
@@ -18,12 +17,12 @@ _BY = {
 }
 
 
-def rankings_briefly(rankings: Sequence[Ranking], labels: Labels, goal: Goal) -> Iterator[Block]:
+def rankings_briefly(rankings: Sequence[Ranking], labels: Labels) -> Iterator[Block]:
     """Of many rankings, give the first two, and join the loads at which those are the same."""
     if len(rankings) <= _MOST_IN_FULL:
-        yield from (block for ranking in rankings for block in ranking_blocks(ranking, labels, goal))
+        yield from (block for ranking in rankings for block in ranking_blocks(ranking, labels))
         return
-    for objective, same in grouped(rankings, lambda each: each.objective).items():
+    for objective, same in grouped(rankings, lambda each: each.goal.objective).items():
         yield Heading(f"Leaders by {_BY[objective]}")
         rows = [
             [workload, loads_in_words([each.entries[0].experiment for each in alike]), *two, _closest(alike)]
@@ -50,11 +49,11 @@ def _closest(rankings: Sequence[Ranking]) -> str:
     return times(max(ratios, key=lambda ratio: ratio.value, default=None))
 
 
-def ranking_blocks(ranking: Ranking, labels: Labels, goal: Goal) -> Iterator[Block]:
-    entries, first = ranking.entries, ranking.entries[0].experiment
-    yield Heading(f"Ranking by {_BY[ranking.objective]}: {first.anchor.workload}, {first.load}")
-    own = ranking.objective in ("capacity", "energy")
-    titles = [_BY[ranking.objective].replace(" ", "\n", 1)] if own else []
+def ranking_blocks(ranking: Ranking, labels: Labels) -> Iterator[Block]:
+    entries, first, goal = ranking.entries, ranking.entries[0].experiment, ranking.goal
+    yield Heading(f"Ranking by {_BY[ranking.goal.objective]}: {first.anchor.workload}, {first.load}")
+    own = ranking.goal.objective in ("capacity", "energy")
+    titles = [_BY[ranking.goal.objective].replace(" ", "\n", 1)] if own else []
     titles += [
         "tokens/s\nper user",
         "tokens/s\na GPU",

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
+from specdec_bench.analysis.answers import Answers
 from specdec_bench.analysis.explain.causes import Explanation
 from specdec_bench.analysis.explain.highlights import reasons, worth_splitting
+from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.ranking import Ranking
+from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Heading, Items, Line, Table
 from specdec_bench.reports.report import Report
 from specdec_bench.reports.sections import details
@@ -58,7 +61,7 @@ def _outcomes(report: Report) -> Iterator[Block]:
 def _decision(report: Report) -> Iterator[Block]:
     answers, labels = report.answers, report.labels
     yield from capacities_briefly(answers.capacities, labels, report.row_names)
-    yield from rankings_briefly([*filter(_has_rivals, answers.contested)], labels, answers.goal)
+    yield from rankings_briefly([*filter(_has_rivals, answers.contested)], labels)
     yield from what_to_deploy(report)
     for each in answers.deployments:
         is_shown = each.verifications.by_setup or each.verifications.outdated or len(answers.deployments) <= _MOST_NAMED
@@ -90,12 +93,20 @@ def _what_was_run(report: Report) -> Iterator[Block]:
     yield Line("".join([count, devices and f" on {devices}", hosts and f" ({hosts})", when and f", {when}", "."]))
     if any(load.verdict.what_if for load in report.answers.loads.values()):
         yield Line("What-if: acceptance was imposed, to show what a drafter this good would give. Nothing is to paste.")
-    if (goal := report.answers.goal).is_stored:
+    yield from _stored_goals(report.answers)
+
+
+def _stored_goals(answers: Answers) -> Iterator[Line]:
+    def in_words(goal: Goal) -> str:
         limits = f", within {limits_in_words(None, goal.limits)}" if goal.limits else ""
-        others = "--objective and --limit choose otherwise" + (
-            ", and '--limit none' lifts the limits" if limits else ""
-        )
-        yield Line(f"Judged by {gain_name(goal)}{limits}, as this folder was run. {others}.")
+        return f"{gain_name(goal)}{limits}" if goal.is_stored else ""
+
+    found = grouped(answers.measured, lambda each: in_words(answers.goal_of(each)))
+    for words, same in ((words, same) for words, same in found.items() if words):
+        names = at_most(list(dict.fromkeys(str(each.anchor.name) for each in same)), _MOST_NAMED)
+        lifts = ", and '--limit none' lifts the limits" if answers.goal_of(same[0]).limits else ""
+        judged = "Judged" if len(found) == 1 else f"{names}: judged"
+        yield Line(f"{judged} by {words}, as the cell was run. --objective and --limit choose otherwise{lifts}.")
 
 
 def _model(job: JobRecord) -> str:

@@ -4,11 +4,13 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from specdec_bench.analysis.goals import Budget, Goal, default_budget, search_budget
+from specdec_bench.analysis.goals import Budget, default_budget, search_budget
 from specdec_bench.errors import BadInput
 from specdec_bench.grouping import grouped
 from specdec_bench.planning.identity import series_key
 from specdec_bench.planning.model import Job, Plan
+from specdec_bench.results.cell_goal import CellGoal
+from specdec_bench.results.state import stored_goal
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,13 @@ def to_search(plan: Plan, budget: Budget | None) -> Candidates:
     return found
 
 
-def refuse_capacity_without_search(goal: Goal, plan: Plan) -> None:
-    if goal.objective == "capacity" and not all(job.load.searched for job in plan.jobs):
-        cause = "further launches cannot narrow the bracket that a list of loads gives"
-        raise BadInput.at("--objective capacity", f"{cause}. Write 'request_rate: search' or 'concurrency: search'.")
+def refuse_capacity_without_search(given: CellGoal, plan: Plan, folder: Path) -> None:
+    for cell, jobs in plan.cells.items():
+        if given.over(stored_goal(folder, cell)).objective == "capacity" and not all(job.load.searched for job in jobs):
+            cause = "further launches cannot narrow the bracket that a list of loads gives"
+            other = "" if given.objective else " Or give --objective per_user, in place of the stored one."
+            remedy = f"Write 'request_rate: search' or 'concurrency: search'.{other}"
+            raise BadInput.at("--objective capacity", f"{cause}. {remedy}")
 
 
 def _candidates(plan: Plan, jobs: list[Job], budget: Budget | None, searches: bool) -> Candidates:

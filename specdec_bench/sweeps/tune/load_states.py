@@ -20,6 +20,7 @@ from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.verdict import Verdict, judge
 from specdec_bench.grouping import grouped
 from specdec_bench.planning.identity import series_key
+from specdec_bench.results.cell_goal import CellGoal
 from specdec_bench.results.records import JobRecord
 from specdec_bench.sweeps.tune.posterior import SpeedupPosterior
 
@@ -127,7 +128,7 @@ class LoadState:
 
 
 def load_states(
-    study: Study, goal: Goal, planned: Collection[JobRecord], first_of: Mapping[str, str]
+    study: Study, given: CellGoal, planned: Collection[JobRecord], first_of: Mapping[str, str]
 ) -> list[LoadState]:
     """`first_of` maps the id of a later round's job to that of the first round's."""
     found = {
@@ -140,6 +141,7 @@ def load_states(
     for baseline_id, jobs in grouped(planned, lambda job: str(job.baseline_id)).items():
         tried = {job: found[job.job_id][1] for job in jobs if job.job_id in found}
         experiment = found[baseline_id][0] if baseline_id in found else None
+        goal = Goal.for_job(given, experiment.anchor if experiment else jobs[0])
         states.append(LoadState(study, goal.of(bool(jobs[0].settings.load.searched)), jobs, experiment, tried))
     leaders = {state.leader.launch_id for state in states if state.leader}
     for state in states:

@@ -4,11 +4,11 @@ import itertools
 import math
 from collections.abc import Collection, Sequence
 
-from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.stats.metrics import REQUEST_COLUMNS
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
 from specdec_bench.planning.model import Job, Launch
+from specdec_bench.results.cell_goal import CellGoal
 from specdec_bench.results.state import Continuation, RoundJob, write_state, write_tuning
 from specdec_bench.results.tables import read_folder
 from specdec_bench.runners.protocol import Cancelled
@@ -25,7 +25,7 @@ _MOST_PROMPTS = 16
 class UntilDecided:
     """Stored jobs count as measured and as spent, so a sweep that is run again resumes, or ends at once."""
 
-    def __init__(self, candidates: Candidates, goal: Goal, continuation: Continuation | None = None) -> None:
+    def __init__(self, candidates: Candidates, goal: CellGoal, continuation: Continuation | None = None) -> None:
         self._candidates, self._goal, self._continuation = candidates, goal, continuation
         self._firsts = {job.job_id: job for job in candidates.jobs}
         self._retried: set[str] = set()
@@ -116,7 +116,7 @@ class UntilDecided:
         sweep.unexplored = {job.job_id for job in found.unexplored}
         if not found.jobs:
             if spending.launches:
-                write_tuning(sweep.folder, candidates.cell, spending.record(candidates, self._goal, states, found))
+                write_tuning(sweep.folder, candidates.cell, spending.record(candidates, states, found))
             return [], spending.launches
         repeat = self._free_repeat(sweep, entries)
         chosen = draws.entries(found, states, repeat, grow=True)

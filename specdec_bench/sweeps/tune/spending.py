@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from specdec_bench.analysis.goals import Budget, Goal
+from specdec_bench.analysis.goals import Budget
 from specdec_bench.analysis.gpu_time import Durations, gpu_hours
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
@@ -45,7 +45,7 @@ class Spending:
         seconds = sum((durations.of_launch(launch.turns()) or 0) * launch.setup.gpus for launch in launches)
         return seconds / 3600 <= self._left.gpu_hours
 
-    def record(self, candidates: Candidates, goal: Goal, states: Sequence[LoadState], end: NextRound) -> Tuning:
+    def record(self, candidates: Candidates, states: Sequence[LoadState], end: NextRound) -> Tuning:
         curves, contradictions = [], []
         for state in states if candidates.searches else []:
             for family, posterior in state.by_family.items():
@@ -56,7 +56,7 @@ class Spending:
         as_in_grid = [job for job in self._ran if not job.settings.first_prompts_hash] or self._ran
         is_decided = candidates.searches and not end.over_budget
         return Tuning(
-            objective=goal.objective,
+            objective=states[0].goal.objective if states else "per_user",
             job_ids=[job.job_id for job in self._ran if job.done],
             launches=self.launches,
             grid_launches=candidates.grid_launches,

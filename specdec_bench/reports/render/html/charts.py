@@ -28,7 +28,7 @@ _MOST_CATEGORIES, _MOST_LINES = 24, 9
 
 def speedups_by_length(report: Report, sweep: LoadSweep) -> list[Chart]:
     """Where drafters times loads would be too many lines, each drafter has a chart of its own."""
-    metric = report.answers.goal.of(sweep.experiments[0].is_search).metric
+    metric = report.answers.goal_of(sweep.experiments[0]).of(sweep.experiments[0].is_search).metric
     lines = [
         (experiment, choices)
         for experiment in sweep.experiments
@@ -55,9 +55,8 @@ def _legible(report: Report, choices: Sequence[Choice]) -> list[Choice]:
 
 def _by_length(report: Report, metric: str, lines: Sequence[tuple[Experiment, list[Choice]]], drafter: str) -> Chart:
     study = report.study
-    predicted = dict(
-        pair for tuning in report.answers.tunings for pair in tuning.predictions(report.answers.goal.objective)
-    )
+    objectives = {report.answers.goal_of(each).of(each.is_search).objective for each, _ in lines}
+    predicted = dict(pair for tuning in report.answers.tunings for pair in tuning.predictions(objectives))
     chart = Chart(f"{drafter}{_NAMES[metric]} by draft length, with 95% intervals")
     several_families = len({choices[0].family for _, choices in lines}) > 1
     with drawing(chart, "draft length", "× the baseline") as axes:
@@ -81,7 +80,7 @@ def _by_length(report: Report, metric: str, lines: Sequence[tuple[Experiment, li
 
 
 def heat_map(report: Report, sweep: LoadSweep) -> Chart:
-    metric, study = report.answers.goal.metric, report.study
+    metric, study = report.answers.goal_of(sweep.experiments[0]).metric, report.study
     chart = Chart(f"{_NAMES[metric]} by draft length and load")
     estimates = [_estimates(study, experiment, metric) for experiment in sweep.experiments]
     columns = [{report.labels[choice]: found.value for choice, found in each.items()} for each in estimates]
