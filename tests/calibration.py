@@ -1,5 +1,6 @@
 """How the statistics fare on many simulated experiments. Shared by the tests and scripts/benchmarks/intervals.py."""
 
+from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -7,6 +8,8 @@ import numpy as np
 
 import specdec_bench
 from specdec_bench.analysis.goals import Goal
+from specdec_bench.analysis.regress.matches import find_regressions
+from specdec_bench.analysis.stats.decide import ALLOWED_LOSS
 from specdec_bench.analysis.verdict import judge
 from specdec_bench.engines.protocol import Drafts
 from specdec_bench.measure.acceptance import Acceptance, add_acceptance
@@ -14,9 +17,14 @@ from specdec_bench.reports import frames
 from specdec_bench.reports.labels import Labels
 from specdec_bench.results.records import JobRecord
 from tests.bench import SHARED
-from tests.simulation import USUAL, Noise, experiment, joined, study_of
+from tests.simulation import KINDS, USUAL, Noise, experiment, joined, study_of
 
 STEADY = {"noise": USUAL, "staggered": True}
+BY_KIND = {
+    f"{name}, {repeats} repeat(s)": {"noise": replace(noise, prompt=0.05, length=0.3), "repeats": repeats}
+    for name, noise in KINDS.items()
+    for repeats in (1, 3)
+}
 SCENARIOS = {
     "Launches 4%, prompts 20%, 24 prompts": {"noise": USUAL},
     "Launches 10%": {"noise": replace(USUAL, launch=0.1)},
@@ -24,6 +32,8 @@ SCENARIOS = {
     "96 prompts at concurrency 32": STEADY | {"prompts": 96, "concurrency": 32},
     "1 repeat, launches 4%": {"noise": USUAL, "repeats": 1},
 }
+CLOSE = dict(enumerate([1.6, 1.9, 2.0, 2.0, 2.0, 1.97, 1.9], 1))
+"""Of lengths that are this close, the winner is mostly the luckiest."""
 H200 = SHARED / "h200"
 # Leviathan, Kalman and Matias (2023), Table 1: acceptance, draft length, tokens per step.
 LEVIATHAN = [(0.6, 2, 1.96), (0.7, 3, 2.53), (0.8, 2, 2.44), (0.8, 5, 3.69), (0.9, 2, 2.71), (0.9, 10, 6.86)]
@@ -80,6 +90,34 @@ def winners(count, speedup, **scenario):
     """The share of experiments, each with eight draft lengths of this true speed-up, in which one is recommended."""
     study = study_of(_many(count, dict.fromkeys(range(1, 9), speedup), **scenario))
     return np.mean([judge(study, each, Goal()).speculates for each in study.experiments])
+
+
+def winners_hold(count, truth, **scenario):
+    """The share of the recommended lengths whose interval holds their true speed-up."""
+    study = study_of(_many(count, truth, **scenario))
+    verdicts = [verdict for each in study.experiments if (verdict := judge(study, each, Goal())).speculates]
+    return np.mean([each.gain.low <= truth[each.best.draft_length] <= each.gain.high for each in verdicts])
+
+
+def gate_outcomes(count, loss, **scenario):
+    """How `compare` ends when each speculative job of four lengths at three loads loses this share of its speed.
+
+    The jobs of a launch share its luck, and both runs have the same prompts.
+    """
+    truth, noise = {1: 1.5, 2: 1.8, 3: 2.0, 5: 1.9}, scenario.pop("noise")
+
+    def run(seed, speed):
+        random, still = np.random.default_rng(seed), replace(noise, launch=0, baseline_launch=None, prompt=0, length=0)
+        loads = (experiment(truth, still, seed=seed * 99 + load, concurrency=load, **scenario) for load in (1, 4, 8))
+        jobs, requests = joined(*loads)
+        drafts = jobs.groupby("launch_id")["draft_length"].first() > 0
+        luck = np.exp(random.normal(0, np.where(drafts, noise.launch, noise.baseline_launch))) / speed**drafts
+        jobs["output_tokens_per_s"] /= (slowness := jobs["launch_id"].map(luck))
+        own = requests["job_id"].map(dict(zip(jobs["job_id"], slowness, strict=True)))
+        return study_of((jobs, requests.assign(ttft_ms=requests["ttft_ms"] * own, e2e_ms=requests["e2e_ms"] * own)))
+
+    found = (find_regressions(run(2 * n, 1.0), run(2 * n + 1, 1 - loss), ALLOWED_LOSS) for n in range(count))
+    return Counter(each.outcome for each in found)
 
 
 def simulated_accepts(chance, length, steps):

@@ -2,7 +2,7 @@
 
 import csv
 import heapq
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from specdec_bench.grouping import grouped
 from specdec_bench.results.limits import RequestTimes
 from tests.bench import SHARED
 from tests.simulated_runner import Simulation, replies_at
-from tests.simulation import TPOT_MS, TTFT_MS, Noise, factors, in_spells
+from tests.simulation import BUSY, TPOT_MS, TTFT_MS, Noise, factors, in_spells
 
-EXACT, CALM = Noise(launch=1e-4, request=1e-4), Noise(launch=0.01, request=0.02)
+EXACT = replace(BUSY, launch=1e-4, baseline_launch=1e-4, request=1e-4)
+CALM = replace(BUSY, launch=0.01, baseline_launch=0.003, request=0.02)
+WITHOUT_GPU = Noise(launch=0.01, request=0.02, evidence={side: {"stretch_deviation": 0.005} for side in (0, 1)})
 PUBLISHED = SHARED / "speed-curves"
 # Acceptance length at draft lengths 1 to 8 on SPEED-Bench coding, from SemiAnalysis's InferenceX.
 ACCEPTANCE = {

@@ -49,7 +49,7 @@ class Luck:
 
 def draw_luck(random, noise, speculates):
     deviation = noise.launch if speculates else noise.baseline_launch or noise.launch
-    return Luck(float(np.exp(random.normal(0, deviation))))
+    return Luck(float(np.exp(random.normal(0, deviation))), noise.columns(speculates))
 
 
 class Simulation(ABC):

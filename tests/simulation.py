@@ -29,10 +29,24 @@ class Noise:
     baseline_launch: float | None = None
     spells: dict | None = None
     """For baselines (False) and speculation (True): real jobs' log deviations, request by request."""
+    evidence: dict | None = None
+    """For each side likewise: the columns that show what kind of machine it is."""
+
+    def columns(self, speculates):
+        return self.evidence[speculates] if self.evidence else {}
+
+
+def _evidence(off, drafting):
+    names = ("gpu_utilization", "stretch_deviation")
+    return {False: dict(zip(names, off, strict=True)), True: dict(zip(names, drafting, strict=True))}
 
 
 USUAL = Noise(launch=0.04, prompt=0.2, request=0.05, length=0.6)
 QUIET = Noise(launch=0.002, prompt=0.002, request=0.002, length=0.3)
+# The launches vary as the less steady real ones of each kind did.
+BUSY = Noise(launch=0.02, baseline_launch=0.005, request=0.01, evidence=_evidence((1.0, 0.002), (0.99, 0.004)))
+WAITING = Noise(launch=0.17, baseline_launch=0.035, request=0.05, evidence=_evidence((0.92, 0.01), (0.5, 0.03)))
+KINDS = {"Busy GPU": BUSY, "Waits for its host": WAITING}
 
 
 def factors(random, deviation, size=None):
@@ -89,6 +103,7 @@ def experiment(speedups, noise=QUIET, *, seed=0, repeats=3, prompts=24, concurre
             duration_s = (starts + e2e).max() / 1000
             method = label["method"] if length else "none"
             job = _job(label, method, length, concurrency) | {
+                **noise.columns(bool(length)),
                 "job_id": f"{prefix}-{method}{length}-{repeat}",
                 "baseline_id": f"{prefix}-none0-{repeat}" if length else None,
                 "launch_id": f"{method}{length}-{repeat}",

@@ -8,21 +8,35 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from tests.calibration import H200, LEVIATHAN, SCENARIOS, coverage, h200_noise, simulated_tokens_per_step, winners
+from tests.calibration import (
+    BY_KIND,
+    CLOSE,
+    H200,
+    LEVIATHAN,
+    SCENARIOS,
+    coverage,
+    gate_outcomes,
+    h200_noise,
+    simulated_tokens_per_step,
+    winners,
+    winners_hold,
+)
 
 
 def main(count: int) -> None:
-    titles = "Per user | Throughput | TTFT | Energy | By category | False winner | Finds 1.3×"
-    print(f"| Scenario | {titles} |\n|---|{'---:|' * 7}")
-    sizes = [{"repeats": repeats, "prompts": prompts} for repeats in (1, 3) for prompts in (24, 200) if H200.exists()]
-    real = {
-        "H200s, {repeats} repeat(s), {prompts} prompts".format(**size): size | {"noise": h200_noise()} for size in sizes
-    }
-    for name, scenario in (real | SCENARIOS).items():
+    titles = "Per user | Throughput | TTFT | Energy | By category | The winner's | False winner | Finds 1.1×"
+    print(f"| Scenario | {titles} |\n|---|{'---:|' * 8}")
+    real = {"No evidence, H200s, 1 repeat": {"repeats": 1, "noise": h200_noise()}} if H200.exists() else {}
+    for name, scenario in (BY_KIND | real | SCENARIOS).items():
         held = coverage(count, **scenario)
         shares = [held[metric] for metric in ("decode", "throughput", "ttft", "energy", "category")]
-        shares += [winners(count // 4, 1.0, **scenario), winners(count // 10, 1.3, **scenario)]
+        shares += [winners_hold(count // 2, CLOSE, **scenario)]
+        shares += [winners(count // 2, 1.0, **scenario), winners(count // 10, 1.1, **scenario)]
         print(f"| {name} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
+    print("\n| The gate: passed, likely, failed | No change | A loss of 10% | A loss of 35% |\n|---|---:|---:|---:|")
+    for name, scenario in BY_KIND.items():
+        found = (gate_outcomes(count // 5, loss, **scenario) for loss in (0, 0.1, 0.35))
+        print(f"| {name} | {' | '.join('{passed}, {likely}, {failed}'.format_map(each) for each in found)} |")
     print(
         "\n| Acceptance | Draft length | Leviathan et al. | Acceptance length | Tokens per step |\n" + "|---:" * 5 + "|"
     )

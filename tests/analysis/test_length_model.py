@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from specdec_bench.analysis.stats.length_model import LengthMeasurement, LengthSeries, length_posteriors
-from specdec_bench.analysis.stats.noise import LaunchVariance
+from specdec_bench.analysis.stats.noise import Repeats
 
 
 def geometric(length, cost):
@@ -28,7 +28,7 @@ def test_the_curve_between_measured_lengths_is_predicted():
     ],
 )
 def test_a_contradiction_is_named_and_untried_lengths_stay_open(measurements, why):
-    [posterior] = length_posteriors([LengthSeries(measurements, untried=[7], spread=LaunchVariance(0.01**2, 4))])
+    [posterior] = length_posteriors([LengthSeries(measurements, untried=[7], repeats=Repeats(1.2, 4))])
     assert posterior.contradiction == why and np.log(posterior.speedups[7]).std() > 0.02
 
 

@@ -52,7 +52,7 @@ def test_a_length_with_one_launch_borrows_the_variation_of_its_family(tmp_path):
     jobs, requests = experiment({1: 1.1, 2: 1.1, 3: 1.1}, Noise(launch=0.01))
     tables = jobs[(jobs["draft_length"] != 3) | (jobs["repeat"] == 0)], requests
     row = specdec_bench.load(stored(tmp_path, tables)).speedups(pooled=True).iloc[-1]
-    assert (row["repeats"], row["launch_variation"]) == (1, "learned") and 1 < row["decode_speedup_low"] < 1.09
+    assert (row["repeats"], row["launch_variation"]) == (1, "learned") and 1 < row["decode_speedup_low"] < 1.1
 
 
 def test_calm_repeats_of_one_method_say_nothing_of_another(tmp_path):

@@ -1,6 +1,7 @@
 """Verdicts on made-up verifications, whose true speeds are known."""
 
 import json
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -11,7 +12,7 @@ from specdec_bench.results.state import Trial, TrialLoad, write_trial
 from tests.answers import loads as load_answers
 from tests.answers import notes
 from tests.bench import cli
-from tests.simulation import QUIET, Noise, changed, experiment, joined, records, stored
+from tests.simulation import BUSY, QUIET, Noise, changed, experiment, joined, records, stored
 
 SCHEDULED = 99
 """This draft length stands for the schedule in a table of speed-ups."""
@@ -74,7 +75,8 @@ def test_one_launch_each_rejects_a_schedule_as_slow_as_that_of_the_h200(tmp_path
     truth = {1: {3: 1.05, SCHEDULED: 0.42}, 8: {3: 1.06, SCHEDULED: 0.44}, 32: {3: 0.98, SCHEDULED: 0.24}}
     tables = sweep(truth, schedule={8: 3, 32: 0, 128: 3}, repeats=1)
     assert offer(verified(tmp_path, tables, chosen, given=True)) == ("rejected", None)
-    [found] = load_answers(specdec_bench.load(tmp_path))[0].deployment.verifications.by_setup.values()
+    verifications = load_answers(specdec_bench.load(tmp_path))[0].deployment.verifications.by_setup.values()
+    [found] = (each for each in verifications if each.schedule)
     assert "rejected" in report(tmp_path) and found.worst.run.load.concurrency == 32
 
 
@@ -174,3 +176,9 @@ def test_an_equal_schedule_mostly_passes_and_one_a_tenth_slower_hardly_ever(tmp_
         tables = sweep(truth, Noise(launch=0.02, request=0.05), seed=100 * seed, repeats=5)
         outcomes.append(offer(verified(tmp_path / str(seed), tables))[0])
     assert outcomes.count("passed") in passes and outcomes.count("rejected") in rejections
+
+
+def test_a_schedule_that_costs_nothing_passes_on_a_busy_gpu_with_two_repeats(tmp_path):
+    calm = replace(BUSY, launch=0.01)
+    chosen, again = sweep(CHOSEN, calm, repeats=1), sweep(WINS, calm, seed=50, repeats=2)
+    assert offer(verified(tmp_path, again, chosen))[0] == "passed"

@@ -1,5 +1,8 @@
+import json
+
 import pytest
 
+from specdec_bench.results.settings import LOAD_SHAPE
 from tests.bench import cli
 from tests.simulation import changed, experiment, stored, with_acceptance
 
@@ -25,3 +28,20 @@ def test_the_gate(tmp_path, new, status, words):
     result = cli("compare", stored(tmp_path / "old", run()), stored(tmp_path / "new", new))
     assert (result.returncode, words in " ".join(result.stdout.split())) == (status, True), result.stdout
     assert max(map(len, result.stdout.splitlines())) <= 100
+
+
+@pytest.mark.parametrize(
+    ("lengths", "status", "words"), [((1, 2, 3, 5), 1, "Taken together"), ((3,), 4, "would probably settle it")]
+)
+def test_a_loss_of_35_percent_never_passes_on_one_repeat_without_evidence(tmp_path, lengths, status, words):
+    old, new = (experiment(dict.fromkeys(lengths, speedup), repeats=1) for speedup in (2.0, 1.3))
+    result = cli("compare", stored(tmp_path / "old", old), stored(tmp_path / "new", new))
+    assert (result.returncode, words in " ".join(result.stdout.split())) == (status, True), result.stdout
+
+
+def test_speeds_of_different_load_shapes_are_not_compared(tmp_path):
+    jobs, requests = experiment({3: 1.6}, concurrency=8)
+    provenance = jobs["provenance"].str.replace('"device"', f'"load_shape": {json.dumps(LOAD_SHAPE)}, "device"')
+    old, new = experiment({3: 2.0}, concurrency=8), (jobs.assign(provenance=provenance), requests)
+    result = cli("compare", stored(tmp_path / "old", old), stored(tmp_path / "new", new))
+    assert result.returncode == 0 and "their speeds are not compared" in " ".join(result.stdout.split())

@@ -108,3 +108,14 @@ def test_the_goal_of_a_tuning_is_the_default_of_its_folder(bench):
     assert specdec_bench.load(url).recommend()["draft_length"][0] == 2
     assert cli("run", cell, "--limit", "none").returncode == 0
     assert specdec_bench.load(bench.out).recommend()["draft_length"][0] == 6
+
+
+def test_each_cell_of_a_folder_keeps_its_own_goal(bench):
+    bench.standin(step_ms=10)
+    cells = [bench.cell(f"{load}.yaml", {"concurrency": load, "name": f"w{load}"}, parity=False) for load in (1, 2)]
+    specdec_bench.run(cells[0], objective="throughput", limits={"tpot_ms_mean": 0.1})
+    answers = specdec_bench.run(cells[1]).recommend().sort_values("concurrency")
+    assert list(answers["objective"]) == ["throughput", "per_user"] and list(answers["outcome"] == "use") == [
+        False,
+        True,
+    ]

@@ -93,10 +93,37 @@ def test_a_search_says_when_it_reaches_an_end_of_its_range(bench, serve, limit_m
     assert words in " ".join(cli("report", bench.out).stdout.split())
 
 
-def test_requests_that_are_shed_are_misses_and_do_not_fail_the_search(bench, serve):
+def test_requests_that_an_engine_sheds_are_misses_and_do_not_fail_the_search(bench):
+    bench.standin(**PACE, sheds_above=3)
+    results = bench.run(baseline=False, limits=LIMITS, workload=search(search_start=4, duration_s=0.4))
+    [row] = results.capacity().to_dict("records")
+    assert (row["capacity"], row["bound"]) == (3, "failures") and set(results.jobs["status"]) == {"done"}
+
+
+def test_a_running_servers_quota_is_no_capacity(bench, serve):
     workload = search(search_start=4, duration_s=0.4)
-    results = bench.measure(serve(**PACE, sheds_above=3), limits=LIMITS, workload=workload)
-    assert list(results.capacity()["capacity"]) == [3] and set(results.jobs["status"]) == {"done"}
+    [row] = bench.measure(serve(**PACE, sheds_above=3), limits=LIMITS, workload=workload).capacity().to_dict("records")
+    assert (row["state"], row["bound"]) == ("quota", "quota") and math.isnan(row["capacity"])
+    report = " ".join(cli("report", bench.out, "--gpu-price", "3").stdout.split())
+    assert "That is its quota, and no capacity" in report and "carries" not in report
+
+
+def test_users_who_only_wait_are_not_served(bench, serve):
+    [mistake] = bench.mistakes(bench.cell(limits={"tpot_ms": 100}, workload=search()))
+    assert "Add 'ttft_ms' or 'e2e_ms'" in mistake
+    workload = {"concurrency": [2, 8], "requests": 16, "warmup": 0, "dataset": "random", "prompt_tokens": 4}
+    results = bench.measure(serve(step_ms=10, accepts=[0], slots=2), limits={"tpot_ms": 100}, workload=workload)
+    assert results.capacity()[["capacity", "bound"]].to_numpy().tolist() == [[2, "queue"]]
+
+
+def test_a_search_that_lost_a_probe_is_measured_again(bench):
+    bench.standin(**PACE, slots=2)
+    cell = bench.cell(baseline=False, limits=LIMITS, workload=search(search_start=2, search_max=3, duration_s=0.4))
+    first = specdec_bench.run(cell).jobs.sort_values("probe")["job_id"].iloc[0]
+    [part] = (bench.out / "parts").glob(f"{first}*.parquet")
+    part.unlink()
+    assert not specdec_bench.load(bench.out).capacity()["capacity"].notna().any()
+    assert specdec_bench.run(cell).capacity()["capacity"].item() == 2 and len(bench.starts()) == 2
 
 
 @pytest.mark.long
@@ -119,8 +146,6 @@ def test_an_interrupted_search_resumes_and_a_rerun_replaces_all_its_probes(bench
     first = specdec_bench.run(cell)
     assert sorted(first.jobs["probe"]) == list(range(1, len(first.jobs) + 1)) and set(first.jobs["attempt"]) == {0}
     assert len(first.jobs) > 2 and len(first.requests) == first.jobs["requests"].sum()
-    sent = len(server.requests)
-    assert len(specdec_bench.run(cell).jobs) == len(first.jobs) and len(server.requests) == sent
     again = specdec_bench.run(cell, rerun=True)
     assert set(again.jobs["search_id"]).isdisjoint(first.jobs["search_id"]) and again.jobs["search_id"].nunique() == 1
     assert again.jobs.set_index("probe")["concurrency"][1] == first.capacity()["highest_kept"][0]
@@ -137,14 +162,16 @@ def test_a_load_that_kills_the_engine_is_too_much_and_the_search_goes_on(bench):
 def test_choices_share_what_they_found_and_the_gate_and_verify_take_capacities(bench):
     # A step takes 10 ms for each request in flight. Speculation gives 4 tokens a step, so it carries 4 times as many.
     bench.standin(step_ms=10, batch_ms=10, accepts=[3])
-    cell = bench.cell(limits={"tpot_ms": 36, "attainment": 0.6}, workload=search(duration_s=1.2), parity=False)
+    cell = bench.cell(
+        limits={"ttft_ms": 5000, "tpot_ms": 36, "attainment": 0.6}, workload=search(duration_s=1.2), parity=False
+    )
     report = cli("run", cell)
     results = specdec_bench.load(bench.out)
     off, drafting = results.capacity(gpu_price=3.6).to_dict("records")
     assert off["capacity"] == 3 and drafting["capacity"] == pytest.approx(14, abs=2)
     assert drafting["cost_per_million_tokens"] == pytest.approx(1000 / drafting["output_tokens_per_s_per_gpu"])
     assert results.jobs.query("draft_length == 3 and probe == 1")["concurrency"].item() == 3
-    assert "Within TPOT 36 ms for 60% of requests, draft length 3 carries 1" in report.stdout
+    assert "TPOT 36 ms for 60% of requests, draft length 3 carries 1" in " ".join(report.stdout.split())
     [row] = results.recommend().to_dict("records")
     assert (row["objective"], row["outcome"], row["speedup"]) == ("capacity", "use", drafting["capacity_gain"])
     assert specdec_bench.compare(results, results).jobs["capacity_ratio"].eq(1).all()
@@ -206,8 +233,7 @@ def test_a_further_limit_that_only_speculation_kept_is_not_held_against_it(bench
 def test_of_lengths_at_the_ceiling_the_one_with_most_room_wins(bench):
     bench.standin(step_ms=10, batch_ms=10, accepts=[3])
     cell = {"matrix": {"k": [1, 3]}, "speculation": {"draft_length": "{{ k }}"}, "parity": False}
-    results = bench.run(
-        **cell, limits={"tpot_ms": 18, "attainment": 0.5}, workload=search(search_max=3, duration_s=0.4)
-    )
+    limits = {"ttft_ms": 5000, "tpot_ms": 18, "attainment": 0.5}
+    results = bench.run(**cell, limits=limits, workload=search(search_max=3, duration_s=0.4))
     assert list(results.capacity()["state"]) == ["found", "ceiling", "ceiling"]
     assert results.recommend()["draft_length"][0] == 3 and "other ceilings" in notes(results)

@@ -138,8 +138,8 @@ def test_a_loss_of_valid_output_bars_a_choice(bench, host, asked):
 
 def test_the_same_invalid_reply_in_each_greedy_repeat_counts_once(bench, host):
     bench.prompts(*[{"messages": ASK, "response_format": {"type": "json_object"}, "temperature": 0}] * 8)
-    engine = {"name": "openai", "command": None, "url": host(PlainServer(1, broken_every=4)).url}
-    engine["baseline_url"] = host(PlainServer(4)).url
+    engine = {"name": "openai", "command": None, "url": host(PlainServer(3, broken_every=4)).url}
+    engine["baseline_url"] = host(PlainServer(9)).url
     results = bench.run(engine=engine, repeats=5, parity=False, workload={"replay": True, "warmup": 0})
     assert sorted(set(results.jobs["valid_json_share"])) == [0.75, 1]
     assert results.recommend()["outcome"].item() == "use"
@@ -158,3 +158,23 @@ def test_the_same_invalid_reply_in_each_greedy_repeat_counts_once(bench, host):
 def test_mistakes(bench, engine, words):
     [mistake] = bench.mistakes(bench.cell(engine=engine))
     assert words in mistake
+
+
+def test_a_redeployed_server_is_measured_again(bench, serve):
+    drafting, plain = serve(draft_length=3, step_ms=10, accepts=[3]), serve(step_ms=10)
+    cell = {"engine": {"url": drafting.url, "baseline_url": plain.url, "command": None}, "parity": False}
+    assert bench.run(**cell).speedups()["decode_speedup"].item() > 2
+    drafting.behaviour.accepts = [0]
+    assert bench.run(**cell).speedups()["decode_speedup"].item() < 1.5
+
+
+def test_no_prompt_goes_twice_to_a_server_whose_cache_cannot_be_emptied(host, measure):
+    measure(server := host(PlainServer()), engine={"name": "openai"}, workload={"concurrency": [1, 2]})
+    sent = [body["messages"][0]["content"] for body in server.requests]
+    assert len(set(sent)) == len(sent) > 4 and all(text.endswith(" prompt") for text in sent)
+
+
+@pytest.mark.parametrize(("unsent", "status"), [(2, "done"), (200, "failed")])
+def test_tokens_that_are_counted_but_never_streamed_fail_the_job(host, measure, unsent, status):
+    [job] = measure(host(PlainServer(unsent=unsent)), engine={"name": "openai"}).records
+    assert job.status == status and (job.done or "streamed only" in job.error)

@@ -28,6 +28,8 @@ class PlainServer:
 
     step_ms: float = 0
     tokens: int = 10
+    unsent: int = 0
+    """It counts this many more tokens, as a server does that keeps its reasoning to itself."""
     broken_every: int = 0
     """Every so many replies lose their last character."""
     requests: list = field(default_factory=list)
@@ -66,7 +68,8 @@ class PlainServer:
             writer,
             json.dumps({"choices": [{"delta": {}, "finish_reason": "tool_calls" if "tools" in body else "stop"}]}),
         )
-        event(writer, json.dumps({"choices": [], "usage": {"prompt_tokens": 5, "completion_tokens": self.tokens}}))
+        usage = {"prompt_tokens": 5, "completion_tokens": self.tokens + self.unsent}
+        event(writer, json.dumps({"choices": [], "usage": usage}))
         event(writer, "[DONE]", last=True)
 
 

@@ -42,6 +42,8 @@ class Behaviour:
     """What each draft token adds to a step for each further request in flight."""
     batch_ms: float = 0
     """What each further request in flight adds to a step."""
+    slow_requests: tuple = ()
+    """The steps of the requests with these numbers, from 1, take twice as long."""
     slots: int = 1_000_000
     """Further requests wait for their turn."""
     sheds_above: int = 1_000_000
@@ -187,6 +189,7 @@ class Server:
         made, drafted, histogram = 0, 0, [0] * (how.draft_length + 1)
         by_step = []
         due_ms, step_ms = how.ttft_ms, how.step_ms + (how.schedule_step_ms if how.schedule else 0)
+        step_ms *= 1 + (len(self.requests) in how.slow_requests)
 
         def send(choice, **fields):
             usage = {"prompt_tokens": len(words), "completion_tokens": made, "total_tokens": len(words) + made}

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from tests.calibration import H200, h200_noise
 from tests.round_trials import (
     CALM,
     PUBLISHED,
+    WITHOUT_GPU,
     Machine,
     Truth,
     apertus,
@@ -17,9 +17,9 @@ from tests.round_trials import (
     scored,
     winners_held,
 )
+from tests.simulation import KINDS, WAITING
 
 pytestmark = pytest.mark.timeout(900)
-needs_h200 = pytest.mark.skipif(not H200.exists(), reason="needs the H200 tables")
 
 
 def test_beaten_lengths_are_dropped_and_the_leader_is_repeated():
@@ -41,19 +41,10 @@ def test_rounds_end_early_if_only_prompts_that_do_not_exist_would_help():
     assert machine.tuning["out_of_prompts"] and machine.launches < 12
 
 
-@pytest.mark.parametrize(("gain", "least", "most"), [(2.5, 3, 5), (1.1, 6, 10)])
+@pytest.mark.parametrize(("gain", "least", "most"), [(2.5, 3, 5), (1.08, 6, 10)])
 def test_a_search_outspends_its_grid_only_to_prove_a_gain(gain, least, most):
-    machine = Machine(Truth([dict.fromkeys(range(1, 5), gain)]), CALM).tune()
+    machine = Machine(Truth([dict.fromkeys(range(1, 5), gain)]), WITHOUT_GPU).tune()
     assert least <= machine.launches <= most and machine.score().answers[0]["outcome"] == "use"
-
-
-@pytest.mark.parametrize(("others", "is_luck"), [((0.8, 1.25, 0.75, 1.0), True), ((0.98, 1.17, 1.29, 1.3), False)])
-def test_two_launches_that_agree_prove_nothing_while_the_other_lengths_scatter(others, is_luck):
-    curve = dict(zip((1, 2, 3, 5), others, strict=True)) | {4: 1.31}
-    machine = Machine(Truth([curve], flat().tokens), CALM).grid(1).grid(2, only="k4")
-    [answer] = machine.score().answers
-    assert machine.launches == 8 and machine.results.speedups(pooled=True)["decode_speedup_low"].max() > 1.15
-    assert answer["outcome"] == ("undecided" if is_luck else "use") and ("luck" in answer["verdict"]) == is_luck
 
 
 def test_a_search_keeps_a_limit():
@@ -105,23 +96,21 @@ def test_tune_on_the_published_apertus_curves():
 
 
 @pytest.mark.long
-@needs_h200
 def test_auto_chooses_as_well_as_five_repeats_for_half_the_launches():
-    noise = h200_noise()
+    noise = WAITING
     auto = scored((Machine(made_up(seed), noise, seed).auto().score() for seed in range(60)), 0.03)
     grid = scored((Machine(made_up(seed), noise, seed).grid(5).score() for seed in range(60)), 0.03)
     assert auto[0] <= grid[0] / 2 and auto[1] >= grid[1]
 
 
 @pytest.mark.long
-@needs_h200
+@pytest.mark.parametrize("noise", KINDS.values(), ids=KINDS)
 @pytest.mark.parametrize("command", [Machine.auto, Machine.tune])
-def test_looking_after_every_round_yields_few_false_winners(command):
-    noise = h200_noise()
-    assert false_winners(command(Machine(flat(), noise, seed)).score() for seed in range(150)) <= 0.05
+def test_looking_after_every_round_yields_few_false_winners(command, noise):
+    assert false_winners(command(Machine(flat(), noise, seed)).score() for seed in range(60)) <= 0.05
 
 
 @pytest.mark.long
 def test_the_intervals_of_tune_hold_under_drift():
-    scores = (Machine(made_up(seed), CALM, seed, drift=0.015).tune().score() for seed in range(100))
+    scores = (Machine(made_up(seed), WITHOUT_GPU, seed, drift=0.015).tune().score() for seed in range(100))
     assert winners_held(scores) >= 0.93

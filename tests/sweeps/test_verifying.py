@@ -137,3 +137,19 @@ def test_a_cell_must_have_run_first(bench):
 def test_a_schedule_that_is_none_is_refused(bench, written):
     done = cli("verify", bench.cell(), "--schedule", written)
     assert done.returncode == 2 and done.stderr.startswith("--schedule: ") and "'{8: 3, 32: 0, 128: 3}'" in done.stderr
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("requests", "check", "outcome"), [(3, "holds", "passed"), (None, "reused", "undecided")])
+def test_a_given_length_is_launched_and_passes_only_on_prompts_that_did_not_choose(bench, requests, check, outcome):
+    before = chosen(bench, prompts=6, pace={"step_ms": 20}, workload={"requests": requests, "warmup": 0})
+    assert cli("verify", "cell.yaml", "--draft-length", 4).returncode == 0
+    [row] = specdec_bench.load(bench.out).verification().to_dict("records")
+    assert (row["draft_length"], row["check"], row["outcome"]) == (4, check, outcome)
+    assert [each["num_speculative_tokens"] for each in launched(bench, before)] == [4]
+
+
+@pytest.mark.parametrize("options", [["0"], ["-1"], ["2", "--schedule", "{8: 3}"]])
+def test_a_draft_length_that_is_none_is_refused(bench, options):
+    done = cli("verify", bench.cell(), "--draft-length", *options)
+    assert done.returncode == 2 and done.stderr.startswith("--draft-length: ")

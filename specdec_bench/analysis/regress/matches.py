@@ -126,24 +126,26 @@ def find_regressions(old: Study, new: Study, threshold: float) -> Gate:
             match.found += _compare(match, match.old, old, new)
     tested = [(match, metric) for match in matches for metric in match.ratios]
     ratios = [match.ratios[metric] for match, metric in tested]
-    for (match, metric), ratio, how in zip(tested, ratios, _certainties(ratios, least, decide.ALPHA), strict=True):
+    for (match, metric), ratio, how in zip(tested, ratios, _certainties(ratios, least, decide.SIDE_ALPHA), strict=True):
         if ratio.value < least:
             match.losses[metric] = how
     pooled = []
-    for (_, metric), same in grouped(tested, lambda each: (bool(each[0].choice.draft_length), each[1])).items():
+    for (speculates, metric), same in grouped(
+        tested, lambda each: (bool(each[0].choice.draft_length), each[1])
+    ).items():
         members = [match for match, _ in same if match.ratios[metric].error > 0]
         if not (members and (joint := _together(members, metric)).value < least):
             continue
-        if (how := _certainties([joint], least, decide.LIKELY_ALPHA)[0]) != "possible":
+        if (how := _certainties([joint], least, decide.ALPHA if speculates else decide.SIDE_ALPHA)[0]) != "possible":
             pooled += [PooledLoss(metric, members, joint, how)] if len(members) > 1 else []
             for match in (match for match in members if metric in match.losses):
                 match.losses[metric] = min(how, match.losses[metric], key=get_args(Certainty).index)
     return Gate(matches, pooled, threshold)
 
 
-def _certainties(ratios: Sequence[Estimate], least: float, likely_alpha: float) -> list[Certainty]:
+def _certainties(ratios: Sequence[Estimate], least: float, alpha: float) -> list[Certainty]:
     inverses = [ratio.inverse for ratio in ratios]
-    tests = decide.proven_above(inverses, 1 / least), decide.proven_above(inverses, 1, likely_alpha)
+    tests = decide.proven_above(inverses, 1 / least, alpha), decide.proven_above(inverses, 1, alpha)
     return ["proven" if beyond else "likely" if some else "possible" for beyond, some in zip(*tests, strict=True)]
 
 

@@ -13,8 +13,8 @@ ALPHA = (1 - CONFIDENCE) / 2
 EARLY_ALPHA = 0.005
 """Testing after every round raises the false-positive rate, so stopping early needs this level."""
 TREND_ALPHA, LIKELY_TREND_ALPHA = 0.05, 0.005
-LIKELY_ALPHA = 0.04
-"""A loss beyond the threshold is likely if the pooled jobs prove some loss at this level, or single ones at `ALPHA`."""
+SIDE_ALPHA = 0.005
+"""A gate's main test, at `ALPHA`, is of the speculative jobs together. The others have this level."""
 FAILURES_ALPHA, VALIDITY_ALPHA = 0.05, 0.01
 """Sampling alone moves the share of valid replies, so that test is the stricter."""
 WORTH_HAVING = 1.03

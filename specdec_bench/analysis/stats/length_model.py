@@ -23,7 +23,7 @@ DRAWS = 2000
 _TOKENS_TOLERANCE, _BEYOND_CHANCE = 0.05, 3
 """Tokens per step contradict their prediction if they miss it by this share, and by this many standard errors."""
 _CAPACITY_LEVEL = 0.5
-_SCALES = np.exp(np.log(SCALES).reshape(9, -1).mean(axis=1))
+_SCALES = np.exp(np.log(SCALES).reshape(-1, 8).mean(axis=1))
 """Launches vary by one of these multiples of what is expected. Fewer than in the full model save time."""
 _ROUGHNESS = {(0.005, 0.0): 0.55, (0.025, 0.015): 0.35, (0.01, 0.08): 0.1}
 """Each scatter of the cost from length to length, with the size of the jumps that last, has this prior chance."""

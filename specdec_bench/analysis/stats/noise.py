@@ -22,18 +22,18 @@ from specdec_bench.grouping import grouped
 from specdec_bench.results.kinds import WarningKind
 from specdec_bench.results.records import JobRecord
 
-CALM = {True: 0.015, False: 0.003}
+CALM = {True: 0.018, False: 0.003}
 """Launches on a busy GPU deviate by this, with speculation and without. The next two are keyed likewise."""
 WITHOUT_GPU_FIGURES = {True: 0.06, False: 0.03}
 WITHOUT_EVIDENCE = {True: 0.15, False: 0.04}
-_PER_IDLE_SHARE, _MOST_FROM_IDLING = 0.3, 0.15
+_PER_IDLE_SHARE, _MOST_FROM_IDLING = 0.35, 0.17
 _THROTTLED, _CROWDED = 0.025, 0.1
 _OF_TTFT, _OF_ACCEPTANCE = 0.15, 0.003
 LEAST_DEVIATION = 0.003
 """A trend takes its runs to vary by at least this."""
 _WELL_KNOWN = 50
 
-SCALES = np.exp(np.arange(-3.85, 3.3, 0.1))
+SCALES = np.exp(np.arange(-3.85, 4.9, 0.1))
 _PRIOR = sum(
     share / width * np.exp(-(((np.log(SCALES) - middle) / width) ** 2) / 2)
     for share, middle, width in ((0.8, 0.0, 0.3), (0.2, -1.6, 1.2))
@@ -90,7 +90,7 @@ class Repeats:
 @lru_cache(maxsize=4096)
 def _as_student(repeats: Repeats) -> tuple[float, float]:
     """Return the variance and freedom of the t distribution that has the mixture's 97.5% and 99.75% points."""
-    points, levels = np.geomspace(0.01, 200, 400), np.array([0.975, 0.9975])
+    points, levels = np.geomspace(0.01, 1000, 400), np.array([0.975, 0.9975])
     near, far = np.interp(levels, ndtr(points[:, None] / SCALES) @ repeats.chances, points)
     freedoms = np.geomspace(_WELL_KNOWN, 2, 40)
     freedom = float(np.interp(far / near, stdtrit(freedoms, levels[1]) / stdtrit(freedoms, levels[0]), freedoms))

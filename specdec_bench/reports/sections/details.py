@@ -82,13 +82,10 @@ def basis(report: Report) -> str | None:
     if not found:
         return None
     covered = "Brackets are 95% intervals over prompts and launches."
-    if not (assumed := [each for each in found if each.launch_variation == "default"]):
+    if not any(each.launch_variation == "default" for each in found):
         return covered
-    where = (
-        "These jobs have no repeats, and without" if len(assumed) == len(found) else "Where jobs have no repeats and no"
-    )
     sizes = f"{WITHOUT_EVIDENCE[True]:.0%} with speculation and {WITHOUT_EVIDENCE[False]:.0%} without"
-    return f"{covered} {where} evidence of how steady the machine was, launches are taken to vary by {sizes}."
+    return f"{covered} Where no repeat or evidence shows more, launches are taken to vary by {sizes}."
 
 
 def time_spent(report: Report) -> Iterator[Block]:
