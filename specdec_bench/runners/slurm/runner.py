@@ -123,7 +123,7 @@ class SlurmRunner:
     def scripts(self, launches: Sequence[Launch], folder: Path) -> list[str]:
         batch, groups = Batch(folder / "batches" / "BATCH"), self._scripts.arrays(launches)
         ids = [f"ARRAY_{number}" for number in range(len(groups))]
-        return [self._scripts.for_array(batch, number, group, ids[:number]) for number, group in enumerate(groups)]
+        return [self._scripts.for_array(batch, n, group, ids[:n]).text() for n, group in enumerate(groups)]
 
     def fingerprint(self, launch: Launch) -> Fingerprint:
         return take_fingerprint(self._fingerprinter, launch)

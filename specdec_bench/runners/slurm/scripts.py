@@ -1,6 +1,5 @@
-"""Group launches into arrays, and write the sbatch script of each."""
+"""Group launches into arrays, and say what the sbatch script of each asks for."""
 
-import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from specdec_bench.planning.model import Launch
 from specdec_bench.runners.batches import Batch
 from specdec_bench.runners.profile import Profile
 from specdec_bench.runners.slurm.commands import Cluster
+from specdec_bench.runners.slurm.sending import Script
 from specdec_bench.secrets import as_shell
 
 # Slurm looks at its clock every 30 s, so this comes 15 to 45 s before the limit.
@@ -40,7 +40,7 @@ class Scripts:
         size = min(self.cluster.max_array_size, self.profile.max_array_size or sys.maxsize)
         return [same[start : start + size] for same in shapes.values() for start in range(0, len(same), size)]
 
-    def for_array(self, batch: Batch, number: int, launches: Sequence[Launch], after: Sequence[str]) -> str:
+    def for_array(self, batch: Batch, number: int, launches: Sequence[Launch], after: Sequence[str]) -> Script:
         """Slurm's cap on parallel tasks is per array, so under `max_parallel` each waits for those in `after`."""
         profile, (nodes, gpus) = self.profile, shape_of(launches[0])
         options = {key: value for key, value in profile.sbatch.items() if gpus or "gpu" not in key}
@@ -50,40 +50,28 @@ class Scripts:
             options |= self._gpu_options(nodes, gpus)
         if not options.keys() & {"cpus-per-task", "cpus-per-gpu"} and (cpus := self._cpus(gpus)):
             options["cpus-per-task"] = cpus
-        options |= {"job-name": batch.job_name(number), "time": self.minutes, "nodes": nodes, "ntasks-per-node": 1}
-        if len(launches) > 1:
-            options["array"] = f"0-{len(launches) - 1}%{min(profile.max_parallel or sys.maxsize, len(launches))}"
-        lines = [] if profile.nodes_online else [_OFFLINE]
-        if nodes > 1 and "gpus" in options:
-            lines.append("unset SLURM_GPUS")  # Each node's srun would ask for the whole job's GPUs.
-        task = ["specdec_bench.runners.slurm.task", batch.path.absolute(), number, self.minutes]
-        return self._script(batch, options, after if profile.max_parallel else (), lines, task)
+        options = self._common(options | {"ntasks-per-node": 1}, after if profile.max_parallel else ())
+        # Each node's srun would ask for the whole job's GPUs.
+        setup = self._setup(["unset SLURM_GPUS"] if nodes > 1 and "gpus" in options else [])
+        task = ["specdec_bench.runners.slurm.task", str(batch.path.absolute()), str(number), str(self.minutes)]
+        sizes = nodes, len(launches), profile.max_parallel or len(launches)
+        return Script(batch.job_name(number), _folder(batch), task, self.minutes, options, setup, *sizes)
 
-    def for_collector(self, batch: Batch, after: Sequence[str]) -> str:
+    def for_collector(self, batch: Batch, after: Sequence[str]) -> Script:
         options = {key: value for key, value in self.profile.sbatch.items() if key in _FOR_COLLECTOR}
+        options = self._common(options | {"cpus-per-task": 1}, after)
+        collect = ["specdec_bench", "collect", "--go-on", str(batch.results.absolute())]
         minutes = self._within_limit(_COLLECTOR_MINUTES)
-        options |= {"job-name": batch.job_name("collect"), "time": minutes, "cpus-per-task": 1}
-        lines = [] if self.profile.nodes_online else [_OFFLINE]
-        return self._script(
-            batch, options, after, lines, ["specdec_bench", "collect", "--go-on", batch.results.absolute()]
-        )
+        return Script(batch.job_name("collect"), _folder(batch), collect, minutes, options, self._setup([]))
 
-    def _script(
-        self, batch: Batch, own: dict[str, Any], after: Sequence[str], lines: list[str], module: Sequence[object]
-    ) -> str:
+    def _common(self, own: dict[str, Any], after: Sequence[str]) -> dict[str, Any]:
         options = own | self.profile.model_dump(include={"partition", "account", "qos"}, exclude_none=True)
-        options |= {"output": batch.slurm_log("%A_%a" if "array" in own else "%j").absolute(), "open-mode": "append"}
         options |= {"signal": _WARNING, "requeue": True, "export": "ALL"}
-        options |= {"dependency": f"afterany:{':'.join(after)}"} if after else {}
-        header = [
-            f"#SBATCH --{name}" + ("" if value is True else f"={shlex.quote(str(value))}")
-            for name, value in options.items()
-            if value is not False
-        ]
-        setup = [_guarded(line, number) for number, line in enumerate(self.profile.setup, start=1)]
-        # The harness runs once, outside any container, and in place of the batch shell, so that it gets the signals.
-        command = shlex.join(["exec", sys.executable, "-P", "-m", *map(str, module)])
-        return "\n".join(["#!/bin/bash", *header, *lines, *setup, command, ""])
+        return options | ({"dependency": f"afterany:{':'.join(after)}"} if after else {})
+
+    def _setup(self, lines: list[str]) -> list[str]:
+        guarded = [_guarded(line, number) for number, line in enumerate(self.profile.setup, start=1)]
+        return [*([] if self.profile.nodes_online else [_OFFLINE]), *lines, *guarded]
 
     def _gpu_options(self, nodes: int, gpus: int) -> dict[str, str]:
         if self.profile.gpu_request == "gres":
@@ -111,6 +99,10 @@ class Scripts:
 def shape_of(launch: Launch) -> tuple[int, int]:
     """Return the number of nodes, and of GPUs on each."""
     return launch.site.nodes, 0 if launch.setup.engine.url else launch.setup.gpus // launch.site.nodes
+
+
+def _folder(batch: Batch) -> str:
+    return str(batch.slurm_log(None).parent.absolute())
 
 
 def _guarded(line: str, number: int) -> str:

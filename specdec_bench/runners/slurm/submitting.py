@@ -3,14 +3,18 @@
 import os
 import re
 import shutil
+import sys
 from collections.abc import Sequence
 from pathlib import Path
+
+import msgspec
 
 from specdec_bench.errors import BadInput
 from specdec_bench.measure.launch_files import write_launch
 from specdec_bench.planning.model import Launch
 from specdec_bench.runners.batches import Array, Batch, Manifest, new_batch, tasks_for
 from specdec_bench.runners.protocol import Notify
+from specdec_bench.runners.slurm import sending
 from specdec_bench.runners.slurm.commands import SlurmError, call, queue, with_retries
 from specdec_bench.runners.slurm.scripts import Scripts, shape_of
 from specdec_bench.runners.supervisor import fail
@@ -42,7 +46,7 @@ class Submission:
         for number, (array, group) in enumerate(zip(arrays, groups, strict=True)):
             try:
                 script = self._scripts.for_array(batch, number, group, [*after, *accepted])
-                array.slurm_id = self._send(batch, array.name, script)
+                array.slurm_id = self._send(script)
             except SlurmError as error:
                 refused.setdefault(_refusal(group, error), []).extend(array.launch_ids)
             else:
@@ -61,38 +65,35 @@ class Submission:
         name = batch.job_name("collect")
         try:
             if not any(row.active for row in with_retries(lambda: queue([name]), self._notify)):
-                self._send(batch, name, self._scripts.for_collector(batch, after))
+                self._send(self._scripts.for_collector(batch, after))
         except SlurmError as error:
             self._notify(f"Slurm refused the job that collects results ({error}). If you detach, run 'collect' later.")
 
-    def _send(self, batch: Batch, name: str, script: str) -> str:
-        """Submit the script, which stays on disk to be read, and return Slurm's id for it."""
-        file, tried = batch.slurm_log(None).with_name(f"{name}.sh"), False
-        file.write_text(script)
+    def _send(self, script: sending.Script) -> str:
+        """Return Slurm's id for the script. The queue is believed before submitit, which takes any "job 5" for it."""
+        child, tried = [sys.executable, "-P", "-m", sending.__name__, msgspec.json.encode(script).decode()], False
 
         def queued() -> str | None:
-            return next((row.slurm_id.partition("_")[0] for row in queue([name]) if row.active), None)
+            return next((row.slurm_id.partition("_")[0] for row in queue([script.name]) if row.active), None)
 
         def once() -> str:
             nonlocal tried
             if tried and (slurm_id := queued()):  # An sbatch that timed out may have been accepted.
                 return slurm_id
-            tried, failure = True, SlurmError("sbatch gave no job id, and the job is not in the queue")
+            tried = True
             try:
-                answer = call("sbatch", "--parsable", str(file), env=self._environment(script))
-                if found := re.search(r"(?m)^ *(?:Submitted batch job )?(\d+)(;| *$)", answer):
-                    return found[1]
-            except SlurmError as error:  # A site's wrapper may fail after the job was accepted.
-                failure = error
-            if slurm_id := queued():
-                return slurm_id
-            raise failure
+                answer = call(*child, timeout_s=2 * sending.NO_ANSWER_S, env=self._environment(script))
+            except SlurmError:  # A site's wrapper may fail after the job was accepted, or answer in its own words.
+                if slurm_id := queued():
+                    return slurm_id
+                raise
+            return queued() or answer.strip()
 
         return with_retries(once, self._notify)
 
-    def _environment(self, script: str) -> dict[str, str]:
+    def _environment(self, script: sending.Script) -> dict[str, str]:
         """Secrets travel in the job's environment. What a surrounding job has set would break the new one."""
-        defaults = (f"SBATCH_{name.upper()}" for name in _DEFAULTS if f"#SBATCH --{name}=" not in script)
+        defaults = (f"SBATCH_{name.upper()}" for name in _DEFAULTS if not script.options.get(name))
         kept = {*_TO_REACH_SLURM, *defaults}
         env = {name: value for name, value in os.environ.items() if name in kept or not name.startswith(_OF_A_JOB)}
         return env | self._vault.environment()

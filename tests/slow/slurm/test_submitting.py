@@ -1,12 +1,13 @@
 """A submission can be cut at any point and repeated, whatever the site has made of sbatch."""
 
 import os
+import re
 import shutil
 import sys
 
 import pytest
 
-from tests.bench import wait_for
+from tests.bench import COMMAND, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.slurm, pytest.mark.timeout(600)]
 TWO_SHAPES = {"name": "tp{{ tp }}", "matrix": {"tp": [1, 2]}, "engine": {"tensor_parallel": "{{ tp }}"}, "gpus": None}
@@ -14,7 +15,7 @@ TWO_SHAPES = {"name": "tp{{ tp }}", "matrix": {"tp": [1, 2]}, "engine": {"tensor
 
 @pytest.fixture
 def wrap_sbatch(bench, monkeypatch):
-    """Puts a site's own script before sbatch. `real` is Slurm's, and $CALL counts from 1."""
+    """Puts a site's own script before sbatch. `real` is Slurm's, $CALL counts from 1, and `kill 0` ends the command."""
     real = shutil.which("sbatch")
     monkeypatch.setenv("PATH", f"{bench.folder}/bin:{os.environ['PATH']}")
 
@@ -28,11 +29,11 @@ def wrap_sbatch(bench, monkeypatch):
 @pytest.mark.parametrize(
     "lines",
     [
-        'real "$@"; [ $CALL != 1 ] || kill -9 $PPID',
-        '[ $CALL != 2 ] || { kill -9 $PPID; exit; }; real "$@"',
-        'real "$@"; [ $CALL != 2 ] || kill -9 $PPID',
+        'real "$@"; [ $CALL != 1 ] || kill -9 0',
+        '[ $CALL != 2 ] || kill -9 0; real "$@"',
+        'real "$@"; [ $CALL != 2 ] || kill -9 $(ps -o ppid= $PPID)',
     ],
-    ids=["after the first array", "before the second", "before the collector"],
+    ids=["after the first array", "before the second", "before the collector, sparing submitit"],
 )
 def test_a_submission_that_was_cut_is_completed_by_the_next(on_slurm, cluster, wrap_sbatch, lines):
     sweep = on_slurm()
@@ -49,13 +50,14 @@ def test_a_submission_that_was_cut_is_completed_by_the_next(on_slurm, cluster, w
 
 def test_a_job_that_is_accepted_after_it_was_given_up_starts_no_engine(on_slurm, cluster, wrap_sbatch):
     sweep = on_slurm()
-    wrap_sbatch('[ $CALL != 1 ] || { kill -9 $PPID; exit; }; real "$@"')
+    wrap_sbatch('[ $CALL != 1 ] || kill -9 0; real "$@"')
     sweep.start("--detach").communicate()
-    [lost] = sweep.out.glob("batches/*/slurm/*.sh")
+    [lost] = sweep.out.glob("batches/*/slurm/.*.sh")
     sweep.run("--detach")
     sweep.engine_at_gate()
     late = cluster("sbatch", "--parsable", lost)
     wait_for(lambda: late not in cluster("squeue", "--noheader", "--format=%i").split())
+    assert "given up for lost" in lost.with_name(f"{late}_0_log.out").read_text()
     sweep.open_gate()
     cluster.wait_until_empty()
     sweep.assert_each_job_done_once()
@@ -64,17 +66,39 @@ def test_a_job_that_is_accepted_after_it_was_given_up_starts_no_engine(on_slurm,
 
 def test_a_job_is_submitted_once_however_sbatch_answers(on_slurm, cluster, wrap_sbatch):
     cluster("scontrol", "update", "partition=normal", "state=down")
-    answers = ['real "$2" | grep -o "[0-9]*"', 'echo Welcome; real "$2"', 'real "$@" >/dev/null', 'real "$@"; false']
+    answers = [
+        'real --parsable "$1"',
+        'echo Your job 999 of 1000; real "$1"',
+        'real "$1" >/dev/null',
+        'real "$1"; false',
+    ]
     for number, lines in enumerate(answers, start=1):
         sweep = on_slurm()
         sweep.out = sweep.bench.folder / f"out{number}"
         wrap_sbatch(lines)
         assert "Submitted" in sweep.run("--detach") and "3 already submitted" in sweep.run("--detach")
         assert len(cluster("squeue", "--noheader").splitlines()) == 2 * number
+    sweep.open_gate()
+    cluster("scontrol", "update", "partition=normal", "state=up")
+    cluster.wait_until_empty()
+    for number in range(len(answers)):
+        sweep.out = sweep.bench.folder / f"out{number + 1}"
+        sweep.assert_each_job_done_once()
+    assert len(sweep.bench.starts()) == len(answers)
+
+
+def test_plan_shows_the_script_that_slurm_gets(on_slurm, cluster):
+    cluster("scontrol", "update", "partition=normal", "state=down")
+    sweep = on_slurm("setup: module load cuda\nsbatch: {exclusive: true, contiguous: false}")
+    sweep.write_cell(baseline=True)
+    shown = sweep.command(COMMAND, "plan", "cell.yaml", "--runner", "site.yaml", "--out", sweep.out, "--scripts")
+    sweep.run("--detach")
+    held = re.sub(r"\d{8}-\d{6}-\w{6}", "BATCH", cluster("scontrol", "write", "batch_script", "1", "-"))
+    assert "#SBATCH --array=0-1%2" in held and "submitit.core._submit" in held and held in shown.stdout
 
 
 def test_a_site_that_refuses_gres_gets_another_option(on_slurm, wrap_sbatch):
-    wrap_sbatch('! grep -q -e --gres "$2" || { echo "sbatch: error: --gres is not allowed" >&2; exit 1; }; real "$@"')
+    wrap_sbatch('! grep -q -e --gres "$1" || { echo "sbatch: error: --gres is not allowed" >&2; exit 1; }; real "$@"')
     for request in ("gres", "gpus", "gpus-per-node"):
         sweep = on_slurm(f"gpu_request: {request}")
         sweep.out = sweep.bench.folder / request
