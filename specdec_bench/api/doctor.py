@@ -13,9 +13,11 @@ from specdec_bench.engines.programs import ask
 from specdec_bench.engines.registry import engine_names, get_engine
 from specdec_bench.errors import BadInput
 from specdec_bench.machine.gpus import architecture_of, driver_version, visible_gpus
+from specdec_bench.measure.validation import Judgement, validate
 from specdec_bench.results.parts import latest_part
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.tables import read_folder
+from specdec_bench.secrets import revealing
 from specdec_bench.sweeps.fixed import SelfCheck
 from specdec_bench.sweeps.loop import Observer, RunOptions, Sweep
 
@@ -38,6 +40,13 @@ def inventory() -> Iterator[tuple[str, str]]:
     runtimes = [name for name in ("docker", "podman", "apptainer") if shutil.which(name)]
     runtimes += ["pyxis"] if "--container-image" in (ask(["srun", "--help"], {}, 10) or "") else []
     yield "containers", ", ".join(runtimes) or "no runtime found"
+
+
+def check_settings(cell: Path, runner: str, out: Path, overrides: list[str], observer: Observer) -> list[Judgement]:
+    """These are the launches of a real run, since rules size an engine for the cell's own loads."""
+    plan, _ = plan_with_runner(cell, runner, overrides, (), None, observer.notify)
+    with revealing(plan.vault):
+        return validate([launch for launch in plan.launches if not launch.repeat], out / "settings")
 
 
 def self_check(cell: Path, runner: str, out: Path, overrides: list[str], observer: Observer) -> list[JobRecord]:

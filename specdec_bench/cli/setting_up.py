@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from specdec_bench.cli import options
-from specdec_bench.cli.exits import status_of
+from specdec_bench.cli.exits import Status, status_of
 
 _STARTER = Path(__file__).parents[1] / "starter"
 
@@ -69,10 +69,10 @@ def doctor(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the self-check is saved.")] = Path("results/doctor"),
     overrides: options.Overrides = None,
 ) -> None:
-    """Show what this machine has. With a cell, send each of its engines a few requests and save a raw stream."""
-    from specdec_bench.api.doctor import inventory, self_check
+    """Show what this machine has. With a cell, have its engines check their settings and serve a few requests."""
+    from specdec_bench.api.doctor import check_settings, inventory, self_check
     from specdec_bench.cli.terminal import Terminal
-    from specdec_bench.reports.self_check import show_self_check
+    from specdec_bench.reports.self_check import show_judgements, show_self_check
     from specdec_bench.reports.text import console_for, say
 
     console = console_for(sys.stdout)
@@ -80,6 +80,10 @@ def doctor(
         say(console, f"{name:<14} {state}")
     if cell:
         with (terminal := Terminal()).interruptible():
+            judgements = check_settings(cell, runner, out, overrides or [], terminal)
+            show_judgements(console, judgements, cell)
+            if any(each.outcome == "rejected" for each in judgements):
+                raise typer.Exit(Status.BAD_INPUT)
             jobs = self_check(cell, runner, out, overrides or [], terminal)
         show_self_check(console, jobs, out)
         raise typer.Exit(status_of(jobs))

@@ -29,23 +29,30 @@ def version_question(python: Sequence[str], distribution: str) -> list[str]:
 
 
 def ask(command: Sequence[str], env: Mapping[str, str], timeout_s: float) -> str | None:
+    ended = run(command, env, timeout_s)
+    return None if ended.returncode else ended.stdout
+
+
+def run(command: Sequence[str], env: Mapping[str, str], timeout_s: float) -> subprocess.CompletedProcess[str]:
+    """Leave no process behind. A program that cannot start or does not end has failed like any other."""
     try:
         process = subprocess.Popen(
             [reveal(argument) for argument in command],
             env=os.environ | {name: reveal(value) for name, value in env.items()},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
+            errors="replace",
             start_new_session=True,
         )
-    except OSError:
-        return None
+    except OSError as error:
+        return subprocess.CompletedProcess(command, 1, "", f"Error: cannot run {command[0]}: {error.strerror}")
     with process:
         try:
-            output, _ = process.communicate(timeout=timeout_s)
-            return output.decode(errors="replace") if process.returncode == 0 else None
+            output, errors = process.communicate(timeout=timeout_s)
+            return subprocess.CompletedProcess(command, process.returncode, output, errors)
         except subprocess.TimeoutExpired:
-            return None
+            return subprocess.CompletedProcess(command, 1, "", f"Error: it did not end in {timeout_s:g} s")
         finally:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)

@@ -15,7 +15,7 @@ from specdec_bench.cells.rules import RuleChoices
 from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation
 from specdec_bench.engines.pasting import comments
 from specdec_bench.engines.programs import version_question
-from specdec_bench.engines.versions import version_in
+from specdec_bench.engines.versions import is_newer, version_in
 from specdec_bench.results.kinds import FailureKind, WarningKind
 from specdec_bench.results.records import Graphs
 from specdec_bench.results.settings import Adjusted
@@ -108,6 +108,17 @@ class Invocation:
     """This command runs when the engine's processes have ended."""
     private_files: dict[str, str] = field(default_factory=dict)
     """These lie beside `files` until the server is ready, with their secrets revealed, and only for their owner."""
+
+
+@dataclass(frozen=True)
+class Validation:
+    """An engine's `stages` judge a launch by these."""
+
+    python: list[str]
+    """This command starts the engine's Python. It is empty if that is unknown."""
+    arguments: list[str]
+    plain: list[str]
+    """These arguments name the same model, and hardly any setting."""
 
 
 @dataclass(frozen=True)
@@ -251,6 +262,10 @@ class Engine(ABC):
     versions: Sequence[str] = ()
     """The newest is first. If a cell declares none, a plan assumes the first that no rule refuses."""
     rules_file: Path | None = None
+    stages: Path | None = None
+    """This script has the engine's own checks of a command, as `validating.py` describes. It needs `validation`."""
+    tells: Sequence[str] = ()
+    """A start on a GPU should give these fields of `Facts`."""
 
     @abstractmethod
     def review(self, settings: EngineSettings, speculation: Speculation, sampling: Sampling) -> Iterator[Remark]:
@@ -277,6 +292,13 @@ class Engine(ABC):
 
     def invocation(self, setup: Setup, start: Start) -> Invocation:
         raise NotImplementedError
+
+    def validation(self, setup: Setup, start: Start) -> Validation:
+        raise NotImplementedError
+
+    def knows(self, version: str | None) -> bool:
+        """Say whether the version is no newer than those that this class was written for."""
+        return not (self.versions and is_newer(version, self.versions[0]))
 
     def api_key(self, settings: EngineSettings) -> str | None:
         return settings.env.get(self.key_variable or f"{self.name.upper()}_API_KEY")

@@ -45,6 +45,22 @@ def is_since(version: str | None, first: str) -> bool:
         return True
 
 
+def is_newer(version: str | None, newest: str) -> bool:
+    """A local suffix, as in `0.36.0+cu130`, makes no new version. One that cannot be read may be any."""
+    try:
+        return is_placeholder(version) or Version(Version(version or "").public) > Version(newest)
+    except InvalidVersion:
+        return True
+
+
+def python_of(command: Sequence[str], distribution: str, env: Mapping[str, str]) -> list[str]:
+    """Return the command of the Python that an engine's own command runs in, or none if that does not show."""
+    if "-m" in command:
+        return list(command[: command.index("-m")])
+    python = None if command[1:] else interpreter_of(Path(find_program(command[0], env) or command[0]), distribution)
+    return [python] if python else []
+
+
 def interpreter_of(program: Path, distribution: str) -> str | None:
     try:
         with program.open("rb") as file:

@@ -17,7 +17,7 @@ from specdec_bench.machine.site import Site
 from specdec_bench.secrets import MARKER
 
 DAEMON_RUNTIMES = ("docker", "podman")
-_HUB_VARIABLES = ("HF_TOKEN", "HF_ENDPOINT", "HF_HUB_OFFLINE")
+_HUB_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_ENDPOINT", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE")
 _DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 # The runtime reads these too, so a value that is meant for the image must stay out of the runtime's environment.
 _READ_BY_RUNTIME = re.compile(r"PATH|HOME|TMPDIR|(LD|XDG|DOCKER|CONTAINERS?)_\w+")
@@ -43,6 +43,7 @@ def is_file_image(image: str) -> bool:
 class Container:
     setup: Setup
     site: Site
+    more_checkpoints: tuple[str, ...] = ()
 
     @property
     def image(self) -> str:
@@ -62,12 +63,21 @@ class Container:
         name = re.sub(r"[^\w.-]+", "-", image.rpartition("/")[2], flags=re.ASCII)[:60]
         return os.path.abspath(os.path.expanduser(Path(root, f"{name}-{digest(image, 8)}")))
 
+    def tuning_cache(self, gpu_uuids: Sequence[str]) -> dict[str, str]:
+        """TensorRT-LLM does not check its file against the GPU, and older versions do not lock it.
+
+        So each set of GPUs has its own, which no two launches can then write at once.
+        """
+        settings = self.setup.engine.model_dump(mode="json", exclude={"env"})
+        file = f"{self.compile_cache}/trtllm-autotuner/{digest([list(gpu_uuids), self.setup.model, settings])}.json"
+        return {"TLLM_AUTOTUNER_CACHE_PATH": file} if gpu_uuids else {}
+
     def own_mounts(self, folder: str | None) -> list[Mount]:
         """Return what the engine needs beyond the profile's mounts. It may write only to the caches."""
         given = list(map(Mount.parse, self.site.mounts))
         caches = [Mount(path, path, writable=True) for path in (hub_cache(self.setup.engine.env), self.compile_cache)]
         caches = [cache for cache in caches if all(mount.inside != cache.inside for mount in given)]
-        paths = (self.setup.model, self.setup.speculation.draft_model, folder)
+        paths = (self.setup.model, self.setup.speculation.draft_model, *self.more_checkpoints, folder)
         return caches + mounts_to_read((path for path in paths if path and path.startswith("/")), caches + given)
 
     def prepare(self) -> None:
@@ -114,6 +124,23 @@ class Container:
         command = [str(runtime), "run", *flags, *extra, f"--entrypoint={program}", self.image, *arguments]
         # The container belongs to a daemon, and would outlive its client.
         return replace(inner, command=command, env=env, cleanup=[str(runtime), "rm", "--force", name])
+
+    def wrap_here(self, inner: Invocation, name: str, owner: str, folder: Path) -> Invocation:
+        """Run on this machine and without a GPU. pyxis would need a place in the queue, but its enroot does not."""
+        if self.site.container_runtime != "pyxis":
+            return self.wrap(inner, name, owner, [], str(folder))
+        (script := folder / "enroot.rc").write_text('exec "$@"\n')  # It takes the place of the image's entrypoint.
+        inside = inner.env | {"HF_HUB_CACHE": hub_cache(self.setup.engine.env), "NVIDIA_VISIBLE_DEVICES": "void"}
+        env, by_value = _split(inside)
+        variables = dict.fromkeys([*env, *(each for each in _HUB_VARIABLES if each in os.environ), *by_value])
+        mounts = [*self.own_mounts(str(folder)), *map(Mount.parse, self.site.mounts)]
+        flags = [word for variable in variables for word in ("--env", variable)]
+        for mount in mounts:
+            flags += [
+                "--mount",
+                f"{mount.host}:{mount.inside}:none:x-create=auto,rbind,{'rw' if mount.writable else 'ro'}",
+            ]
+        return Invocation(["enroot", "start", "--rw", "--rc", str(script), *flags, self.image, *inner.command], env)
 
     def state(self, pull: bool = False) -> str | None:
         """Return what the image's name stands for, or None if it is not here, or is resolved only when it starts."""

@@ -17,11 +17,13 @@ def _home(env: Mapping[str, str]) -> Path:
 
 def hub_cache(engine_env: Mapping[str, str]) -> str:
     env = {**os.environ, **engine_env}
-    return os.path.abspath(os.path.expanduser(env.get("HF_HUB_CACHE") or _home(env) / "hub"))
+    folder = env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE") or _home(env) / "hub"
+    return os.path.abspath(os.path.expandvars(os.path.expanduser(folder)))
 
 
 def is_offline(engine_env: Mapping[str, str]) -> bool:
-    return {**os.environ, **engine_env}.get("HF_HUB_OFFLINE", "").upper() in _TRUE
+    env = {**os.environ, **engine_env}
+    return (env.get("HF_HUB_OFFLINE") or env.get("TRANSFORMERS_OFFLINE", "")).upper() in _TRUE
 
 
 def repository_of(name: str) -> str:
@@ -41,7 +43,10 @@ def cached_snapshot(name: str, revision: str | None, cache: str) -> Path:
 def saved_token(engine_env: Mapping[str, str]) -> str | None:
     """Return the token that `hf auth login` saved, if the hub's client would use it."""
     env = {**os.environ, **engine_env}
-    if "HF_TOKEN" in env or env.get("HF_HUB_DISABLE_IMPLICIT_TOKEN", "").upper() in _TRUE:
+    if (
+        env.keys() & {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}
+        or env.get("HF_HUB_DISABLE_IMPLICIT_TOKEN", "").upper() in _TRUE
+    ):
         return None
     try:
         return Path(os.path.expanduser(env.get("HF_TOKEN_PATH") or _home(env) / "token")).read_text().strip() or None

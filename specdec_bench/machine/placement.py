@@ -24,6 +24,7 @@ class Allocation:
     cpus_per_node: int | None = None
     owner: str = "WORKER"
     """Containers are labelled with the process that they belong to."""
+    gpu_uuids: Sequence[str] = ()
 
 
 def own_gpus(setup: Setup, node_count: int) -> list[Gpu]:
@@ -41,7 +42,8 @@ def allocation_of(node_count: int, gpus: Sequence[Gpu]) -> Allocation:
         if len(nodes) < node_count:
             raise EngineFailure(f"this launch needs {node_count} nodes. Run it in a Slurm job that has them.")
     cpus = os.environ.get("SLURM_CPUS_PER_TASK")
-    return Allocation([gpu.selector for gpu in gpus], nodes, int(cpus) if cpus else None, this_owner())
+    uuids = [gpu.uuid for gpu in gpus if gpu.uuid]
+    return Allocation([gpu.selector for gpu in gpus], nodes, int(cpus) if cpus else None, this_owner(), uuids)
 
 
 def place(setup: Setup, site: Site, start: Start, allocation: Allocation) -> list[Invocation]:
@@ -60,13 +62,16 @@ def wrap(inner: Invocation, setup: Setup, site: Site, start: Start, allocation: 
         order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if allocation.gpus else {}
         inner = replace(inner, env=inner.env | {"CUDA_VISIBLE_DEVICES": ",".join(allocation.gpus)} | order)
     if setup.engine.container:
-        inner = Container(setup, site).wrap(inner, start.served_name, allocation.owner, allocation.gpus, start.folder)
+        container = Container(setup, site)
+        inner = replace(inner, env=container.tuning_cache(allocation.gpu_uuids) | inner.env)
+        inner = container.wrap(inner, start.served_name, allocation.owner, allocation.gpus, start.folder)
     by_mpi = inner.per_gpu and _is_slurm(site)
     if site.nodes == 1 and not by_mpi and not (setup.engine.container and site.container_runtime == "pyxis"):
         return inner
     tasks = get_engine(setup.engine.name).default_gpus(setup.engine) // site.nodes if by_mpi else 1
     if by_mpi:
         where = [f"--nodes={site.nodes}", f"--ntasks={tasks * site.nodes}", f"--ntasks-per-node={tasks}", "--mpi=pmix"]
+        where.insert(0, "--cpu-bind=none")  # Each rank binds itself to the cores beside its GPU.
     else:
         where = ["--nodes=1", "--ntasks=1", *(f"--nodelist={node}" for node in allocation.nodes[rank : rank + 1])]
     # A step does not take over the job's CPUs by itself.

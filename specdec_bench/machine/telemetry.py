@@ -105,7 +105,7 @@ class GpuWatch:
             readings.peak_memory_gib = max(readings.peak_memory_gib or 0, max(memory) / 2**30)
         if percents := self._each(lambda handle: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu):
             readings.utilizations.append(sum(percents) / len(percents) / 100)
-        if masks := self._each(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons):
+        if masks := self._each(pynvml.nvmlDeviceGetCurrentClocksEventReasons):
             reasons = {reason for bit, reason in _THROTTLES.items() if any(mask & bit for mask in masks)}
             readings.throttled.append(bool(reasons))
             readings.throttle_reasons |= reasons

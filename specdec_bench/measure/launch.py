@@ -26,7 +26,7 @@ from specdec_bench.measure.probes import Probes, probe_outcome
 from specdec_bench.measure.progress import OnProgress, Progress
 from specdec_bench.measure.provenance import Fingerprinter, device_name, provenance
 from specdec_bench.measure.remedies import remedy_for
-from specdec_bench.measure.starting import attach, start
+from specdec_bench.measure.starting import attach, start, start_warnings
 from specdec_bench.measure.stopwatch import Stopwatch
 from specdec_bench.measure.warnings import compilation_warnings
 from specdec_bench.planning.model import Job, Launch
@@ -141,6 +141,7 @@ class LaunchWork:
                 fatal = await self._measure(measurement, watch, caveats, unknown)
                 if server.dead and not (is_fresh or measurement.replies or setup.engine.url):
                     raise _EngineLost(server.dead)  # Lost before this job's own requests, so the job keeps its turn.
+                record.warnings += start_warnings(server, setup, facts)
                 is_last = probes.add(record) if probes else True
                 await self._check(measurement, rules, passes if is_last else None)
                 record.provenance = provenance(job, server, gpus * site.nodes, fingerprint, rules)

@@ -15,13 +15,14 @@ from packaging.version import InvalidVersion, Version
 from specdec_bench.engines import protocol
 from specdec_bench.engines.control import Address, CallFailed, Control
 from specdec_bench.engines.programs import find_program
-from specdec_bench.engines.protocol import Engine, EngineFailure, Invocation, PortTaken, Served, Setup, Start
+from specdec_bench.engines.protocol import Engine, EngineFailure, Facts, Invocation, PortTaken, Served, Setup, Start
 from specdec_bench.engines.registry import get_engine
 from specdec_bench.engines.versions import is_placeholder
 from specdec_bench.machine.claims import reserved_port
 from specdec_bench.machine.placement import Allocation, place
 from specdec_bench.machine.process import ServerProcess
 from specdec_bench.machine.site import Site
+from specdec_bench.results.kinds import JobWarning, WarningKind
 from specdec_bench.secrets import Vault, reveal, revealing
 from specdec_bench.traffic.server import Server, health_problem
 
@@ -158,6 +159,19 @@ async def _describe(engine: Engine, control: Control, setup: Setup, served_name:
         cause = f"the server's context is {served.max_seq_len} tokens"
         raise protocol.WrongExperiment(f"{cause}, but engine.max_seq_len is {asked}.")
     return served
+
+
+def start_warnings(server: Server, setup: Setup, facts: Facts) -> Iterator[JobWarning]:
+    """Engines change their words, so say where ours may no longer fit."""
+    engine, version = server.engine, server.served.version
+    if version and not is_placeholder(version) and not engine.knows(version):
+        seen = f"{engine.name} {version} is newer than {engine.versions[0]}, the last that this release knows"
+        yield WarningKind.NEWER_ENGINE.warning(f"{seen}. Its defaults may have changed; upgrade specdec-bench.")
+    without_graphs = {"graph_tokens"} if facts.cuda_graphs == "off" else set()
+    unread = [name for name in engine.tells if getattr(facts, name) is None and name not in without_graphs]
+    if unread and setup.gpus and not setup.engine.url:
+        seen = f"{engine.name} did not tell {', '.join(unread)} in words that we know"
+        yield WarningKind.UNREAD_FACTS.warning(f"{seen}, so no cause rests on that. Keep its log level at 'info'.")
 
 
 def _check_version(setup: Setup, found: str | None) -> None:

@@ -88,4 +88,5 @@ def _combined(demands: Sequence[Demands]) -> Demands:
         tools=any(each.tools for each in demands),
         schemas=any(each.schemas for each in demands),
         images=any(each.images for each in demands),
+        raw_prompts=any(each.raw_prompts for each in demands),
     )

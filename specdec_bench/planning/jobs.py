@@ -71,7 +71,7 @@ def plan_point(point: Point, library: PromptLibrary, findings: list[Finding]) ->
                 seed=cell.seed,
                 setup=setup,
                 sampling=_at_most(cell.sampling, prompts.fields) if workload.replay else cell.sampling,
-                asks=_asks(prompts.fields),
+                asks=_asks(prompts, workload.chat_template),
                 workload=workload,
                 load=load,
                 limits=cell.limits,
@@ -114,8 +114,14 @@ def _at_most(sampling: Sampling, fields: Fields) -> Sampling:
     return sampling.model_copy(update=most | fields.sampling)
 
 
-def _asks(fields: Fields) -> Demands:
-    return Demands(tools=bool(fields.tool_choices), schemas=fields.schemas, images=bool(fields.names["images"]))
+def _asks(prompts: Prompts, chat_template: bool) -> Demands:
+    fields, is_random = prompts.fields, any(each.random_tokens for each in prompts.conversations)
+    return Demands(
+        tools=bool(fields.tool_choices),
+        schemas=fields.schemas,
+        images=bool(fields.names["images"]),
+        raw_prompts=is_random or not chat_template or bool(fields.names["prompt"]),
+    )
 
 
 def _replaying(point: Point, index: int, load: Load, prompts: Prompts) -> Iterator[Remark]:

@@ -5,9 +5,24 @@ from pathlib import Path
 
 from rich.console import Console
 
-from specdec_bench.reports.text import paragraph, say
+from specdec_bench.grouping import grouped
+from specdec_bench.measure.validation import Judgement
+from specdec_bench.reports.text import at_most, counted, paragraph, say
 from specdec_bench.results.files import engine_log
+from specdec_bench.results.kinds import WarningKind
 from specdec_bench.results.records import JobRecord
+
+
+def show_judgements(console: Console, judgements: Iterable[Judgement], cell: Path) -> None:
+    alike = grouped(judgements, lambda each: (each.launch.setup.engine.name, each.outcome, each.detail))
+    for (engine, outcome, detail), same in alike.items():
+        say(console, f"\n{engine}, the settings of {counted(len(same), 'launch')}: {outcome}", "bold")
+        names = at_most(list(dict.fromkeys(each.launch.jobs[0].name for each in same)), 3)
+        if outcome == "rejected":
+            paragraph(console, f"{cell}, in {names}: {detail}")
+            paragraph(console, "Correct that in 'engine' or 'speculation'. Nothing was started.")
+        elif detail:
+            paragraph(console, f"Only a start can tell {'more' if outcome == 'partly checked' else 'that'}: {detail}")
 
 
 def show_self_check(console: Console, jobs: Iterable[JobRecord], folder: Path) -> None:
@@ -20,6 +35,9 @@ def show_self_check(console: Console, jobs: Iterable[JobRecord], folder: Path) -
             paragraph(console, str(job.error))
         if job.done and job.acceptance_length:
             paragraph(console, f"Acceptance length {job.acceptance_length:.2f}, source '{job.acceptance_source}'.")
+        for kind, text in job.warnings:
+            if kind in (WarningKind.NEWER_ENGINE, WarningKind.UNREAD_FACTS):
+                paragraph(console, text)
         if (log := engine_log(folder, str(job.launch_id))).exists():
             files = ", ".join(sorted(file.name for file in log.parent.iterdir() if file.stat().st_size))
             say(console, f"  For a bug report, attach {log.parent}: {files}")

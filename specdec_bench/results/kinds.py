@@ -58,6 +58,8 @@ class WarningKind(StrEnum):
     SHARED_GPU = "shared GPU"
     RERUN_FAILED = "failed rerun"
     NO_FINGERPRINT = "no fingerprint"
+    NEWER_ENGINE = "newer engine"
+    UNREAD_FACTS = "unread facts"
 
     @classmethod
     def _missing_(cls, value: object) -> "WarningKind":

@@ -36,6 +36,8 @@ class Demands(Section):
     schemas: bool = False
     images: bool = False
     """Some request offers tools, asks for JSON, or has a part that is not text."""
+    raw_prompts: bool = False
+    """Some request is text or token ids, and no chat."""
 
 
 @dataclass

@@ -38,7 +38,7 @@ def install(monkeypatch, cards):
         "GetTotalEnergyConsumption": lambda card: known(card.energy_mj),
         "GetMemoryInfo": lambda card, version=None: SimpleNamespace(used=card.used),
         "GetUtilizationRates": lambda card: SimpleNamespace(gpu=card.busy),
-        "GetCurrentClocksThrottleReasons": lambda card: card.throttle,
+        "GetCurrentClocksEventReasons": lambda card: card.throttle,
         "GetComputeRunningProcesses": lambda card: [SimpleNamespace(pid=pid) for pid in card.pids],
     }
     for name, call in calls.items():

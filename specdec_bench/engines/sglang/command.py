@@ -8,8 +8,8 @@ from specdec_bench.cells.schema import EngineSettings, Speculation
 from specdec_bench.engines.flags import arguments, normal_flags
 from specdec_bench.engines.methods import PLUGIN
 from specdec_bench.engines.programs import find_program
-from specdec_bench.engines.protocol import Invocation, Setup, Start
-from specdec_bench.engines.versions import interpreter_of
+from specdec_bench.engines.protocol import Invocation, Setup, Start, Validation
+from specdec_bench.engines.versions import interpreter_of, python_of
 
 FAKES = "SGLANG_SIMULATE_ACC_LEN"
 ALGORITHMS = {
@@ -102,5 +102,17 @@ def invocation(setup: Setup, start: Start) -> Invocation:
         flags |= speculation_flags(setup.speculation, start.folder)
     env = {"PYTHONUNBUFFERED": "1"} | (_ONE_NODE if start.nodes == 1 else {}) | settings.env
     if rates := setup.speculation.assume_acceptance:
+        # By default every token would be the same one, and an MoE would load too few experts.
+        env = {"SGLANG_SIMULATE_ACC_TOKEN_MODE": "real-draft-token"} | env
         env |= {FAKES: f"{1 + sum(rates):g}", "SGLANG_SIMULATE_ACC_METHOD": "match-expected"}
     return Invocation([*program(settings), *arguments(flags)], env, files(setup.speculation))
+
+
+def validation(setup: Setup, start: Start) -> Validation:
+    settings, own = setup.engine, program(setup.engine)
+    python = python_of(own if "-m" in own else own[:1], "sglang", settings.env)
+    to_read_it = {name: normal_flags(settings.args).get(name) for name in ("trust-remote-code", "revision", "device")}
+    plain = arguments({"model-path": setup.model} | to_read_it)
+    return Validation(
+        python or ["python3"] * bool(settings.container), invocation(setup, start).command[len(own) :], plain
+    )

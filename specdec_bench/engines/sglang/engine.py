@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation
@@ -23,6 +24,7 @@ from specdec_bench.engines.programs import ask, missing_program, version_questio
 from specdec_bench.engines.protocol import Caveat, Counters, Engine, Facts, Probe, Remark, Request, Served, Setup
 from specdec_bench.engines.sglang import command, wire
 from specdec_bench.engines.versions import version_in, version_of_program
+from specdec_bench.results.records import Graphs
 from specdec_bench.results.settings import Adjusted
 
 _METHODS: dict[str, Drafter] = {
@@ -52,13 +54,23 @@ _RESERVED = {
 _THRESHOLDS = ("speculative-accept-threshold-single", "speculative-accept-threshold-acc")
 _WIDTHS = ("speculative-eagle-topk", "speculative-ngram-max-bfs-breadth")
 _EFFECTIVE = ("attention_backend", "kv_cache_dtype", "max_running_requests", "page_size", "disable_overlap_schedule",
-              "disable_cuda_graph", "max_total_num_tokens")  # fmt: skip
+              "max_total_num_tokens")  # fmt: skip
+_GRAPHS: dict[object, Graphs] = {
+    "full": "full",
+    "breakable": "piecewise",
+    "tc_piecewise": "piecewise",
+    "disabled": "off",
+}
 _RUNNING_LIMIT = "effective_max_running_requests_per_dp"
 
 
 class SgLang(Engine):
     name = distribution = "sglang"
     versions = ("1.0.1", "0.5.23")
+    key_variable = "SGLANG_ADMIN_API_KEY"  # It guards routes such as /flush_cache, but not those that generate.
+    tells = ("kv_cache_tokens", "cuda_graphs", "overlap")
+    stages = Path(__file__).with_name("stages.py")
+    validation = staticmethod(command.validation)
     imposes_acceptance = follows_schedule = sends_any_field = caches_prefixes = True
     invocation = staticmethod(command.invocation)
     encode = staticmethod(wire.encode)
@@ -104,6 +116,9 @@ class SgLang(Engine):
             return version_of_program(program[:1], self.distribution, settings.env)
         return version_in(ask(version_question(program[: program.index("-m")], self.distribution), settings.env, 60))
 
+    def api_key(self, settings: EngineSettings) -> str | None:
+        return (settings.env.get("SGLANG_API_KEY") if settings.url else None) or super().api_key(settings)
+
     def caveats(self, setup: Setup) -> Iterator[Caveat]:
         if (os.environ | setup.engine.env).get(command.FAKES, "-1") not in ("", "-1"):
             yield "faked", command.FAKES
@@ -143,18 +158,20 @@ class SgLang(Engine):
                 raise protocol.WrongExperiment(f"{cause}, but the cell's draft length needs {asked}.")
         kept = {key: value for key, value in info.items() if key.startswith("speculative_") or key in _EFFECTIVE}
         effective = {key: value for key, value in kept.items() if value is not None}
+        if graphs := _decode_graphs(info):
+            effective["decode_cuda_graphs"] = graphs
         # The KV cache or the Mamba cache may hold fewer requests than were asked for. Each scheduler has its own limit.
         if limit := sum(state.get(_RUNNING_LIMIT) or 0 for state in info.get("internal_states") or []):
             effective["max_running_requests"] = limit
         return Served(name, info.get("version"), cards[0].max_model_len if cards else None, effective)
 
     def facts(self, setup: Setup, served: Served, log: Iterable[bytes]) -> Facts:
-        room, no_graphs, no_overlap = map(
-            served.settings.get, ("max_total_num_tokens", "disable_cuda_graph", "disable_overlap_schedule")
+        room, graphs, no_overlap = map(
+            served.settings.get, ("max_total_num_tokens", "decode_cuda_graphs", "disable_overlap_schedule")
         )
         return Facts(
             kv_cache_tokens=room and room * setup.engine.data_parallel,
-            cuda_graphs=None if no_graphs is None or not setup.gpus else "off" if no_graphs else "full",
+            cuda_graphs=_GRAPHS.get(graphs) if setup.gpus else None,
             overlap=None if no_overlap is None else not no_overlap,
         )
 
@@ -171,6 +188,16 @@ class SgLang(Engine):
     async def probe(self, control: Control, served: Served, request: Request, candidates: int) -> Probe:
         body = wire.request_fields(served, request) | {"return_token_ids": True}
         return await openai_api.probe(control, body, candidates)
+
+
+def _decode_graphs(info: dict[str, Any]) -> object:
+    """Where a version has `cuda_graph_config`, its older field stays false though the decode graphs are off."""
+    match info:
+        case {"cuda_graph_config": {"decode": {"backend": str(backend)}}}:
+            return backend
+        case {"disable_cuda_graph": bool(disabled)} if "cuda_graph_config" not in info:
+            return "disabled" if disabled else "full"
+    return None
 
 
 def _review_schedule(speculation: Speculation) -> Iterator[Remark]:

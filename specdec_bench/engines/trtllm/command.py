@@ -12,9 +12,9 @@ from specdec_bench.cells.schema import EngineSettings, Speculation
 from specdec_bench.engines.flags import arguments
 from specdec_bench.engines.pasting import comments
 from specdec_bench.engines.programs import find_program
-from specdec_bench.engines.protocol import Invocation, Setup, Start
+from specdec_bench.engines.protocol import Invocation, Setup, Start, Validation
 from specdec_bench.engines.trtllm.schedule import draft_len_schedule
-from specdec_bench.engines.versions import is_since
+from specdec_bench.engines.versions import is_since, python_of
 from specdec_bench.results.settings import Adjusted
 
 NEWEST = "1.4.0rc1"
@@ -32,13 +32,24 @@ DECODING_TYPES = {
 }
 _OLD_TYPES = {"eagle3": "Eagle", "draft_model": "DraftTarget"}
 _FIRST_WITH_NEW_NAMES = "1.3.0rc4"
-_FIRST_WITH_COUNTERS = "1.3.0rc19"
 # The first release with this key is unconfirmed, and a wrong guess would stop the start. A cell can set it earlier.
 _FIRST_WITH_REQUEST_COUNTS = "1.4.0rc2"
 
 _OPTIONS_FILE = "options.yaml"
 _LAUNCHER = "trtllm-llmapi-launch"
-_SERVER_FLAGS = ("tokenizer", "log_level", "reasoning_parser", "tool_parser", "chat_template", "trust_remote_code")
+_SERVER_FLAGS = (
+    *("tokenizer", "log_level", "reasoning_parser", "tool_parser", "chat_template", "trust_remote_code"),
+    *("custom_module_dirs", "middleware", "media_io_kwargs", "allow_request_chat_template", "video_pruning_rate"),
+    *("num_input_processor_workers", "num_media_load_workers"),
+)
+# These are flags too, but in some versions our file's `kv_cache_config` would replace what they set.
+CACHE_KEYS = {
+    "free_gpu_memory_fraction": "free_gpu_memory_fraction",
+    "kv_cache_free_gpu_memory_fraction": "free_gpu_memory_fraction",
+    "kv_cache_dtype": "dtype",
+}
+# NVIDIA's image puts its libraries on the path in a file that only a shell reads.
+_SHELL = ["bash", "-c", 'exec "$@"', "bash"]
 _SIZES = ("max_batch_size", "max_num_tokens", "max_seq_len")
 _QUIET = {"TRTLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "PYTHONUNBUFFERED": "1"}
 
@@ -94,17 +105,22 @@ def invocation(setup: Setup, start: Start) -> Invocation:
         flags |= {f"{name}_size": size for name, size in sizes.items() if size > 1}
         flags |= {name: options.pop(name, None) for name in _SIZES}
         flags["gpus_per_node"] = setup.gpus // start.nodes if start.nodes > 1 else None
-    options = _instrumentation(version) | options
-    options["kv_cache_config"] = {"enable_block_reuse": settings.prefix_cache} | (options.get("kv_cache_config") or {})
+    # The baseline gets it too, as it may cost speed. `return_perf_metrics` costs each step time, so it stays off.
+    if is_since(version, _FIRST_WITH_REQUEST_COUNTS):
+        options = {"per_request_spec_decode_stats": True} | options
+    cache = {key: value for name, key in CACHE_KEYS.items() if (value := options.pop(name, None)) is not None}
+    cache["enable_block_reuse"] = settings.prefix_cache
+    options["kv_cache_config"] = cache | (options.get("kv_cache_config") or {})
     if setup.speculation.enabled:
         options["speculative_config"] = speculative_config(setup.speculation, version)
     flags["extra_llm_api_options"] = f"{start.folder}/{_OPTIONS_FILE}"
     files = {_OPTIONS_FILE: yaml.safe_dump(options, sort_keys=False)}
     rates = setup.speculation.assume_acceptance
     env = _QUIET | settings.env | ({FAKES: f"{sum(rates):g}"} if rates else {})
-    command = [*program(settings), setup.model, *arguments(flags)]
+    command = [*program(settings), setup.model, *_words(flags)]
     if not (start.on_slurm or start.nodes > 1):
-        return Invocation(command, env, files)
+        return Invocation([*_SHELL, *command] if settings.container else command, env, files)
+    env = {"TLLM_NUMA_AWARE_WORKER_AFFINITY": "1"} | env  # Otherwise it only clears the CPU mask that Slurm gave it.
     # Its own MPI spawn fails in a Slurm job, and bare tasks would each bind the port. The launcher serves in the first
     # task only, and makes workers of all. It runs the first `python3` on the PATH, which must be the engine's.
     if not settings.container and (found := find_program(command[0], settings.env)):
@@ -112,8 +128,16 @@ def invocation(setup: Setup, start: Start) -> Invocation:
     return Invocation([str(PurePath(command[0]).with_name(_LAUNCHER)), *command], env, files, per_gpu=True)
 
 
-def _instrumentation(version: str | None) -> dict[str, Any]:
-    """Pick the version's best source of acceptance. The baseline gets it too, as it may cost speed."""
-    if is_since(version, _FIRST_WITH_REQUEST_COUNTS):
-        return {"per_request_spec_decode_stats": True}
-    return {"return_perf_metrics": True} if is_since(version, _FIRST_WITH_COUNTERS) else {}
+def validation(setup: Setup, start: Start) -> Validation:
+    settings, command = setup.engine, invocation(setup, start).command
+    python = (
+        [*_SHELL, "python3"] if settings.container else python_of(program(settings)[:1], "tensorrt_llm", settings.env)
+    )
+    plain = [setup.model, *_words({"trust_remote_code": user_options(settings.args).get("trust_remote_code")})]
+    return Validation(python, command[command.index("--host") - 1 :], plain)
+
+
+def _words(flags: Mapping[str, Any]) -> list[str]:
+    """A flag is repeated for each item of a list."""
+    pairs = ((name, item) for name, value in flags.items() for item in (value if isinstance(value, list) else [value]))
+    return [word for name, item in pairs for word in arguments({name: item})]

@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator
-from pathlib import PurePath
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePath
 
 from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation
 from specdec_bench.engines import openai_api, protocol
@@ -11,8 +11,9 @@ from specdec_bench.engines.control import Control
 from specdec_bench.engines.flags import BASELINE_WOULD_SPECULATE, SET_BY_HARNESS, review_args
 from specdec_bench.engines.methods import Drafter, review_method
 from specdec_bench.engines.programs import missing_program
-from specdec_bench.engines.protocol import Caveat, Counters, Engine, Probe, Remark, Request, Served, Setup
+from specdec_bench.engines.protocol import Caveat, Counters, Engine, Facts, Probe, Remark, Request, Served, Setup
 from specdec_bench.engines.trtllm import command, wire
+from specdec_bench.engines.trtllm.log import read_facts
 from specdec_bench.engines.trtllm.schedule import review_schedule
 from specdec_bench.engines.versions import version_of_program
 from specdec_bench.results.settings import Adjusted
@@ -32,8 +33,10 @@ _RESERVED = {
     "model": "Use 'model'.",
     "speculative-config": BASELINE_WOULD_SPECULATE,
     "max-seq-len": "Use 'engine.max_seq_len'.",
-    **dict.fromkeys(("host", "port", "served-model-name"), SET_BY_HARNESS),
-    **dict.fromkeys(("config", "extra-llm-api-options"), "Write that file's settings under 'engine.args'."),
+    **dict.fromkeys(("host", "port", "served-model-name", "report-addr", "grpc"), SET_BY_HARNESS),
+    "hf-revision": "Use the arg 'revision'.",
+    "cp-size": "Use the arg 'context_parallel_size', and set 'gpus'.",
+    **dict.fromkeys(("config", "extra-llm-api-options", "set"), "Write those settings under 'engine.args'."),
     **dict.fromkeys(("tensor-parallel-size", "tp-size", "world-size"), "Use 'engine.tensor_parallel'."),
     **dict.fromkeys(("pipeline-parallel-size", "pp-size"), "Use 'engine.pipeline_parallel'."),
     **dict.fromkeys(("moe-expert-parallel-size", "ep-size"), "Use 'engine.expert_parallel'."),
@@ -50,6 +53,9 @@ class TrtLlm(Engine):
     name, distribution = "trtllm", "tensorrt_llm"
     versions = (command.NEWEST, "1.3.0rc26", "1.3.0rc14")
     imposes_acceptance = follows_schedule = sends_any_field = caches_prefixes = True
+    tells = ("kv_cache_tokens", "cuda_graphs", "graph_tokens", "overlap")
+    stages = Path(__file__).with_name("stages.py")
+    validation = staticmethod(command.validation)
     invocation = staticmethod(command.invocation)
     encode = staticmethod(wire.encode)
     decode = staticmethod(wire.decode)
@@ -67,6 +73,11 @@ class TrtLlm(Engine):
         elif settings.prefix_cache and "enable_block_reuse" in (options.get("kv_cache_config") or {}):
             message = "'engine.prefix_cache' sets 'enable_block_reuse'. Remove it from 'args'."
             yield Remark("refuse", ("engine", "prefix_cache"), message)
+        else:
+            for name, key in command.CACHE_KEYS.items():
+                if options.get(name) is not None and key in (options.get("kv_cache_config") or {}):
+                    message = f"'{name}' and 'kv_cache_config.{key}' are the same setting. Keep one."
+                    yield Remark("refuse", ("engine", "args", name), message)
         for key in [key for key in settings.args if "." in key]:
             yield Remark("refuse", ("engine", "args", key), f"TensorRT-LLM has no key '{key}'. Nest it as a mapping.")
         if settings.data_parallel > 1:
@@ -111,6 +122,9 @@ class TrtLlm(Engine):
                 raise protocol.PortTaken(f"another server answers on this launch's port: it {found}")
             raise protocol.WrongExperiment(f"the server {found}")
         return Served(right[0], await openai_api.ask_version(control), setup.engine.max_seq_len)
+
+    def facts(self, setup: Setup, served: Served, log: Iterable[bytes]) -> Facts:
+        return read_facts(log, setup, self.knows(served.version))
 
     async def counters(self, control: Control) -> Counters:
         return wire.read_counters(await control.text("/prometheus/metrics"))

@@ -10,10 +10,10 @@ from typing import Any
 from specdec_bench.cells.schema import EngineSettings, Speculation
 from specdec_bench.engines.flags import arguments, normal_flags
 from specdec_bench.engines.methods import PLUGIN
-from specdec_bench.engines.protocol import Invocation, Setup, Start
-from specdec_bench.engines.versions import release
+from specdec_bench.engines.protocol import Invocation, Setup, Start, Validation
+from specdec_bench.engines.versions import python_of, release
 
-NEWEST = "0.35.0"
+NEWEST = "0.36.0"
 SUFFIX_MEMORY = "suffix_decoding_max_cached_requests"
 SCHEDULE = "num_speculative_tokens_per_batch_size"
 _FIRST_WITH_REQUEST_COUNTS = (0, 29)
@@ -93,3 +93,11 @@ def invocation(setup: Setup, start: Start) -> Invocation:
     private = {_KEY_FILE: f'api-key: ["{start.api_key}"]\n'} if start.api_key and not start.node_rank else {}
     flags |= {"config": f"{start.folder}/{_KEY_FILE}"} if private else {}
     return Invocation([*program(settings), "serve", setup.model, *words(flags)], env, private_files=private)
+
+
+def validation(setup: Setup, start: Start) -> Validation:
+    settings = setup.engine
+    python = ["python3"] if settings.container else python_of(program(settings), "vllm", settings.env)
+    to_read_it = {name: normal_flags(settings.args).get(name) for name in ("trust-remote-code", "revision")}
+    own = invocation(setup, start).command[len(program(settings)) :]
+    return Validation(python, own, ["serve", setup.model, *words(to_read_it)])

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from specdec_bench.cells.schema import EngineSettings, Sampling, Speculation
 from specdec_bench.engines import openai_api, protocol
@@ -30,6 +31,7 @@ _METHODS: dict[str, Drafter] = {
     "dfly": "optional",
 }
 _REMOVED: dict[str, Drafter] = {"medusa": "needed", "mlp_speculator": "needed", "custom_class": "needed"}
+_FIRST_WITHOUT = "0.33"
 
 _RESERVED = {
     "model": "Use 'model'.",
@@ -53,15 +55,18 @@ class Vllm(Engine):
     key_in_file = imposes_acceptance = follows_schedule = sends_any_field = caches_prefixes = True
     logs_compilation = "JIT compilation during inference"
     versions = (command.NEWEST,)
+    tells = ("kv_cache_tokens", "cuda_graphs", "graph_tokens", "overlap")
+    stages = Path(__file__).with_name("stages.py")
+    validation = staticmethod(command.validation)
     count_tokens = staticmethod(openai_api.count_tokens)
     invocation = staticmethod(command.invocation)
     encode = staticmethod(wire.encode)
     decode = staticmethod(wire.decode)
 
     def review(self, settings: EngineSettings, speculation: Speculation, sampling: Sampling) -> Iterator[Remark]:
-        old = settings.version is not None and release(settings.version) < release(command.NEWEST)[:2]
+        old = settings.version is not None and release(settings.version) < release(_FIRST_WITHOUT)
         if speculation.method in _REMOVED and not old:
-            cause = f"vLLM {command.NEWEST} no longer has the method '{speculation.method}'"
+            cause = f"from {_FIRST_WITHOUT} on, vLLM no longer has the method '{speculation.method}'"
             yield Remark("refuse", ("speculation", "method"), f"{cause}. Set 'engine.version' to one that has.")
         else:
             methods = _METHODS | (_REMOVED if old else {})
@@ -80,8 +85,6 @@ class Vllm(Engine):
         if speculation.schedule and command.SCHEDULE in speculation.args:
             message = f"'speculation.schedule' sets '{command.SCHEDULE}'. Remove one of the two."
             yield Remark("refuse", ("speculation", "args", command.SCHEDULE), message)
-        if speculation.enabled and sampling.min_p:
-            yield Remark("refuse", ("sampling", "min_p"), "vLLM refuses 'min_p' with speculation. Remove it.")
         if speculation.enabled and speculation.method == "suffix" and command.SUFFIX_MEMORY not in speculation.args:
             message = f"'{command.SUFFIX_MEMORY}' is set to 0, so that no job drafts from an earlier one's replies."
             yield Remark("adjust", ("speculation", "method"), message)
@@ -131,7 +134,7 @@ class Vllm(Engine):
         return Served(right[0].id, await openai_api.ask_version(control), right[0].max_model_len)
 
     def facts(self, setup: Setup, served: Served, log: Iterable[bytes]) -> Facts:
-        return read_facts(log, setup.engine.data_parallel)
+        return read_facts(log, setup, self.knows(served.version))
 
     async def counters(self, control: Control) -> Counters:
         return wire.read_counters(await control.text("/metrics"))

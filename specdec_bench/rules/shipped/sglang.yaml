@@ -78,6 +78,12 @@
   reason: The trtllm_mha backend verifies only chains. Use top-k 1.
   reference: speculative_hook.py
 
+- name: tree-what-if
+  when: {settings: {speculation.assume_acceptance: {set: true}}, any_of: *tree}
+  action: refuse
+  reason: SGLang imposes acceptance on real draft tokens only for chains. Use top-k 1.
+  reference: eagle_utils.py
+
 - name: tree-rejection-sampling
   when:
     any_of:

@@ -132,6 +132,31 @@
   action: refuse
   reason: This version has no method 'dspark'. Use a later 1.3 release.
 
+- name: drafter-from-hub
+  when: {before: 1.3.0rc4, draft_model: {names: "[!/]*"}}
+  action: refuse
+  reason: >-
+    This version loads a drafter only from a folder. Download it, and name the folder in 'draft_model' or under 'models'
+    in the profile.
+  reference: "TensorRT-LLM #10099"
+
+- name: what-if-version
+  when: {before: 1.3.0rc15, settings: &what_if {speculation.assume_acceptance: {set: true}}}
+  action: refuse
+  reason: This version imposes only whole numbers of accepted tokens, and ignores others. Use 1.3.0rc15 or later.
+  reference: "TensorRT-LLM #13569"
+
+- name: what-if-method
+  when:
+    settings: *what_if
+    any_of:
+      - {speculation.method: [ngram, suffix]}
+      - {speculation.args.eagle3_one_model: false}
+      - {speculation.args.mtp_eagle_one_model: false}
+  action: refuse
+  reason: Acceptance can be imposed and checked only with a one-model drafter, such as 'mtp' or 'eagle3'. Use one.
+  reference: "TensorRT-LLM #13569"
+
 - name: eagle-checkpoint
   when:
     draft_model: {types: eagle, names: "*/eagle-*"}
@@ -218,10 +243,16 @@
   reference: "TensorRT-LLM #17955, #19161"
 
 - name: min-p
-  when: {settings: {sampling.min_p: {above: 0}, speculation.method: {not: [none, ngram]}}}
+  when: {before: 1.4.0rc1, settings: &min_p {speculation.method: {not: [none, ngram]}, sampling.min_p: {above: 0}}}
   action: refuse
-  reason: Some versions refuse 'min_p' with one-model speculation, and others ignore it. Remove it.
+  reason: This version refuses or ignores 'min_p' with one-model speculation. Remove it, or use 1.4.0rc1 or later.
   reference: "TensorRT-LLM #17955"
+
+- name: min-p-sampling-mode
+  when: {settings: {<<: *min_p, speculation.args.advanced_sampling_mode: {not: [null, full]}}}
+  action: refuse
+  reason: Only the default sampling mode applies 'min_p'. Remove it or 'advanced_sampling_mode'.
+  reference: spec_sampler_base.py
 
 - name: rejection-sampling
   when:
@@ -301,7 +332,59 @@
   set: {speculation.args.is_public_pool: false}
   reason: Otherwise a job would draft from earlier requests' text.
 
+- name: ngram-size
+  when: {settings: {speculation.method: ngram}}
+  action: adjust
+  set: {speculation.args.max_matching_ngram_size: 2}
+  reason: This is the default of newer versions. Older ones have 0, with which they do not start.
+  reference: llm_args.py
+
+# Counts
+
+- name: gpt-oss-counters
+  when: {since: 1.3.0rc19, speculating: true, model: &gpt_oss {types: gpt_oss, names: "*gpt-oss*"}}
+  action: adjust
+  set: {engine.args.return_perf_metrics: true}
+  reason: The chat streams of gpt-oss have no counts. The server's counters cost each step time, so the speed-up reads low.
+  reference: postprocess_handlers.py
+
+- name: gpt-oss-version
+  when: {before: 1.3.0rc19, speculating: true, model: *gpt_oss, settings: {load.raw_prompts: false}}
+  action: refuse
+  reason: This version gives no counts for the chats of gpt-oss. Use 1.3.0rc19 or later.
+  reference: postprocess_handlers.py
+
+- name: perf-metrics
+  when: {speculating: false, settings: {engine.args.return_perf_metrics: true}}
+  action: warn
+  reason: >-
+    'return_perf_metrics' costs each step time, and a baseline has more steps, so speed-ups read high. Remove it, unless
+    you deploy with it.
+  reference: "TensorRT-LLM #19197"
+
 # The engine and models
+
+- name: graph-padding
+  when: {settings: &pytorch {engine.args.backend: {not: _autodeploy}}}
+  action: adjust
+  set: {engine.args.cuda_graph_config.enable_padding: true}
+  reason: Otherwise only batches of up to 32, of 64 and of 128 requests would have CUDA graphs.
+  reference: llm_args.py
+
+- name: graph-size
+  when: {settings: {<<: *pytorch, engine.args.cuda_graph_config.batch_sizes: null, load.batch: {above: 128}}}
+  action: adjust
+  set: {engine.args.cuda_graph_config.max_batch_size: $load.batch}
+  reason: Otherwise batches above 128 requests would have no CUDA graphs.
+  reference: llm_args.py
+
+- name: prefix-cache-raw-prompts
+  when: {settings: {load.raw_prompts: true, engine.prefix_cache: true}}
+  action: refuse
+  reason: >-
+    TensorRT-LLM takes a cache salt only with chats, so raw or random prompts would find an earlier job's cache. Use chats,
+    or remove 'prefix_cache'.
+  reference: openai_protocol/completions.py
 
 - name: chunked-prefill
   when: {any_of: *long_prompts}

@@ -74,6 +74,12 @@
   action: refuse
   reason: This version does not start with ngram and async scheduling. Remove 'async_scheduling'.
 
+- name: min-p
+  when: {before: "0.35", speculating: true, settings: {sampling.min_p: {above: 0}}}
+  action: refuse
+  reason: This version refuses 'min_p' with speculation. Remove it, or use vLLM 0.35 or later.
+  reference: vllm/sampling_params.py
+
 - name: async-scheduling-off
   when:
     speculating: true
@@ -116,15 +122,35 @@
   reason: *no_graphs
   reference: vllm/config/vllm.py
 
+# From 0.34, decode graphs are sized by requests, and the baseline's hold up to 512.
 - name: decode-graph-requests
-  when: {since: 0.34.0rc0, speculating: true, not_gpu: *blackwell, settings: *beyond_graphs}
+  when:
+    since: 0.34.0rc0
+    speculating: true
+    not_gpu: *blackwell
+    settings: {<<: *beyond_graphs, load.step_tokens: {above: 512}, load.batch: {not: {above: 512}}}
   action: adjust
   set: {engine.args.compilation_config.max_decode_cudagraph_capture_requests: $load.batch}
   reason: *no_graphs
   reference: vllm/config/compilation.py
 
+- name: decode-graph-requests-most
+  when:
+    since: 0.34.0rc0
+    speculating: true
+    not_gpu: *blackwell
+    settings: {<<: *beyond_graphs, load.step_tokens: {above: 512}}
+  action: adjust
+  set: {engine.args.compilation_config.max_decode_cudagraph_capture_requests: 512}
+  reason: *no_graphs
+  reference: vllm/config/compilation.py
+
 - name: decode-graphs-too-small
-  when: {speculating: true, not_gpu: *blackwell, settings: {<<: *beyond_graphs, load.step_tokens: {above: 2048}}}
+  when:
+    before: 0.34.0rc0
+    speculating: true
+    not_gpu: *blackwell
+    settings: {<<: *beyond_graphs, load.step_tokens: {above: 2048}}
   action: warn
   reason: >-
     The largest batches verify their drafts without CUDA graphs, and graphs that large take much memory. To have them,

@@ -18,8 +18,9 @@ def fetch_model(name: str, revision: str | None, engine_env: Mapping[str, str]) 
     import huggingface_hub as hub
 
     env = {key: reveal(value) for key, value in engine_env.items()}
-    api, repository = hub.HfApi(endpoint=env.get("HF_ENDPOINT"), token=env.get("HF_TOKEN")), repository_of(name)
-    cause = "HF_HUB_OFFLINE is set"
+    token = env.get("HF_TOKEN") or env.get("HUGGING_FACE_HUB_TOKEN")
+    api, repository = hub.HfApi(endpoint=env.get("HF_ENDPOINT"), token=token), repository_of(name)
+    cause = "HF_HUB_OFFLINE or TRANSFORMERS_OFFLINE is set"
     try:
         if not is_offline(env):
             files, cache = api.list_repo_files(repository, revision=revision), hub_cache(env)
