@@ -7,7 +7,7 @@ gpu: H100
 gpus_per_node: 8
 container_runtime: pyxis
 engines:  # For cells that name no container.
-  vllm: {container: /lustre/images/vllm-0.35.0.sqsh}
+  vllm: {container: /lustre/images/vllm-0.36.0.sqsh}
   trtllm: {container: /lustre/images/tensorrt-llm-1.3.0rc26.sqsh}  # It still has AutoDeploy.
   sglang: {container: /lustre/images/sglang-1.0.1.sqsh}
   llamacpp: {command: /lustre/programs/llama-server}

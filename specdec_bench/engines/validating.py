@@ -16,9 +16,10 @@ import runpy
 import traceback
 from pathlib import Path
 
+# The default attention backend, too, depends on the GPU.
 _OF_THE_MACHINE = re.compile(
     r"(?i)\b(cuda|gpus?|rocm|platforms?|devices?|capability|sm_?\d+|hopper|blackwell|installed|install|repository"
-    r"|offline|connect\w*|download\w*)\b"
+    r"|offline|connect\w*|download\w*|attention)\b"
 )
 
 

@@ -54,23 +54,22 @@ def validate(launches: Sequence[Launch], folder: Path) -> list[Judgement]:
 def _validate(launches: Sequence[Launch], folder: Path) -> Iterator[Judgement]:
     engine, child = get_engine(launches[0].setup.engine.name), _Child(launches, folder)
     version, questions = child.version(), dict[str, Validation]()
-    for launch in launches:
+    by_key = {str(number): launch for number, launch in enumerate(launches, start=1)}
+    for key, launch in by_key.items():
         known = launch.assumed.version if not version or is_placeholder(version) else version
         rules = AppliedRules(launch.setup, launch.assumed.model_copy(update={"version": known}), launch.demands)
         objections = (rule for job in launch.jobs for rule in rules.objections(job.setup, job.sampling))
         if stop := next((rule for rule in objections if rule.stops), None):
             yield Judgement(launch, "rejected" if stop.action == "refuse" else "unchecked", stop.message)
             continue
-        (own := folder / launch.launch_id).mkdir()
+        (own := folder / key).mkdir()
         start = Start("8000", "specdec", known, str(own), launch.site.nodes, head_host="127.0.0.1", head_port="8001")
         for name, text in engine.invocation(rules.setup, start).files.items():
             (own / name).write_text(text)
-        questions[launch.launch_id] = engine.validation(rules.setup, start)
+        questions[key] = engine.validation(rules.setup, start)
     if questions:
         verdicts, cause = child.judge(questions)
-        for launch in launches:
-            if launch.launch_id in questions:
-                yield Judgement(launch, *verdicts.get(launch.launch_id, ("unchecked", cause)))
+        yield from (Judgement(by_key[key], *verdicts.get(key, ("unchecked", cause))) for key in questions)
 
 
 class _Child:

@@ -12,6 +12,11 @@ from specdec_bench.api.pasting import setting_to_paste
 from tests.bench import STANDIN
 
 TWELVE = {"max_tokens": 12}
+COUNTED = {"return_perf_metrics": True}
+
+
+def counting(engine):
+    return engine | ({"args": COUNTED} if engine["name"] == "trtllm" else {})
 
 
 @pytest.mark.long
@@ -19,8 +24,9 @@ TWELVE = {"max_tokens": 12}
     ("engine", "version", "args", "source"),
     [
         ("trtllm", "1.2.1", {}, "derived"),
-        ("trtllm", "1.3.0rc26", {}, "server"),
-        ("trtllm", "1.3.0rc26", {"backend": "_autodeploy"}, "server"),
+        ("trtllm", "1.3.0rc26", {}, "derived"),
+        ("trtllm", "1.3.0rc26", COUNTED, "server"),
+        ("trtllm", "1.3.0rc26", {"backend": "_autodeploy"}, "derived"),
         ("trtllm", "1.4.0rc2", {}, "request"),
         ("sglang", "0.5.23", {}, "request"),
         ("sglang", "1.0.1", {}, "request"),
@@ -33,6 +39,7 @@ def test_every_dialect_gives_the_same_acceptance(bench, engine, version, args, s
     assert (job["acceptance_length"], job["tokens_per_step"], job["acceptance_source"]) == (2.75, 2.75, source)
     assert (job["output_tokens"], baseline["output_tokens"], baseline["tokens_per_step"]) == (24, 24, 1)
     assert json.loads(job["provenance"])["engine_version"] == version and not bench.survivors()
+    assert ("[rule perf-metrics" in str(baseline["warnings"])) == (args == COUNTED)
     if source == "derived":
         assert results.jobs[["drafted_tokens", "acceptance_rate"]].isna().all(axis=None)
     else:
@@ -63,12 +70,13 @@ def test_one_cell_runs_on_all_three_with_settings_for_each(bench):
     ("engine", "version", "methods"),
     [
         ("trtllm", "1.2.1", ["eagle3", "draft_model", "ngram"]),
-        ("trtllm", "1.4.0rc1", ["eagle3", "draft_model", "ngram", "suffix", "pard", "dflash"]),
+        ("trtllm", "1.4.0rc2", ["eagle3", "draft_model", "ngram", "suffix", "pard", "dflash"]),
         ("sglang", "1.0.1", ["eagle", "eagle3", "draft_model", "dflash", "dspark", "dfly", "uno"]),
     ],
 )
 def test_every_method_starts_with_the_draft_length_asked_for(bench, engine, version, methods):
-    drafter = "{{ none if m in ['ngram', 'suffix', 'dfly'] else 'acme/drafter' }}"
+    bench.write("drafter/config.json", "{}")
+    drafter = "{{ none if m in ['ngram', 'suffix', 'dfly'] else './drafter' }}"
     speculation = {"method": "{{ m }}", "draft_length": 5, "draft_model": drafter}
     changes = {"matrix": {"m": methods}, "speculation": speculation, "baseline": False, "sampling": TWELVE}
     jobs = bench.run(engine=bench.install(engine, version), **changes).jobs
@@ -81,13 +89,13 @@ def test_every_method_starts_with_the_draft_length_asked_for(bench, engine, vers
 @pytest.mark.parametrize(("engine", "version"), [("trtllm", "1.3.0rc26"), ("trtllm", "1.4.0rc2"), ("sglang", "1.0.1")])
 def test_a_server_with_another_draft_length_is_caught(bench, engine, version):
     bench.standin(draft_length=1)
-    [error] = bench.run(engine=bench.install(engine, version), baseline=False).jobs["error"]
+    [error] = bench.run(engine=counting(bench.install(engine, version)), baseline=False).jobs["error"]
     assert "the server runs" in error and " 1, but the cell" in error
 
 
 def test_counters_that_stay_at_zero_give_way_to_the_average(bench):
     bench.standin(counter_fault="empty")
-    job = bench.run(engine=bench.install("trtllm", "1.3.0rc26"), baseline=False, sampling=TWELVE).jobs.loc[0]
+    job = bench.run(engine=counting(bench.install("trtllm", "1.3.0rc26")), baseline=False, sampling=TWELVE).jobs.loc[0]
     assert (job["acceptance_source"], job["acceptance_length"]) == ("derived", 2.75)
 
 
@@ -123,6 +131,7 @@ def test_large_engines_span_nodes_in_their_own_ways(bench):
     trtllm, sglang = launch("trtllm"), launch("sglang")
     words = "--nodes=2 --ntasks=16 --ntasks-per-node=8 --mpi=pmix trtllm-llmapi-launch trtllm-serve acme/tiny"
     assert words in " ".join(trtllm["command"]) and not trtllm["other_nodes"]
+    assert "--cpu-bind=none" in trtllm["command"] and trtllm["env"]["TLLM_NUMA_AWARE_WORKER_AFFINITY"] == "1"
     assert yaml.safe_load(trtllm["files"]["options.yaml"])["kv_cache_config"] == {"enable_block_reuse": False}
     assert "--nnodes 2 --node-rank 1 --dist-init-addr HEAD:HEAD_PORT" in " ".join(sglang["other_nodes"][0])
 
@@ -132,7 +141,7 @@ def test_large_engines_span_nodes_in_their_own_ways(bench):
 def test_a_build_without_a_release_tag_is_not_taken_for_an_old_one(bench, engine, declared):
     settings = bench.install(engine, "0.0.0.dev1+g1234abc") | {"version": declared}
     job = bench.run(engine=settings, baseline=False, sampling=TWELVE).jobs.loc[0]
-    assert (job["status"], job["drafted_tokens"]) == ("done", 24), job["error"]
+    assert (job["status"], job["accepted_tokens"]) == ("done", 14), job["error"]
     assert json.loads(job["provenance"])["engine_version"] == "0.0.0.dev1+g1234abc"
 
 
@@ -170,7 +179,8 @@ def test_sglang_stores_the_batch_limit_that_it_really_has(bench):
 def test_drafts_of_another_shape_are_measured_and_labelled(bench, engine, version, length, args, drafts, by_position):
     bench.standin(draft_length=drafts)
     speculation = {"draft_length": length, "args": args}
-    results = bench.run(engine=bench.install(engine, version), speculation=speculation, baseline=False, sampling=TWELVE)
+    settings = counting(bench.install(engine, version))
+    results = bench.run(engine=settings, speculation=speculation, baseline=False, sampling=TWELVE)
     job = results.jobs.loc[0]
     assert job["status"] == "done", job["error"]
     assert (job["acceptance_length"], list(job["accepted_by_position"])) == (2.75, by_position)
@@ -182,9 +192,8 @@ def test_drafts_of_another_shape_are_measured_and_labelled(bench, engine, versio
 def test_a_tree_that_is_deeper_than_asked_for_is_still_caught(bench):
     bench.standin(draft_length=3)
     speculation = {"draft_length": 2, "args": {"use_dynamic_tree": True, "max_total_draft_tokens": 12}}
-    [error] = bench.run(engine=bench.install("trtllm", "1.3.0rc26"), speculation=speculation, baseline=False).jobs[
-        "error"
-    ]
+    engine = counting(bench.install("trtllm", "1.3.0rc26"))
+    [error] = bench.run(engine=engine, speculation=speculation, baseline=False).jobs["error"]
     assert "runs draft length 3, but the cell asks for 2" in error
 
 
@@ -216,7 +225,8 @@ def test_plugins_and_drafters_within_the_target_reach_the_engine(bench, engine, 
     ],
 )
 def test_the_setting_to_paste_suits_the_server_that_was_measured(bench, engine, version, words):
-    speculation = {"method": "eagle3", "draft_model": "acme/drafter"}
+    bench.write("drafter/config.json", "{}")
+    speculation = {"method": "eagle3", "draft_model": "./drafter"}
     results = bench.run(engine=bench.install(engine, version), speculation=speculation, baseline=False)
     assert words in setting_to_paste(SimpleNamespace(first=results.study.jobs[0]))
 
@@ -225,3 +235,36 @@ def test_sglang_killing_itself_is_not_blamed_on_memory(bench):
     speculation = {"method": "eagle3", "draft_model": "acme/broken"}
     [error] = bench.run(engine=bench.install("sglang", "1.0.1"), speculation=speculation, baseline=False).jobs["error"]
     assert error == "the engine was killed by SIGKILL while starting: OSError: acme/broken has no weights"
+
+
+def test_trtllms_flags_stay_out_of_its_options_file(bench):
+    args = {"free_gpu_memory_fraction": 0.5, "kv-cache-dtype": "fp8", "custom_module_dirs": ["/a", "/b"]}
+    engine = bench.install("trtllm", "1.3.0rc26") | {"args": args}
+    [launch] = specdec_bench.plan(bench.cell(engine=engine, baseline=False)).to_dict()["launches"]
+    options = yaml.safe_load(launch["files"]["options.yaml"])
+    assert options.keys() == {"kv_cache_config", "cuda_graph_config", "speculative_config"}
+    assert options["kv_cache_config"] == {"free_gpu_memory_fraction": 0.5, "dtype": "fp8", "enable_block_reuse": False}
+    assert "--custom_module_dirs /a --custom_module_dirs /b" in " ".join(launch["command"])
+    twice = engine | {"args": args | {"kv_cache_config": {"dtype": "auto"}}}
+    assert "'kv_cache_config.dtype' are the same setting" in bench.mistakes(bench.cell(engine=twice))[0]
+
+
+@pytest.mark.long
+def test_gpt_oss_is_counted_by_the_server_and_its_baseline_is_not_slowed(bench):
+    engine = bench.install("trtllm", "1.4.0rc2") | {"prefix_cache": True}
+    job = bench.run(model="openai/gpt-oss-20b", engine=engine, sampling=TWELVE).jobs.loc[1]
+    assert (job["acceptance_source"], job["acceptance_length"]) == ("server", 2.75), job["error"]
+    assert ["return_perf_metrics" in start["options"] for start in bench.starts()] == [False, True]
+
+
+@pytest.mark.long
+def test_sglang_empties_its_cache_though_the_user_exports_an_admin_key(bench, monkeypatch):
+    monkeypatch.setenv("SGLANG_ADMIN_API_KEY", "the-users-own-key")
+    job = bench.run(engine=bench.install("sglang", "1.0.1"), speculation={"method": "ngram"}, baseline=False).jobs.loc[0]
+    assert job["status"] == "done", job["error"]
+    assert "Cache flushed" in (bench.out / "launches" / job["launch_id"] / "engine.log").read_text()
+
+
+def test_sglang_imposes_acceptance_on_real_draft_tokens(bench):
+    cell = bench.cell(engine={"name": "sglang"}, speculation={"assume_acceptance": [0.8, 0.6, 0.4]}, baseline=False)
+    assert specdec_bench.plan(cell).launches[0].preview()[0].env["SGLANG_SIMULATE_ACC_TOKEN_MODE"] == "real-draft-token"

@@ -83,7 +83,8 @@ def test_trtllms_is_the_launched_config_in_an_old_versions_words(bench):
     changes = {"speculation": SCHEDULE | {"method": "ngram"}, "rules": adding(**{"engine.env.NOTE": AWKWARD})}
     options = yaml.safe_load(pasted(bench.run(engine=bench.install("trtllm", "1.2.1"), baseline=False, **changes)))
     config = {"decoding_type": "NGram", "max_draft_len": 3, "draft_len_schedule": {1: 3, 9: 1, 33: 0}}
-    assert options == {"speculative_config": config | {"is_public_pool": False}}
+    config |= {"is_public_pool": False, "max_matching_ngram_size": 2}
+    assert options == {"speculative_config": config, "cuda_graph_config": {"enable_padding": True}}
     assert bench.starts()[0]["options"]["speculative_config"] == json.loads(json.dumps(options["speculative_config"]))
 
 

@@ -94,7 +94,6 @@ def test_per_request_counts_are_asked_only_of_versions_that_have_them(launches, 
         ({"speculation": {"method": "eagle3"}}, "needs a drafter"),
         ({"speculation": {"method": "ngram", "draft_model": "acme/head"}}, "uses no drafter"),
         ({"speculation": {"method": "medusa", "draft_model": "acme/head"}}, "no longer has the method 'medusa'"),
-        ({"sampling": {"min_p": 0.1}}, "refuses 'min_p'"),
     ],
 )
 def test_a_setting_that_cannot_reach_vllm_is_refused_by_name(bench, changes, message):

@@ -10,6 +10,9 @@ AD = {"backend": "_autodeploy"}
 SKIP = {"sparse_attention_config": {"algorithm": "skip_softmax", "threshold_scale_factor": 10}}
 FORCED = {"attention-backend": "FLASHINFER", "attention_config": {"use_trtllm_attention": True}}
 DRAFTER = {"draft_model": "acme/drafter"}
+WHAT_IF = {"assume_acceptance": [0.8, 0.6, 0.4]}
+MIN_P = {"sampling": {"min_p": 0.1}}
+CACHED = {"engine": {"prefix_cache": True}}
 
 
 @pytest.fixture
@@ -84,7 +87,7 @@ def test_kimi_k3_and_long_prompts_are_adjusted(bench, on):
         *on("B200", "trtllm", model="moonshotai/Kimi-K3", speculation={"method": "suffix"})
     )
     assert speculative["disable_overlap_scheduler"] and "disable_overlap_scheduler" not in baseline
-    assert "cuda_graph_config" not in baseline | speculative and baseline["kv_cache_config"]["tokens_per_block"] == 64
+    assert baseline["kv_cache_config"]["tokens_per_block"] == 64
     assert baseline["enable_chunked_prefill"] and speculative["enable_chunked_prefill"]
 
 
@@ -113,6 +116,8 @@ def test_nemotron_speculates_on_autodeploy_with_prompts_that_need_chunks_in_the_
         ("H100", "0.32", 5, 128, {"enforce_eager": True}, None),
         ("H100", "0.32", 5, 128, {"compilation_config": {"cudagraph_capture_sizes": [6]}}, None),
         ("H100", "0.32", 7, 512, {}, None),
+        ("H100", "0.36", 5, 400, {}, '{"max_decode_cudagraph_capture_requests": 400}'),
+        ("H100", "0.36", 5, 800, {}, '{"max_decode_cudagraph_capture_requests": 512}'),
     ],
 )
 def test_vllms_graphs_hold_the_drafts_of_the_largest_batch(on, gpu, version, length, concurrency, args, words):
@@ -125,7 +130,28 @@ def test_vllms_graphs_hold_the_drafts_of_the_largest_batch(on, gpu, version, len
     assert ("decode-graphs-too-small" in str(planned.findings)) == (concurrency == 512)
 
 
-@pytest.mark.parametrize(("version", "start"), [(None, "if the engine is version 0.35.0: "), ("0.35", "engine.args.")])
+@pytest.mark.parametrize(
+    ("concurrency", "given", "expected"),
+    [
+        (48, {}, {"enable_padding": True}),
+        (256, {}, {"enable_padding": True, "max_batch_size": 256}),
+        (256, {"batch_sizes": [1, 8]}, {"enable_padding": True, "batch_sizes": [1, 8]}),
+        (256, None, None),
+    ],
+)
+def test_trtllm_has_a_graph_for_every_batch_on_both_sides(on, concurrency, given, expected):
+    cell, how = on("H100", "trtllm", workload={"concurrency": concurrency})
+    overrides = [f"engine.args={{cuda_graph_config: {json.dumps(given)}}}"] if given != {} else []
+    assert [each["cuda_graph_config"] for each in options_of(cell, how | {"overrides": overrides})] == [expected] * 2
+
+
+@pytest.mark.parametrize("engine", ["vllm", "trtllm"])
+def test_the_newest_versions_take_min_p_with_speculation(on, engine):
+    cell, how = on("H100", engine, **MIN_P)
+    assert [job.sampling.min_p for job in plan(cell, **how).jobs] == [0.1, 0.1]
+
+
+@pytest.mark.parametrize(("version", "start"), [(None, "if the engine is version 0.36.0: "), ("0.35", "engine.args.")])
 def test_a_rule_for_some_versions_says_when_the_version_is_a_guess(on, version, start):
     changes = {"speculation": {"draft_length": 5}, "workload": {"concurrency": 128}}
     cell, how = on("H100", "vllm", None, {"version": version}, **changes)
@@ -179,6 +205,16 @@ def speculating(method="mtp", more=None, **args):
         ("suffix-pool", "trtllm", {"max_batch_size": 64}, speculating("suffix", global_pool_size=63)),
         ("dflash-attention", "trtllm", {}, speculating("dflash", DRAFTER, attention_backend="TRTLLM")),
         ("eagle-checkpoint", "trtllm", {}, speculating("eagle3", {"draft_model": "yuhuili/EAGLE-LLaMA3-Instruct-8B"})),
+        ("drafter-from-hub", "trtllm", {}, speculating("eagle3", DRAFTER) | {"engine": {"version": "1.2.1"}}),
+        ("what-if-version", "trtllm", {}, speculating("mtp", WHAT_IF) | {"engine": {"version": "1.3.0rc12"}}),
+        ("what-if-method", "trtllm", {}, speculating("ngram", WHAT_IF)),
+        ("tree-what-if", "sglang", {}, speculating("mtp", WHAT_IF, eagle_topk=4)),
+        ("min-p", "trtllm", {}, MIN_P | {"engine": {"version": "1.3.0rc26"}}),
+        ("min-p-sampling-mode", "trtllm", {}, MIN_P | speculating(advanced_sampling_mode="no_topk")),
+        ("min-p", "vllm", {}, MIN_P | {"engine": {"version": "0.34"}}),
+        ("gpt-oss-version", "trtllm", {}, {"model": "openai/gpt-oss-20b", "engine": {"version": "1.2.1"}}),
+        ("prefix-cache-raw-prompts", "trtllm", {}, CACHED | {"workload": {"chat_template": False}}),
+        ("prefix-cache-raw-prompts", "trtllm", {}, CACHED | {"workload": {"dataset": "random", "prompt_tokens": 8}}),
         ("no-request-counts", "sglang", {}, {"engine": {"version": "0.5.18"}}),
         ("removed-flags", "sglang", {"disable-cuda-graph": True}, {"engine": {"version": "1.0.1"}}),
         ("attention-dp-method", "sglang", {"attn_dp_size": 2}, speculating("ngram")),

@@ -5,7 +5,12 @@ import json
 import pytest
 
 import specdec_bench
+from specdec_bench.engines.protocol import Start
+from specdec_bench.machine.containers import Container
+from specdec_bench.machine.gpus import Gpu
+from specdec_bench.machine.hub import hub_cache, is_offline
 from specdec_bench.machine.mounts import mounts_to_read
+from specdec_bench.machine.placement import allocation_of, place
 from tests.bench import STANDIN
 from tests.standins import container_runtime
 
@@ -103,3 +108,39 @@ def test_only_what_a_models_links_lead_to_is_mounted(bench):
 def test_an_image_without_a_runtime_is_a_finding(bench):
     [finding] = specdec_bench.plan(bench.cell(engine={"container": "acme/vllm:1"})).findings
     assert finding.level == "unavailable" and "Set 'container_runtime' in a profile" in finding.message
+
+
+@pytest.mark.parametrize("runtime", ["docker", "apptainer"])
+@pytest.mark.long
+def test_trtllm_starts_through_a_shell_which_finds_its_libraries(bench, monkeypatch, runtime):
+    engine = bench.install("trtllm", "1.2.1") | {"container": "acme/trtllm:1"}
+    engine["env"] = {"BASH_ENV": str(bench.folder / "engines/shinit")}
+    monkeypatch.setenv("PATH", container_runtime.install(bench.folder, runtime))
+    monkeypatch.setenv("HF_HUB_CACHE", str(bench.folder / "hub"))
+    monkeypatch.setenv("SPECDEC_COMPILE_CACHE", str(bench.folder / "compiled"))
+    bench.write("engines/bin/python3", "#!/bin/sh\necho 1.2.1\n")
+    profile = bench.write("site.yaml", f"container_runtime: {runtime}")
+    job = specdec_bench.run(bench.cell(engine=engine, baseline=False), runner=profile).jobs.loc[0]
+    assert job["status"] == "done", job["error"]
+
+
+def test_each_set_of_gpus_keeps_its_own_tuning_results(bench):
+    profile = bench.write("site.yaml", "container_runtime: podman")
+    cell = bench.cell(gpus=1, engine={"name": "trtllm", "command": None, "container": "acme/trtllm:1"})
+    launch = specdec_bench.plan(cell, runner=profile).launches[0]
+
+    def file(uuid):
+        [placed] = place(launch.setup, launch.site, Start.fresh(1, None), allocation_of(1, [Gpu("0", uuid=uuid)]))
+        return placed.env["TLLM_AUTOTUNER_CACHE_PATH"]
+
+    assert file("GPU-a") == file("GPU-a") != file("GPU-b")
+    assert file("GPU-a").startswith(Container(launch.setup, launch.site).compile_cache)
+
+
+def test_the_hubs_older_variables_count(monkeypatch):
+    for name in ("HF_HUB_CACHE", "HF_HUB_OFFLINE"):
+        monkeypatch.delenv(name, raising=False)
+    old = {"HUGGINGFACE_HUB_CACHE": "/old", "TRANSFORMERS_OFFLINE": "1"}
+    assert (hub_cache(old), is_offline(old)) == ("/old", True)
+    both = old | {"HF_HUB_CACHE": "/new", "HF_HUB_OFFLINE": "0"}
+    assert (hub_cache(both), is_offline(both)) == ("/new", False)

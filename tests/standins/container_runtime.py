@@ -1,4 +1,4 @@
-"""Records how it was called as docker, podman or apptainer, or as srun with pyxis, and runs the command on the host.
+"""Records how it was called as docker, podman, apptainer or enroot, or as srun with pyxis, and runs the command on the host.
 
 A real srun, if there is one, still starts the tasks of an MPI step.
 """
@@ -30,6 +30,9 @@ def main(journal, name, verb, *arguments):
         print("--container-image" if name == "srun" else os.environ.get("IMAGE_ID", "sha256:1"))
     elif verb == "pull":
         sys.exit("Trying to pull...\nError: manifest unknown")
+    elif name == "enroot":
+        image = next(place for place, word in enumerate(arguments) if word.endswith(".sqsh"))
+        os.execvp("sh", ["sh", arguments[arguments.index("--rc") + 1], *arguments[image + 1 :]])
     elif verb in ("run", "exec") or name == "srun":
         entrypoint = [word.partition("=")[2] for word in arguments if word.startswith("--entrypoint=")]
         command = [*entrypoint, *arguments[arguments.index(words[0]) + (name != "srun") :]]

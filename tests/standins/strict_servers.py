@@ -14,6 +14,7 @@ import socket
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import yaml
 from packaging.version import Version
@@ -45,6 +46,10 @@ def install(folder, engine, version):
     if engine == "trtllm":
         files["bin/trtllm-llmapi-launch"] = LAUNCHER
         files["bin/python3"] = f'#!/bin/sh\nexec "{sys.executable}" "$@"\n'
+        files[f"{package}/commands/serve.py"] = files[f"{package}/llmapi/llm_args.py"] = (
+            f"from {__name__} import trtllm_checks\nglobals().update(trtllm_checks({version!r}))\n"
+        )
+        files["shinit"] = "export STANDIN_LIBRARIES=1\n"
         files[f"{package}/worker.py"] = f"from {__name__} import mpi_worker\nmpi_worker()\n"
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -117,19 +122,52 @@ class Strict(Server):
         self.histogram = [0] * (self.behaviour.draft_length + 1)
 
 
+def trtllm_checks(version):
+    """What `doctor` imports of TensorRT-LLM."""
+    import pydantic
+
+    class TorchLlmArgs(pydantic.BaseModel, extra="forbid"):
+        @pydantic.model_validator(mode="after")
+        def _fails_by_itself(self):
+            if fault := os.environ.get("STANDIN_CHECK_FAULT"):
+                raise ValueError(fault)
+            return self
+
+    def make_context(name, arguments):
+        return SimpleNamespace(params=vars(TrtLlm.parser(Version(version)).parse_args(arguments)))
+
+    def update(given, options):
+        TrtLlm.check_sections(options)
+        return given | options
+
+    names = [*TrtLlm.keys(Version(version), "pytorch"), "model", "backend", "max_batch_size"]
+    fields = pydantic.create_model("TorchLlmArgs", __base__=TorchLlmArgs, **dict.fromkeys(names, (object, None)))
+    serve = SimpleNamespace(make_context=make_context)
+    return {"serve": serve, "TorchLlmArgs": fields, "update_llm_args_with_extra_dict": update}
+
+
 class TrtLlm(Strict):
-    @classmethod
-    def start(cls, version, settings):
+    @staticmethod
+    def parser(version):
         parser = argparse.ArgumentParser(allow_abbrev=False)
         parser.add_argument("model")
-        parser.add_argument("--backend", choices=["pytorch", *["_autodeploy"] * (version < Version("1.3.0"))])
+        backends = ["pytorch", *["_autodeploy"] * (version < Version("1.3.0"))]
+        parser.add_argument("--backend", choices=backends, default="pytorch")
         for name in ("port", "tp_size", "ep_size", "pp_size", "max_batch_size", "max_num_tokens", "max_seq_len"):
             parser.add_argument(f"--{name}", type=int)
         parser.add_argument("--gpus_per_node", type=int)
-        parser.add_argument("--host", choices=["127.0.0.1"], required=True)
+        parser.add_argument("--host", choices=["127.0.0.1"])
         parser.add_argument("--trust_remote_code", action="store_true")
+        parser.add_argument("--custom_module_dirs", action="append")
         parser.add_argument("--extra_llm_api_options", type=Path)
-        flags = parser.parse_args()
+        return parser
+
+    @classmethod
+    def start(cls, version, settings):
+        if "BASH_ENV" in os.environ and "STANDIN_LIBRARIES" not in os.environ:  # As in NVIDIA's image.
+            sys.exit("ImportError: libnvinfer.so.10: cannot open shared object file: No such file or directory")
+        flags = cls.parser(version).parse_args()
+        assert flags.host
         options = yaml.safe_load(flags.extra_llm_api_options.read_text())
         config = options.get("speculative_config", {})
         listener = bound(flags.port)
@@ -137,14 +175,28 @@ class TrtLlm(Strict):
         cls.check_mpi(options.get("world_size") or (flags.tp_size or 1) * (flags.pp_size or 1))
         if config.get("decoding_type") == "NGram" and not options.get("disable_overlap_scheduler"):
             print("[TRT-LLM] [W] Disable overlap scheduler for speculation mode NGRAM", flush=True)
+        cls.log_start(flags, options, config)
         # Early versions take MTP's length from its second key alone.
         early_mtp = config.get("decoding_type") == "MTP" and version < Version("1.3.0rc10")
         length = config.get("num_nextn_predict_layers", 1) if early_mtp else config.get("max_draft_len", 0)
         own = {"served_name": flags.model, "draft_length": length, "schedule": cls.tiers(version, flags, config)}
         server = cls(Behaviour(**own | settings))
-        server.options = options
+        server.options, server.is_harmony = options, "gpt-oss" in flags.model
         server.ignores_temperature = version < Version("1.3.0rc16") and not config.get("allow_advanced_sampling")
         return server, listener, options
+
+    @staticmethod
+    def log_start(flags, options, config):
+        """The first round only measures memory."""
+        graphs, drafts = options.get("cuda_graph_config", {}), config.get("max_draft_len", 0)
+        for tokens in (8192, 100_000 - 1000 * drafts):
+            print(f"[TensorRT-LLM][INFO] [MemUsageChange] Allocated 1 GiB for max tokens in paged KV cache ({tokens}).")
+            if graphs is not None:
+                print("[TRT-LLM] [I] Creating CUDA graph instances for 2 batch sizes.")
+                for size in (min(graphs.get("max_batch_size", 128), flags.max_batch_size or 2048), 1):
+                    print(
+                        f"[TRT-LLM] [I] Run generation-only CUDA graph warmup for batch size={size}, draft_len={drafts}"
+                    )
 
     @staticmethod
     def tiers(version, flags, config):
@@ -176,12 +228,33 @@ class TrtLlm(Strict):
             wait_for_mpi_workers(world_size - 1)
 
     @staticmethod
-    def check(version, flags, options, config):
+    def keys(version, backend):
         keys = "speculative_config kv_cache_config cuda_graph_config return_perf_metrics disable_overlap_scheduler "
         keys += "enable_chunked_prefill "
         keys += "per_request_spec_decode_stats " * (version >= Version("1.4.0rc2"))
-        if flags.backend == "_autodeploy":
+        if backend == "_autodeploy":
             keys += "world_size transforms compile_backend attn_backend max_batch_size max_num_tokens max_seq_len"
+        else:
+            keys += "moe_config sparse_attention_config enable_attention_dp"
+        return set(keys.split())
+
+    @staticmethod
+    def check_sections(options):
+        known = {
+            "kv_cache_config": {"enable_block_reuse", "free_gpu_memory_fraction", "dtype", "tokens_per_block"},
+            "cuda_graph_config": {"batch_sizes", "max_batch_size", "enable_padding"},
+        }
+        for section, keys in known.items():
+            if extra := (options.get(section) or {}).keys() - keys:
+                raise ValueError(f"{section} {extra}: Extra inputs are not permitted")
+        graphs = options.get("cuda_graph_config") or {}
+        if graphs.get("batch_sizes") and graphs.get("max_batch_size") not in (None, max(graphs["batch_sizes"])):
+            raise ValueError("max_batch_size must equal max(batch_sizes)")
+
+    @classmethod
+    def check(cls, version, flags, options, config):
+        cls.check_sections(options)
+        if flags.backend == "_autodeploy":
             transforms = options.get("transforms", {})
             piecewise = transforms.get("compile_model", {}).get("piecewise_enabled", True)
             convolution = transforms.get("insert_cached_causal_conv", {}).get("backend")
@@ -191,18 +264,22 @@ class TrtLlm(Strict):
                 refuse("chunked prefill is not supported with speculation")
             if flags.tp_size or config.get("decoding_type") not in (None, "MTP", "Eagle3") or (config and piecewise):
                 refuse("AutoDeploy only supports world_size, and one-model speculation without piecewise graphs")
-        else:
-            keys += "moe_config sparse_attention_config enable_attention_dp"
         new = version >= Version("1.3.0rc4")
         types = "MTP NGram Eagle " + ("Eagle3 Draft_Target SA PARD DFlash DSpark" if new else "DraftTarget")
         inner = "decoding_type max_draft_len num_nextn_predict_layers speculative_model_dir is_public_pool "
-        inner += "use_dynamic_tree max_total_draft_tokens max_concurrency acceptance_rate_threshold "
+        inner += (
+            "max_matching_ngram_size use_dynamic_tree max_total_draft_tokens max_concurrency acceptance_rate_threshold "
+        )
         inner += "eagle3_one_model " + "draft_len_schedule " * (version >= Version("1.2.0"))
         inner += "allow_advanced_sampling use_relaxed_acceptance_for_thinking " + "speculative_model" * new
-        if extra := (options.keys() - set(keys.split())) | (config.keys() - set(inner.split())):
+        if extra := (options.keys() - cls.keys(version, flags.backend)) | (config.keys() - set(inner.split())):
             refuse(f"{extra}: Extra inputs are not permitted")
         if config and (config["decoding_type"] not in types.split() or not config["max_draft_len"]):
             refuse(f"Invalid decoding type: {config['decoding_type']}")
+        if config.get("decoding_type") == "NGram" and not new:
+            assert config.get("max_matching_ngram_size", 0) > 0
+        if not new and not Path(config.get("speculative_model_dir", "/")).is_dir():
+            sys.exit(f"FileNotFoundError: {config['speculative_model_dir']}")
 
     async def route(self, head, body, reader, writer):
         path, how = head.split()[1], self.behaviour
@@ -213,7 +290,7 @@ class TrtLlm(Strict):
         elif path == "/prometheus/metrics" and self.options.get("return_perf_metrics"):
             answer(writer, 200, self.metrics())
         elif path in ("/v1/completions", "/v1/chat/completions"):
-            own = "messages chat_template_kwargs top_logprobs" if "chat" in path else "prompt detokenize"
+            own = "messages chat_template_kwargs top_logprobs cache_salt" if "chat" in path else "prompt detokenize"
             if extra := body.keys() - {*SAMPLING.split(), *own.split()}:
                 answer(writer, 400, {"error": f"Extra inputs are not permitted: {extra}"})
             elif (body.get("logprobs") and how.draft_length) or body["top_k"] < 0:
@@ -261,6 +338,8 @@ class TrtLlm(Strict):
                         "acceptance_histogram": histogram,
                         "num_spec_tokens": None if self.behaviour.schedule else length,
                     }
+            if self.is_harmony and "messages" in body:
+                choice = {key: choice[key] for key in choice.keys() & {"text", "finish_reason"}}
             self.send(writer, body, choice, made)
         self.send(writer, body, None, made)
         event(writer, "[DONE]", last=True)
@@ -281,7 +360,13 @@ class SgLang(Strict):
         for name in ("model-path", "served-model-name", "speculative-draft-model-path", "uno-lora-path"):
             parser.add_argument(f"--{name}")
         removed = ["disable-cuda-graph", "enable-dp-attention"] * (version < Version("1.0"))
-        for name in ("disable-radix-cache", "enable-metrics", "speculative-adaptive", *removed):
+        for name in (
+            "disable-radix-cache",
+            "enable-metrics",
+            "speculative-adaptive",
+            "disable-decode-cuda-graph",
+            *removed,
+        ):
             parser.add_argument(f"--{name}", action="store_true")
         parser.add_argument("--host", choices=["127.0.0.1"], required=True)
         parser.add_argument("--speculative-algorithm")
@@ -309,6 +394,9 @@ class SgLang(Strict):
         server = cls(Behaviour(**own | settings))
         limit = {"effective_max_running_requests_per_dp": min(flags.max_running_requests or 48, 20)}
         server.info = vars(flags) | {"version": settings["version"], "internal_states": [limit] * (flags.dp_size or 1)}
+        graphs = {"decode": {"backend": "disabled" if flags.disable_decode_cuda_graph else "full"}}
+        server.info |= {"disable_cuda_graph": False, "cuda_graph_config": graphs, "disable_overlap_schedule": False}
+        server.info["max_total_num_tokens"] = 100_000
         server.window = flags.speculative_num_draft_tokens or length + 1
         if server.behaviour.draft_length != length:
             server.info["speculative_num_steps"] = server.behaviour.draft_length
@@ -336,6 +424,8 @@ class SgLang(Strict):
         plain["/v1/models"] = {"data": [{"id": how.served_name, "root": how.served_name, "max_model_len": 4096}]}
         if path in plain:
             answer(writer, 200, plain[path])
+        elif path.startswith("/flush_cache") and (key := os.environ.get("SGLANG_ADMIN_API_KEY")) and key not in head:
+            answer(writer, 401, {"error": "Unauthorized"})
         elif path.startswith("/flush_cache"):
             print("Cache flushed", flush=True)
             answer(writer, 200, "")

@@ -27,7 +27,7 @@ from specdec_bench.engines.versions import version_in, version_of_program
 from specdec_bench.results.records import Graphs
 from specdec_bench.results.settings import Adjusted
 
-_METHODS: dict[str, Drafter] = {
+METHODS: dict[str, Drafter] = {
     "mtp": "optional",
     "eagle": "needed",
     "eagle3": "needed",
@@ -78,7 +78,7 @@ class SgLang(Engine):
     count_tokens = staticmethod(openai_api.count_tokens)
 
     def review(self, settings: EngineSettings, speculation: Speculation, sampling: Sampling) -> Iterator[Remark]:
-        yield from review_method("SGLang", _METHODS, speculation, has_plugins=True)
+        yield from review_method("SGLang", METHODS, speculation, has_plugins=True)
         if speculation.assume_acceptance and speculation.method == "ngram":
             message = "SGLang cannot impose acceptance on 'ngram'. Use a method with a drafter."
             yield Remark("refuse", ("speculation", "assume_acceptance"), message)

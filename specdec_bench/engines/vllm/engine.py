@@ -18,7 +18,7 @@ from specdec_bench.engines.vllm import command, wire
 from specdec_bench.engines.vllm.log import read_facts
 from specdec_bench.results.settings import Adjusted
 
-_METHODS: dict[str, Drafter] = {
+METHODS: dict[str, Drafter] = {
     "mtp": "optional",
     "eagle": "needed",
     "eagle3": "needed",
@@ -69,7 +69,7 @@ class Vllm(Engine):
             cause = f"from {_FIRST_WITHOUT} on, vLLM no longer has the method '{speculation.method}'"
             yield Remark("refuse", ("speculation", "method"), f"{cause}. Set 'engine.version' to one that has.")
         else:
-            methods = _METHODS | (_REMOVED if old else {})
+            methods = METHODS | (_REMOVED if old else {})
             if speculation.args.get("subfolder"):  # The drafter lies in the target's checkpoint.
                 methods = {name: "optional" if need == "needed" else need for name, need in methods.items()}
             yield from review_method("vLLM", methods, speculation, has_plugins=True)
