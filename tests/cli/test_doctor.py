@@ -31,7 +31,10 @@ def said(result):
 def test_a_rejected_setting_of_any_launch_starts_nothing(bench):
     args = {"kv_cache_config": "{{ {key: 0.5} }}"}
     matrix = {"key": ["free_gpu_memory_fraction", "free_memory"]}
-    result = cli("doctor", bench.cell(name="{{ key }}", matrix=matrix, engine=bench.install("trtllm", "1.3.0rc26") | {"args": args}))
+    result = cli(
+        "doctor",
+        bench.cell(name="{{ key }}", matrix=matrix, engine=bench.install("trtllm", "1.3.0rc26") | {"args": args}),
+    )
     assert result.returncode == 2 and "2 launches: accepted" in said(result) and not bench.starts()
     assert "cell.yaml, in free_memory" in said(result) and "Extra inputs are not permitted" in said(result)
 
@@ -59,6 +62,8 @@ def test_an_image_is_asked_on_this_machine_without_a_gpu(bench, monkeypatch, pro
     monkeypatch.setenv("SPECDEC_COMPILE_CACHE", str(bench.folder / "compiled"))
     cell, site = bench.cell(gpus=1, engine=engine), bench.write("site.yaml", profile)
     judged = validate(specdec_bench.plan(cell, runner=site).launches, bench.folder / "judged")
-    assert [(each.outcome, each.detail) for each in judged] == [("rejected", "this version has no option no_such_key")] * 2
+    assert [(each.outcome, each.detail) for each in judged] == [
+        ("rejected", "this version has no option no_such_key")
+    ] * 2
     [call] = [" ".join(call) for call in container_runtime.calls(bench.folder) if call[-1].endswith("validating.py")]
     assert "nvidia.com/gpu" not in call and f"{bench.folder}/judged/trtllm-1:{bench.folder}/judged/trtllm-1:" in call

@@ -260,7 +260,9 @@ def test_gpt_oss_is_counted_by_the_server_and_its_baseline_is_not_slowed(bench):
 @pytest.mark.long
 def test_sglang_empties_its_cache_though_the_user_exports_an_admin_key(bench, monkeypatch):
     monkeypatch.setenv("SGLANG_ADMIN_API_KEY", "the-users-own-key")
-    job = bench.run(engine=bench.install("sglang", "1.0.1"), speculation={"method": "ngram"}, baseline=False).jobs.loc[0]
+    job = bench.run(engine=bench.install("sglang", "1.0.1"), speculation={"method": "ngram"}, baseline=False).jobs.loc[
+        0
+    ]
     assert job["status"] == "done", job["error"]
     assert "Cache flushed" in (bench.out / "launches" / job["launch_id"] / "engine.log").read_text()
 

@@ -53,7 +53,7 @@ def test_a_bad_schedule_is_one_mistake(bench, changes, words):
         ({"version": "0.26"}, {"method": "suffix"}, "rule schedule-method"),
         ({"version": "0.32", "data_parallel": 2}, {}, "rule schedule-data-parallel"),
         ({"name": "trtllm", "version": "1.1.0"}, {"method": "ngram"}, "rule schedule-version"),
-        ({"name": "trtllm", "version": "1.2.1"}, {"method": "eagle3"}, "rule schedule-eagle3"),
+        ({"name": "trtllm", "version": "1.3.0rc8"}, {"method": "eagle3"}, "rule schedule-eagle3"),
         ({"name": "trtllm", "version": "1.3.0rc14"}, {}, "rule schedule-one-model"),
         ({"name": "trtllm", "version": "1.3.0rc14"}, {"method": "draft_model"}, "rule schedule-draft-model"),
         ({"name": "trtllm"}, {"method": "dspark"}, "rule schedule-fixed-drafter"),

@@ -1,11 +1,16 @@
+import os
 import re
+import sys
 
+import msgspec
 import pytest
 
 from specdec_bench import plan
 from specdec_bench.runners.profile_files import read_profile
+from specdec_bench.runners.slurm.commands import Outage, call
+from specdec_bench.runners.slurm.sending import Script
 from specdec_bench.secrets import Vault
-from tests.bench import ROOT, cli, cli_process
+from tests.bench import ROOT, cli, cli_process, is_alive
 
 PROFILE = """\
 kind: Local
@@ -90,3 +95,14 @@ def test_gpus_are_asked_for_in_the_sites_way(bench, monkeypatch, keys, options):
     cell = bench.cell(gpus="{{ n }}", matrix={"n": [2, 8]}, engine={"tensor_parallel": "{{ n }}"})
     shown = cli("plan", cell, "--runner", profile, "--scripts").stdout
     assert re.findall(r"#SBATCH (--g\S+)", shown) == options
+
+
+@pytest.mark.long
+def test_an_sbatch_that_hangs_is_ended_and_taken_for_an_outage(bench):
+    for name in ("sbatch", "srun"):
+        bench.write(f"bin/{name}", "#!/bin/sh\necho $$ >sbatch.pid\nexec sleep 600\n").chmod(0o755)
+    script = msgspec.json.encode(Script("name", str(bench.folder), ["this"], 1, {}, [])).decode()
+    impatient = "import sys, submitit, specdec_bench.runners.slurm.sending as s; s.NO_ANSWER_S = 3; s.main(sys.argv[1])"
+    with pytest.raises(Outage, match="sbatch timed out"):
+        call(sys.executable, "-c", impatient, script, env=os.environ | {"PATH": f"{bench.folder}/bin:/usr/bin:/bin"})
+    assert not is_alive(int((bench.folder / "sbatch.pid").read_text()))

@@ -17,7 +17,9 @@ import specdec_bench
 from specdec_bench.engines.control import CallFailed
 from specdec_bench.engines.protocol import Message, Served
 from specdec_bench.engines.registry import get_engine
+from specdec_bench.engines.sglang import wire as sglang_wire
 from specdec_bench.engines.sglang.engine import METHODS as SGLANG_METHODS
+from specdec_bench.engines.vllm import wire as vllm_wire
 from specdec_bench.engines.vllm.engine import METHODS as VLLM_METHODS
 from specdec_bench.measure.validation import validate
 from specdec_bench.traffic.dialogue import Dialogue
@@ -40,6 +42,7 @@ CONFIGS = {
         "architectures": ["HYV4ForCausalLM"],
         "quantization_config": {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]},
         **{"dfly_num_hidden_layers": 1, "dfly_mask_token_id": 1, "dfly_block_size": 4},
+        **{"dfly_target_index_layer": 1, "dfly_target_kv_layers": [1]},
     },
     "qwen3.5": {
         "model_type": "qwen3_5_text",
@@ -94,7 +97,8 @@ def launches_of(bench, site, engine):
     targets = {"mtp": "qwen3.5"} | ({"dfly": "hy"} if engine == "vllm" else {})
     settings = {"uno": {"args": {"attention_backend": "fa3"}}}  # An H100 has that by default.
     cells = [
-        cell(name, targets.get(name, "llama"), settings.get(name), speculation=drafting(name)) for name in METHODS[engine]
+        cell(name, targets.get(name, "llama"), settings.get(name), speculation=drafting(name))
+        for name in METHODS[engine]
     ]
     sampled = {
         "temperature": 0.7,
@@ -189,9 +193,36 @@ def test_the_engine_knows_every_field_of_every_request(bench, site, engine):
     assert set(objections) == {None} and "has no top_kk" in unknown and "seed" in invalid
 
 
+@pytest.mark.parametrize(
+    ("engine", "wire", "counts", "names"),
+    [
+        (
+            "vllm",
+            vllm_wire,
+            "_VllmCounts",
+            ["KV cache size: %s tokens", "Async scheduling will be disabled", *vllm_wire._OTHERS],
+        ),
+        (
+            "sglang",
+            sglang_wire,
+            "_SgLangCounts",
+            ["max_total_num_tokens", "effective_max_running_requests_per_dp", *sglang_wire._READ],
+        ),
+    ],
+)
+def test_what_we_read_of_its_answers_is_still_in_its_source(engine, wire, counts, names):
+    """A counter gets its `_total` from Prometheus's client."""
+    [package] = environment(engine).parent.glob(f"lib/*/site-packages/{engine}")
+    source = "".join(file.read_text() for file in package.rglob("*.py"))
+    read = [*names, *getattr(wire, counts).__struct_fields__]
+    assert [name for name in read if name.removesuffix("_total") not in source] == []
+
+
 def test_what_only_this_machine_lacks_is_not_blamed_on_the_settings(bench, site):
     def launch(name, model="./llama", **speculation):
-        cell = bench.cell(model=model, gpus=1, baseline=False, engine={"name": name, "command": None}, speculation=speculation)
+        cell = bench.cell(
+            model=model, gpus=1, baseline=False, engine={"name": name, "command": None}, speculation=speculation
+        )
         return specdec_bench.plan(cell, runner=site).launches[0]
 
     launches = [

@@ -190,3 +190,10 @@ def test_a_missing_image_is_unavailable(cell):
 def test_a_missing_init_has_a_remedy(bench, cell):
     bench.write("site.yaml", "container_runtime: podman\ncontainer_args: [--pull=never, --init-path=/no/catatonit]")
     assert "Install catatonit" in run(cell(baseline=False))["error"][0]
+
+
+def test_doctor_asks_inside_the_image_and_goes_on_if_that_cannot_answer(bench, cell):
+    (bench.folder / "box/gate").unlink()
+    result = cli("doctor", cell(), "--runner", "site.yaml")
+    assert result.returncode == 0 and "No module named 'vllm'" in " ".join(result.stdout.split()), result.stdout
+    assert "vllm, mtp: works" in result.stdout and not podman("ps", "--all", "--quiet")

@@ -1,4 +1,4 @@
-"""Records how it was called as docker, podman, apptainer or enroot, or as srun with pyxis, and runs the command on the host.
+"""Records how it was called as a container runtime, or as srun with pyxis, and runs the command on the host.
 
 A real srun, if there is one, still starts the tasks of an MPI step.
 """

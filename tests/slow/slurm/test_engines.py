@@ -17,7 +17,7 @@ def run_trtllm(sweep, engine, **changes):
     sweep.assert_each_job_done_once()
     starts = sweep.bench.starts()
     assert sum("options" in start for start in starts) == 1
-    assert specdec_bench.load(sweep.out).jobs["drafted_tokens"].gt(0).all()
+    assert specdec_bench.load(sweep.out).jobs["accepted_tokens"].gt(0).all()
     return {start["rank"]: start["node"] for start in starts if "rank" in start}
 
 
