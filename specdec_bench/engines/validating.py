@@ -14,8 +14,10 @@ import os
 import re
 import runpy
 import traceback
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+Stages = Callable[[list[str]], Iterator[str]]
 # The default attention backend, too, depends on the GPU.
 _OF_THE_MACHINE = re.compile(
     r"(?i)\b(cuda|gpus?|rocm|platforms?|devices?|capability|sm_?\d+|hopper|blackwell|installed|install|repository"
@@ -23,12 +25,12 @@ _OF_THE_MACHINE = re.compile(
 )
 
 
-def _attempt(arguments: list[str]) -> tuple[list[str], BaseException | None, str]:
+def _attempt(stages: Stages, arguments: list[str]) -> tuple[list[str], BaseException | None, str]:
     """Return the stages that began, and the error of the last with its words."""
     begun, printed = [], io.StringIO()
     try:
         with contextlib.redirect_stderr(printed):
-            for stage in runpy.run_path(str(Path(__file__).with_name("stages.py")))["stages"](arguments):
+            for stage in stages(arguments):
                 begun.append(stage)
     except SystemExit as error:  # argparse prints its usage, and then the cause.
         said = error.code if isinstance(error.code, str) else printed.getvalue().partition(": error: ")[2]
@@ -54,18 +56,19 @@ def _blames_settings(error: BaseException, words: str) -> bool:
     )
 
 
-def _judge(arguments: list[str], plain: list[str]) -> dict[str, str]:
-    begun, error, words = _attempt(arguments)
+def _judge(stages: Stages, arguments: list[str], plain: list[str]) -> dict[str, str]:
+    begun, error, words = _attempt(stages, arguments)
     if error is None:
         return {"outcome": "accepted", "detail": ""}
     if begun and _blames_settings(error, words):
-        plain_begun, plain_error, _ = _attempt(plain)
+        plain_begun, plain_error, _ = _attempt(stages, plain)
         if plain_error is None or len(plain_begun) > len(begun):
             return {"outcome": "rejected", "detail": words}
     return {"outcome": "partly checked" if len(begun) > 1 else "unchecked", "detail": words}
 
 
 if __name__ == "__main__":
+    own_stages = runpy.run_path(str(Path(__file__).with_name("stages.py")))["stages"]
     for key, launch in json.loads(Path(__file__).with_name("launches.json").read_text()).items():
-        print("\nSPECDEC-VERDICT", json.dumps({"key": key, **_judge(**launch)}), flush=True)
+        print("\nSPECDEC-VERDICT", json.dumps({"key": key, **_judge(own_stages, **launch)}), flush=True)
     os._exit(0)  # An engine's threads may never end.
