@@ -18,10 +18,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 Stages = Callable[[list[str]], Iterator[str]]
-# The default attention backend, too, depends on the GPU.
+# The default attention backend, too, depends on the GPU. A secret reaches this script only as its marker.
 _OF_THE_MACHINE = re.compile(
     r"(?i)\b(cuda|gpus?|rocm|platforms?|devices?|capability|sm_?\d+|hopper|blackwell|installed|install|repository"
-    r"|offline|connect\w*|download\w*|attention)\b"
+    r"|offline|connect\w*|download\w*|attention|secret)\b"
 )
 
 

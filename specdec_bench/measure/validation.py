@@ -1,5 +1,6 @@
 """Ask each launch's engine, on this machine and without a GPU, whether it accepts the launch's settings."""
 
+import itertools
 import json
 import os
 import shutil
@@ -37,15 +38,15 @@ class Judgement:
 
 def validate(launches: Sequence[Launch], folder: Path) -> list[Judgement]:
     """One child judges all launches of an installation. Its input and its log stay in `folder`."""
-    shutil.rmtree(folder, ignore_errors=True)
     asked = [each for each in launches if get_engine(each.setup.engine.name).stages and not each.setup.engine.url]
     installations = grouped(
         asked, lambda each: each.setup.engine.model_dump_json(include={"name", "command", "container", "env"})
     )
     judgements = []
-    for number, same in enumerate(installations.values(), start=1):
+    for same in installations.values():
+        folders = (folder.absolute() / f"{same[0].setup.engine.name}-{number}" for number in itertools.count(1))
         try:
-            judgements += list(_validate(same, folder.absolute() / f"{same[0].setup.engine.name}-{number}"))
+            judgements += list(_validate(same, next(each for each in folders if not each.exists())))
         except EngineFailure as failure:
             judgements += [Judgement(launch, "unchecked", str(failure)) for launch in same]
     return judgements

@@ -91,7 +91,7 @@ def test_a_null_takes_a_field_out(bench):
 )
 def test_what_would_fail_is_refused_in_the_plan(bench, entry, words):
     bench.prompts(entry)
-    [mistake] = bench.mistakes(bench.cell(workload={"replay": True}, engine={"max_seq_len": 4096}))
+    [mistake] = bench.mistakes(bench.cell(workload={"replay": True}, engine={"max_seq_len": 4096, "version": "0.32"}))
     assert words in mistake
 
 
