@@ -133,7 +133,7 @@
   reason: This version has no method 'dspark'. Use a later 1.3 release.
 
 - name: drafter-from-hub
-  when: {before: 1.3.0rc4, draft_model: {names: "[!/]*"}}
+  when: {before: 1.3.0rc4, draft_model: {names: "[!/]*"}, settings: {engine.url: null}}
   action: refuse
   reason: >-
     This version loads a drafter only from a folder. Download it, and name the folder in 'draft_model' or under 'models'
