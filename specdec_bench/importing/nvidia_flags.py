@@ -1,7 +1,6 @@
 """The flags of NVIDIA's `run.py`, with its defaults."""
 
 import argparse
-from collections.abc import Sequence
 from typing import NoReturn
 
 from specdec_bench.errors import BadInput
@@ -44,13 +43,7 @@ def parser(place: str) -> argparse.ArgumentParser:
     return flags
 
 
-def parse(words: Sequence[str], place: str) -> tuple[argparse.Namespace, list[str]]:
-    """Also return the words that are none of these flags."""
-    return parser(place).parse_known_args(words)
-
-
 def dataset_of(flags: argparse.Namespace) -> tuple[str | None, str | None]:
-    """Return the data set's kind and its path."""
     if flags.dataset:
         return flags.dataset, flags.dataset_path
     kind = "random" if flags.random_isl else "mtbench" if flags.mtbench else "specbench" if flags.specbench else None

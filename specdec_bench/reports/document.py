@@ -6,6 +6,7 @@ from typing import Literal
 
 Tone = Literal["plain", "strong", "good", "settled", "doubt", "bad", "faint"]
 TONES: dict[str, Tone] = {"use": "good", "off": "settled", "undecided": "doubt", "no answer": "bad"}
+TONES |= {"passed": "good", "rejected": "bad"}
 
 
 class Toned(str):
@@ -22,7 +23,7 @@ class Toned(str):
 @dataclass(frozen=True)
 class Heading:
     text: str
-    level: int = 2
+    level: int = 3
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import msgspec
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from specdec_bench.errors import BadInput
 from specdec_bench.results.attempts import Attempts
@@ -91,7 +90,7 @@ def jobs_table(jobs: Iterable[JobRecord]) -> pa.Table:
 def _read_parts(folder: Path, everything: bool, retiring: bool) -> Snapshot:
     planned, retired_ids = _read_plans(folder)
     parts = list_parts(folder)
-    attempts = {job_id: Attempts.read(parts.get(job_id, [])) for job_id in planned | parts}
+    attempts = {job_id: Attempts(parts.get(job_id, [])) for job_id in planned | parts}
     jobs: list[JobRecord] = []
     left_out: list[JobRecord] = []
     for job_id, own in attempts.items():
@@ -122,8 +121,7 @@ def _follow_cell(job: JobRecord, plan: JobRecord, part: Part) -> None:
     if job.settings.limits != plan.settings.limits:
         job.settings = replace(job.settings, limits=plan.settings.limits)
         job.stored_json["settings"] = json.dumps(msgspec.to_builtins(job.settings.as_dict()))
-        schema = pa.schema([REQUESTS.field(name) for name in TIMING_COLUMNS])
-        add_attainment(job, RequestTimes.of(pa.concat_tables(part.requests(schema)).to_pydict()))
+        add_attainment(job, RequestTimes.of(pa.concat_tables(part.requests(_schema_of(TIMING_COLUMNS))).to_pydict()))
 
 
 def _follow_searches(jobs: Sequence[JobRecord]) -> None:
@@ -182,5 +180,5 @@ def _write_tables(folder: Path, snapshot: Snapshot) -> None:
             group.append(table)
             size += table.nbytes
         out.write_table(pa.concat_tables(group))
-    with replacing(folder / "jobs.parquet") as file:
-        pq.write_table(jobs_table(snapshot.jobs), file, compression="zstd")
+    with replacing(folder / "jobs.parquet") as file, writer_for(file, JOBS) as out:
+        out.write_table(jobs_table(snapshot.jobs))

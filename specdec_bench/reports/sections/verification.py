@@ -9,15 +9,13 @@ from specdec_bench.analysis.experiments import Choice
 from specdec_bench.analysis.stats import decide
 from specdec_bench.analysis.verify import LoadCheck, Verification
 from specdec_bench.grouping import grouped
-from specdec_bench.reports.document import Block, Code, Heading, Items, Line, Table, Tone
+from specdec_bench.reports.document import TONES, Block, Code, Heading, Items, Line, Table
 from specdec_bench.reports.labels import Labels, method_and_length, sizes_in_words
 from specdec_bench.reports.notes import finding
 from specdec_bench.reports.sections.problems import problems
 from specdec_bench.reports.text import times
 from specdec_bench.results.kinds import WarningKind
-from specdec_bench.sweeps.verify import Proposal
 
-_TONES: dict[str, Tone] = {"passed": "good", "rejected": "bad", "undecided": "doubt"}
 _FIRST_REPEATS = 3
 
 
@@ -29,7 +27,7 @@ def written(schedule: Mapping[int, int]) -> str:
 def verification_blocks(deployment: Deployment, labels: Labels) -> Iterator[Block]:
     found, setting = deployment.verifications, deployment.schedule_setting
     for verification in sorted(found.by_setup.values(), key=lambda each: bool(each.schedule)):
-        yield Line(_headline(verification, labels), _TONES[verification.outcome])
+        yield Line(_headline(verification, labels), TONES[verification.outcome])
         if notes := list(_notes(verification, labels)):
             yield Items(notes)
         if setting and verification is deployment.schedule_verification:
@@ -54,11 +52,8 @@ def _name(choice: Choice | None, labels: Labels) -> str:
 def _headline(verification: Verification, labels: Labels) -> str:
     checks, fixed = verification.checks, _name(verification.fixed, labels)
     subject = _name(verification.choice, labels)
-    subject = (
-        f"the {verification.choice.first.method} schedule {written(verification.schedule)}"
-        if verification.schedule
-        else subject
-    )
+    if verification.schedule:
+        subject = f"the {verification.choice.first.method} schedule {written(verification.schedule)}"
     start = ("Verification" if verification.fresh else "Check") + (
         " of a what-if" if verification.choice.what_if else ""
     )
@@ -76,7 +71,7 @@ def _headline(verification: Verification, labels: Labels) -> str:
 
 
 def _loads(checks: Sequence[LoadCheck]) -> str:
-    return sizes_in_words([check.run.load for check in checks])
+    return sizes_in_words(checks[0].run.load, (check.run.load.size for check in checks))
 
 
 def _notes(verification: Verification, labels: Labels) -> Iterator[str]:
@@ -154,29 +149,4 @@ def trial_problems(answers: Answers) -> Iterator[Block]:
         jobs = (job for job in each.study.jobs if job in counting)
         news = [replace(job, warnings=[found for found in job.warnings if found.kind not in known]) for job in jobs]
         if found := list(problems(news, each.folder)):
-            yield from (Heading("The verification's jobs", 3), *found)
-
-
-def intention(proposal: Proposal, labels: Labels) -> str:
-    """Say what `verify` is about to launch for one sweep."""
-    deployment = proposal.deployment
-    if not proposal.candidates:
-        is_off = all(verdict.outcome == "off" for verdict in deployment.chosen.values())
-        why = "the answer is off at every load" if is_off else proposal.refusal or "no setting is recommended"
-        return f"{labels[deployment.sweep]}: there is nothing to verify: {why.rstrip('.')}."
-    lengths = ", ".join(f"{each.choice.first.method} {each.choice.draft_length}" for each in proposal.lengths)
-    schedules = " and ".join(f"the schedule {written(each.schedule or {})}" for each in proposal.schedules)
-    what = f"{schedules} beside {lengths} and off" if schedules else f"{lengths} beside off"
-    sizes = ", ".join(f"{size:g}" for size, *_ in proposal.loads())
-    load = next(iter(deployment.chosen)).load
-    loads = (
-        f"the {load}"
-        if load.searched
-        else f"{sizes} requests/s"
-        if load.key == "request_rate"
-        else f"{load.key} {sizes}"
-    )
-    why = f" The schedule cannot be launched: {proposal.refusal}" if proposal.refusal else ""
-    if beyond := proposal.out_of_reach():
-        why += f" No load reaches a batch of {beyond[0]}, so the schedule can be rejected here, but cannot pass."
-    return f"{labels[deployment.sweep]}: verifying {what}, at {loads}.{why}"
+            yield from (Heading("The verification's jobs"), *found)
