@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from specdec_bench.analysis.experiments import Choice, Experiment, LoadSweep
-from specdec_bench.analysis.goals import Goal
+from specdec_bench.analysis.goals import Goal, GoalOf
 from specdec_bench.analysis.notes import Note, cannot_win
 from specdec_bench.analysis.ranking import best_choice, tokens_per_s_at
 from specdec_bench.analysis.stats.estimate import Estimate
@@ -29,7 +29,7 @@ class CapacityRow:
     @property
     def state(self) -> str:
         if not self.capacity:
-            return "none" if self.choice.has_no_capacity else "unknown"
+            return "none" if self.choice.has_no_capacity else "quota" if self.choice.bound == "quota" else "unknown"
         return "ceiling" if math.isinf(self.capacity.above) else "found"
 
     @property
@@ -66,6 +66,9 @@ class CapacityAnswer:
             if state == "none":
                 lighter = None if self.is_concurrency and size == 1 else "search" if self.searched else "list"
                 yield Note("no load kept", choices, {"load": size, "lighter": lighter}, lighter)
+            elif state == "quota":
+                refused = (job for choice in choices for job in choice.rows if job.rate_limited_requests)
+                yield Note("quota", choices, {"load": min(job.settings.load.size for job in refused)})
             elif state == "ceiling":
                 yield Note("search ceiling" if self.searched else "list ceiling", choices, {"load": size})
         if not self.searched:
@@ -74,20 +77,20 @@ class CapacityAnswer:
         ramp = max((load_result(job).ramp for job in kept), default=0)
         if self.searched and load.duration_s and ramp > _LONG_RAMP:
             yield Note("short probes", values={"share": ramp, "enough_s": math.ceil(10 * ramp * load.duration_s)})
-        if self.is_concurrency and limits and limits.latencies.keys() == {"tpot_ms"} and not self.goal.limits:
-            yield Note("queue counts")
         fewest = min((job.requests or 0 for job in kept), default=None)
         if limits and fewest and limits.attainment < 1 and not limits.misses_allowed(fewest):
             values = {"requests": fewest, "percent": limits.attainment * 100, "is_timed": bool(load.duration_s)}
             yield Note("few requests", values=values)
         if self.verdict and not self.searched and self.goal.metric != "capacity":
-            yield from cannot_win({c: why for c, why in self.verdict.disqualified.items() if why.kind != "no capacity"})
+            out = self.verdict.disqualified.items()
+            yield from cannot_win({c: why for c, why in out if why.kind not in ("no capacity", "not run")})
 
 
-def find_capacities(study: Study, verdicts: Mapping[Experiment, Verdict], goal: Goal) -> Iterator[CapacityAnswer]:
+def find_capacities(study: Study, verdicts: Mapping[Experiment, Verdict], goal_of: GoalOf) -> Iterator[CapacityAnswer]:
     """A list of loads has no verdict by capacity among the `verdicts`, unless that is the objective."""
     for sweep in study.sweeps:
         for experiment in (each for each in study.brackets.get(sweep, sweep).experiments if each.is_search):
+            goal = goal_of(experiment)
             verdict = verdicts.get(experiment) or judge(study, experiment, goal)
             if rows := [
                 _row(study, experiment, c, goal) for c in (experiment.off, *experiment.drafting) if c and c.done
@@ -108,7 +111,7 @@ def _best_row(rows: Sequence[CapacityRow], best: Choice | None, verdict: Verdict
 
 
 def _row(study: Study, experiment: Experiment, choice: Choice, goal: Goal) -> CapacityRow:
-    if choice.has_no_capacity or not (capacity := study.compare.level(choice, "capacity")):
+    if choice.has_no_capacity or not (capacity := study.compare.as_measured(choice, "capacity")):
         return CapacityRow(choice, None, None, None, None)
     if experiment.load.searched == "concurrency" and 0 < capacity.low < 1:
         capacity = replace(capacity, below=capacity.below + math.log(capacity.low))

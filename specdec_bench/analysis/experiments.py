@@ -98,6 +98,12 @@ class Choice:
         return [job for each in self.probed for job in each.at_capacity]
 
     @property
+    def bound(self) -> str | None:
+        """Return what most often kept its launches from carrying more."""
+        bounds = [each.bound for each in self.probed if each.bound]
+        return "quota" if "quota" in bounds else max(bounds, key=bounds.count, default=None)
+
+    @property
     def has_no_capacity(self) -> bool:
         return bool(self.done) and sum(each.state == "none" for each in self.capacities) == len(self.done)
 
@@ -183,6 +189,12 @@ class Experiment:
     @cached_property
     def settings(self) -> JobSettings:
         return self.choices[0].with_jobs([self.anchor]).settings
+
+    @property
+    def first_off(self) -> Choice | None:
+        """Return the baseline as it first ran, which is `off` unless it has run again."""
+        earlier = [choice for choice in self.choices if choice.first.earlier_baseline]
+        return min(earlier, key=lambda choice: choice.first.attempt or 0, default=self.off)
 
     @property
     def load(self) -> Load:

@@ -6,6 +6,8 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import and_
 from pathlib import Path
 
 from specdec_bench.cells.yaml12 import read_yaml
@@ -13,6 +15,7 @@ from specdec_bench.errors import BadInput, Mistake
 from specdec_bench.importing import cell_files, foreign_results
 from specdec_bench.importing.launcher import Launcher, read_launcher
 from specdec_bench.results import storage
+from specdec_bench.results.access import file_mode, restrict
 from specdec_bench.results.lock import holding
 from specdec_bench.results.parts import PartWriter, list_parts
 from specdec_bench.results.records import JobRecord
@@ -29,28 +32,32 @@ class Imported:
 
 
 def import_paths(names: Sequence[str], out: Path) -> Imported:
-    """A folder is searched, and its other files are named. A mistake in a named file or a launcher stops it all."""
-    imported, mistakes = Imported(), list[Mistake]()
-    launchers: list[Launcher] = []
+    """A folder is searched. What is no result is named, and only a missing path or a faulty launcher stops it all."""
+    imported, mistakes, passed_over = Imported(), list[Mistake](), list[Mistake]()
+    launchers, read_from = list[Launcher](), list[Path]()
     with tempfile.TemporaryDirectory() as copies:
         for number, name in enumerate(names):
             path = Path(name)
             if storage.is_url(name):
                 path = Path(copies, str(number), name.rstrip("/").rpartition("/")[2])
                 storage.download(name, path, lambda file: file.suffix == ".json")
-            before, passed_over = len(launchers) + len(imported.jobs) + len(mistakes), list[Mistake]()
+            before = len(launchers) + len(imported.jobs) + len(mistakes)
             for source in _sources(path):
                 # A launcher's mistakes count wherever it lies, since launchers are merged with each other.
-                found = mistakes if (source == path and not path.is_dir()) or _is_launcher(source) else passed_over
+                found = mistakes if not os.path.exists(source) or _is_launcher(source) else passed_over
                 try:
                     _read(source, imported, launchers, found)
+                    read_from += [] if storage.is_url(name) else [source]
                 except BadInput as error:
                     found += error.mistakes
-            if len(launchers) + len(imported.jobs) + len(mistakes) == before:
+            is_named = any(each.place.source == path for each in passed_over)
+            if len(launchers) + len(imported.jobs) + len(mistakes) == before and not is_named:
                 kinds = "launcher YAML with a 'pipeline', run.py's output folders, or vllm bench serve's JSON"
-                nothing = BadInput.at(storage.shown(name), f"there is nothing to import here. Name {kinds}.")
-                mistakes += [*passed_over, *nothing.mistakes]
-            imported.notes += map(str, passed_over)
+                passed_over += BadInput.at(
+                    storage.shown(name), f"there is nothing to import here. Name {kinds}."
+                ).mistakes
+    mistakes += [] if launchers or imported.jobs else passed_over
+    imported.notes += map(str, passed_over)
     if mistakes:
         raise BadInput(*mistakes)
     imported.notes += [note for launcher in launchers for note in launcher.notes]
@@ -59,15 +66,19 @@ def import_paths(names: Sequence[str], out: Path) -> Imported:
     if imported.files:
         profile = cell_files.merged_profile(launchers, imported.notes)
         imported.files[out / "runners/imported.yaml"] = cell_files.as_yaml(profile, _COMMENT)
-    for path, text in imported.files.items():
-        if os.path.exists(path) and path.read_bytes() != text.encode():
-            raise BadInput.at(path, "this file exists, with other content. Move it, or choose another folder.")
-    for path, text in imported.files.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.encode())
+    write_new(imported.files, reduce(and_, (file_mode(each) for each in read_from), 0o666))
     if imported.jobs:
-        _store(imported.jobs, out)
+        _store(imported.jobs, out, read_from)
     return imported
+
+
+def write_new(files: dict[Path, str], mode: int = 0o666) -> None:
+    if taken := [path for path, text in files.items() if os.path.exists(path) and path.read_bytes() != text.encode()]:
+        raise BadInput.at(taken[0], "this file exists, with other content. Move it, or choose another folder.")
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(mode)
+        path.write_bytes(text.encode())
 
 
 def _sources(path: Path) -> Iterator[Path]:
@@ -95,13 +106,15 @@ def _read(source: Path, imported: Imported, launchers: list[Launcher], mistakes:
     elif source.suffix.lower() in (".json", ".jsonl"):
         results = list(filter(foreign_results.is_vllm_result, foreign_results.read_json(source, imported.notes)))
         imported.jobs += [foreign_results.from_vllm(result, source) for result in results]
-        imported.notes += [] if results else [f"{source}: it is no result of vllm bench serve, so it is not imported."]
+        if not results:
+            raise BadInput.at(source, "it is no result of vllm bench serve, so it is not imported.")
     elif "pipeline" in (root := read_yaml(source, mistakes)).entries:
         launchers.append(read_launcher(source, root))
 
 
-def _store(jobs: list[JobRecord], out: Path) -> None:
+def _store(jobs: list[JobRecord], out: Path, sources: list[Path]) -> None:
     with holding(out):
+        restrict(out, sources)
         stored, writer = list_parts(out), PartWriter(out)
         for job in {job.job_id: job for job in jobs if job.job_id not in stored}.values():
             writer.write(job)

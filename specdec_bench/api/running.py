@@ -12,6 +12,7 @@ from specdec_bench.measure.progress import OnProgress
 from specdec_bench.measure.worker import work
 from specdec_bench.planning.model import Launch
 from specdec_bench.results import storage
+from specdec_bench.results.access import restrict
 from specdec_bench.results.files import folder_of
 from specdec_bench.results.lock import holding
 from specdec_bench.results.parts import latest_part
@@ -48,13 +49,11 @@ def run(
     Raises `BadInput` before anything runs. A job that fails is stored with its `status` and `error`.
     With `detach`, it returns once Slurm has the jobs, which are then `pending`.
     `budget`, `objective` and `limits` steer the rounds of cells with `repeats: auto`. The last two are stored, and
-    are the default of every later call on the folder.
+    are the default of every later call for these cells.
     """
     check_upload(upload, detach)
     folder = default_folder(runner, out)
-    request = SweepRequest(
-        "run", cells, runner, overrides, only, waivers, budget, checked_goal(objective, limits, [folder])
-    )
+    request = SweepRequest("run", cells, runner, overrides, only, waivers, budget, checked_goal(objective, limits))
     request.sweep(folder, RunOptions(rerun, detach, recheck_waived), observer)
     if upload:
         storage.upload(folder, upload)
@@ -76,9 +75,7 @@ def tune(
 ) -> "Results":
     """Search the cell's draft lengths. `budget` is a number of launches, or GPU-hours such as "2.5h"."""
     folder = default_folder(runner, out)
-    request = SweepRequest(
-        "tune", cell, runner, overrides, (), waivers, budget, checked_goal(objective, limits, [folder])
-    )
+    request = SweepRequest("tune", cell, runner, overrides, (), waivers, budget, checked_goal(objective, limits))
     request.sweep(folder, RunOptions(detach=detach), observer)
     return _results(folder)
 
@@ -107,6 +104,7 @@ def work_by_hand(launch: Launch, folder: Path, on_progress: OnProgress) -> list[
     with holding(folder):
         if settle_earlier_runs(folder, lambda text: None) & {job.job_id for job in launch.jobs}:
             raise BadInput.at(folder, "Slurm still has jobs of this launch. Wait for it, or choose another --out.")
+        restrict(folder, (source for job in launch.jobs for source in job.sources))
         (folder / "parts").mkdir(exist_ok=True)
         try:
             work(launch, folder, on_progress)

@@ -16,6 +16,8 @@ from specdec_bench.results.limits import TIMING_COLUMNS, RequestTimes
 from specdec_bench.results.records import LARGEST_RATIO, JobRecord
 from specdec_bench.results.schema import KEY
 
+_QUEUED_SHARE = 0.3
+
 
 @dataclass(frozen=True)
 class LimitMargin:
@@ -28,9 +30,12 @@ class LimitMargin:
 
 
 class LimitChecker:
-    def __init__(self, requests: pd.DataFrame, further: Mapping[str, float]) -> None:
-        """The `further` limits are those of `--limit`, which count beside a cell's own."""
-        self._requests, self.further = requests, further
+    def __init__(self, requests: pd.DataFrame, given: Mapping[str, float] | None) -> None:
+        self._requests, self._given = requests, given
+
+    def further(self, job: JobRecord) -> Mapping[str, float]:
+        """Return the limits of `--limit`, as given or else as stored. They count beside a cell's own."""
+        return (job.goal.limits or {}) if self._given is None else self._given
 
     @cached_property
     def _table(self) -> tuple[np.ndarray[Any, Any], dict[tuple[Any, ...], Any]]:
@@ -70,14 +75,37 @@ class LimitChecker:
     def tightest(self, jobs: Sequence[JobRecord], limits: Limits | None) -> LimitMargin | None:
         """Return the limit that the jobs are nearest to or furthest over."""
         found = [self.attainment(jobs, limits)] if limits else []
-        for column, most in self.further.items():
+        for column, most in self.further(jobs[0]).items():
             value = self.latency(jobs, column)
             found.append(LimitMargin(column, value, most, math.inf if value is None else value / most))
         return max(found, key=lambda each: each.ratio, default=None)
+
+    def _users_only_wait(self, jobs: Sequence[JobRecord], limits: Limits | None) -> bool:
+        """A limit on TPOT alone is kept by any number of users who queue. They are not served."""
+        names = [*(limits.latencies if limits else ()), *self.further(jobs[0])]
+        if (jobs[0].concurrency or 0) < 2 or any(name.startswith(("ttft", "e2e")) for name in names):
+            return False
+        times = self.timings(jobs)
+        ttft_ms, e2e_ms = times.ttft_ms[times.good], times.e2e_ms[times.good]
+        return bool(len(ttft_ms) and ttft_ms.mean() - ttft_ms.min() > _QUEUED_SHARE * e2e_ms.mean())
+
+    def bound(self, jobs: Sequence[JobRecord], limits: Limits | None) -> str:
+        """Say what kept this load from being carried: a latency, or one of the other values of `bound`."""
+        times = self.timings(jobs)
+        if any(job.rate_limited_requests and job.settings.engine.url for job in jobs):
+            return "quota"
+        if is_overloaded(jobs) or not (margin := self.tightest(jobs, limits)) or margin.ratio <= 1:
+            return "queue"
+        if margin.figure != "attainment" or not limits:
+            return margin.figure
+        misses = {name: np.sum(getattr(times, name) > most) for name, most in limits.latencies.items()}
+        misses["failures"] = np.sum(~times.good)
+        return max(misses, key=misses.__getitem__)
 
     def load_result(self, jobs: Sequence[JobRecord], limits: Limits | None) -> LoadResult:
         """The jobs are of one setting at one load."""
         tightest = self.tightest(jobs, limits)
         ratio = min(tightest.ratio, LARGEST_RATIO) if tightest else 0.0
         kept = ratio <= 1 and not is_overloaded(jobs) and all(job.done and not job.left_early for job in jobs)
+        kept = kept and not self._users_only_wait(jobs, limits)
         return replace(load_result(jobs[0]), kept=kept, limit_ratio=ratio, requests=sum(j.requests or 0 for j in jobs))

@@ -10,7 +10,6 @@ from specdec_bench.analysis.capacity import CapacityAnswer, CapacityRow
 from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.explain.causes import Explanation
 from specdec_bench.analysis.explain.steps import Axis, Bin, Breakdowns
-from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.load_answer import LoadAnswer
 from specdec_bench.analysis.ranking import Contender, Ranking
 from specdec_bench.analysis.stats.compare import SPEEDUPS, Speedups
@@ -58,7 +57,7 @@ _CAPACITY_FIGURES = [
 ]  # fmt: skip
 _CAPACITY = [
     *(column for column in _IDENTITY if column not in ("concurrency", "request_rate", "speed")),
-    "load", *_CAPACITY_FIGURES, "state", "searched", "recommended", "gpus", "repeats", "probes", "what_if",
+    "load", *_CAPACITY_FIGURES, "state", "bound", "searched", "recommended", "gpus", "repeats", "probes", "what_if",
 ]  # fmt: skip
 _ESTIMATES = ("score", "ratio_to_leader", "tokens_per_s_per_user", "output_tokens_per_s", "output_tokens_per_s_per_gpu")
 _RANKING_FIGURES = [*_with_ends(*_ESTIMATES), "cost_per_million_tokens"]
@@ -169,8 +168,9 @@ def _recommendation(load: LoadAnswer, labels: Labels) -> dict[str, Any]:
     row |= {column: winner.column(column) for column in ("name", "method", "draft_model", "draft_length")}
     row |= {"choice": labels[winner], "parity": winner.parity}
     if verdict.speculates:
-        gain = None if verdict.off_carries_nothing else verdict.rivals[winner]
-        return row | speedup_columns(load.study.compare.speedups(winner)) | estimate_columns("speedup", gain)
+        row |= speedup_columns(load.study.compare.speedups(winner))
+        gain = None if verdict.off_carries_nothing else verdict.gain
+        return row | estimate_columns("speedup", gain) | estimate_columns(f"{verdict.goal.metric}_speedup", gain)
     compared = [load.study.compare.speedups(choice) for choice in verdict.rivals]
     names = ["speedup", *_SPEEDUPS]
     row |= dict.fromkeys(_with_ends(*names) if verdict.outcome == "off" else names, 1.0)
@@ -247,6 +247,7 @@ def _capacity_row(found: CapacityAnswer, row: CapacityRow, labels: Labels) -> di
         "highest_kept": max(filter(None, (each.kept for each in readings)), default=None),
         "lowest_missed": min(filter(None, (each.missed for each in readings)), default=None),
         "state": row.state,
+        "bound": choice.bound,
         "searched": found.searched,
         "recommended": bool(found.verdict and found.verdict.winner is choice and found.verdict.outcome != "undecided"),
         "gpus": choice.first.settings.gpus,
@@ -257,22 +258,22 @@ def _capacity_row(found: CapacityAnswer, row: CapacityRow, labels: Labels) -> di
     return identity_of(labels, found.experiment, choice) | own
 
 
-def ranking_table(rankings: Sequence[Ranking], labels: Labels, goal: Goal) -> pd.DataFrame:
+def ranking_table(rankings: Sequence[Ranking], labels: Labels) -> pd.DataFrame:
     rows = (
-        identity_of(labels, entry.experiment, entry.choice) | {"rank": rank} | _ranking_row(each, entry, goal)
+        identity_of(labels, entry.experiment, entry.choice) | {"rank": rank} | _ranking_row(each, entry)
         for each in rankings
         for rank, entry in enumerate(each.entries, 1)
     )
     return frame(rows, _RANKING, _RANKING_FIGURES)
 
 
-def _ranking_row(ranking: Ranking, entry: Contender, goal: Goal) -> dict[str, Any]:
-    row = {"objective": ranking.objective, "gpus": entry.choice.first.settings.gpus, "proven": entry.proven}
+def _ranking_row(ranking: Ranking, entry: Contender) -> dict[str, Any]:
+    row = {"objective": ranking.goal.objective, "gpus": entry.choice.first.settings.gpus, "proven": entry.proven}
     row |= {
         "keeps_limits": entry.keeps_limits,
-        "cost_per_million_tokens": goal.cost_per_million_tokens(entry.per_gpu),
+        "cost_per_million_tokens": ranking.goal.cost_per_million_tokens(entry.per_gpu),
     }
-    score = entry.per_user if ranking.objective == "per_user" else entry.score
+    score = entry.per_user if ranking.goal.objective == "per_user" else entry.score
     per_gpu = entry.throughput and entry.throughput * (1 / entry.choice.gpus)
     for name, estimate in zip(
         _ESTIMATES, (score, entry.against_leader, entry.per_user, entry.throughput, per_gpu), strict=True

@@ -10,9 +10,11 @@ from typing import Protocol
 from specdec_bench.errors import BadInput
 from specdec_bench.planning.later_rounds import RoundPlanner
 from specdec_bench.planning.model import Finding, Job, Launch, Plan
+from specdec_bench.results.access import restrict
+from specdec_bench.results.cell_goal import CellGoal
 from specdec_bench.results.lock import holding
 from specdec_bench.results.records import JobRecord
-from specdec_bench.results.state import GOAL_FILE, RoundJob, RoundLog, StoredGoal, write_planned_jobs, write_state
+from specdec_bench.results.state import RoundJob, RoundLog, write_planned_jobs
 from specdec_bench.results.tables import collect
 from specdec_bench.runners.board import Board
 from specdec_bench.runners.protocol import Runner
@@ -28,8 +30,8 @@ class RunOptions:
     recheck_waived: bool = False
     continues: bool = False
     """No user is there: a job on the cluster plans the next round of a detached sweep."""
-    goal: StoredGoal | None = None
-    """This becomes the folder's default."""
+    goal: CellGoal | None = None
+    """This becomes the default of the cells."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class Sweep:
         """The rounds so far wanted a result of these jobs."""
         self.unexplored: set[str] | None = None
         """A policy that searches names the jobs that it has not asked for, though they may be the best."""
+        self.again: set[str] = set()
+        """These jobs are measured even if they have a result."""
         self.retired: set[str] = set()
         """The cells planned these stored jobs until now."""
         self.baselines = OwnBaselines(plan.launches, local=not runner.detaches)
@@ -94,12 +98,13 @@ class Sweep:
         waived = () if self.options.recheck_waived else plan.waivers
         self.state = state = read_folder_state(plan, self.runner, self.folder, waived, self._observer.notify)
         selected = {job.job_id for job in plan.jobs} - state.in_flight - plan.obstacles.keys()
-        rerun = self.options.rerun and not self._has_state
+        if is_new := not self._has_state:
+            self.again = selected if self.options.rerun else selected & self._unfingerprinted(plan)
         pairs = ((entry, {job.job_id for job in self.planner.pair(entry) or ()}) for entry in self.log.jobs)
         outdated = {
             entry
             for entry, ids in pairs
-            if (rerun and ids and ids <= selected) or (entry.repeat and ids & state.stale.keys())
+            if (is_new and ids and ids <= self.again) or (entry.repeat and ids & state.stale.keys())
         }
         if outdated:
             self.log.jobs = [entry for entry in self.log.jobs if entry not in outdated]
@@ -108,14 +113,20 @@ class Sweep:
         self.plan, self._has_state = self.planner.plan(self.log.jobs, state.stored - state.stale.keys()), True
         self.baselines.planned = self.plan.launches
 
+    def _unfingerprinted(self, plan: Plan) -> set[str]:
+        """Nothing shows whether a running server has been redeployed, so only an interrupted run keeps its results."""
+        at_urls = {job.job_id for job in plan.jobs if job.setup.url}
+        interrupted = self.options.continues or at_urls & (self.state.asked_before - self.state.stored)
+        return set() if interrupted else at_urls & self.state.stored
+
     def _run_round(self, policy: Policy) -> bool:
         """Return whether another round may follow. The combined tables are rebuilt however it ends."""
         with contextlib.ExitStack() as hold:
             lock = hold.enter_context(holding(self.folder, patient=self.options.continues or not self.is_first_round))
+            sources = {source for job in self.plan.jobs for source in job.sources}
+            restrict(self.folder, sources)
             with revealing(self.plan.vault):
                 self._read_state()
-                if self.options.goal and self.is_first_round:
-                    write_state(self.folder / GOAL_FILE, self.options.goal)
                 self.retired |= self.write_planned_jobs() & self.state.stored
                 self.round = chosen = policy.next_round(self)
                 self.retired -= {job.job_id for job in self.plan.jobs}
@@ -130,6 +141,7 @@ class Sweep:
             if self.runner.detaches:
                 hold.close()  # Other terminals may follow the same jobs.
             if (self.launches or self.state.in_flight) and not self.options.detach:
+                hold.callback(restrict, self.folder, sources)
                 hold.callback(collect, self.folder)
                 with self._observer.watch(self.board):
                     self.runner.wait()
@@ -141,7 +153,7 @@ class Sweep:
         return job.job_id not in self.plan.waivers or self.options.recheck_waived
 
     def _is_due(self, job: Job) -> bool:
-        again = self.options.rerun or job.job_id in self.plan.waivers
+        again = job.job_id in self.again or job.job_id in self.plan.waivers
         return self._can_run(job) and (again or job.job_id not in self.state.done)
 
     def _has_fetched(self, launch: Launch) -> bool:
@@ -161,4 +173,4 @@ class Sweep:
             return record
 
         jobs_by_cell = {path: list(map(planned, jobs)) for path, jobs in self.plan.cells.items()}
-        return write_planned_jobs(self.folder, jobs_by_cell, self.unexplored)
+        return write_planned_jobs(self.folder, jobs_by_cell, self.unexplored, self.options.goal)

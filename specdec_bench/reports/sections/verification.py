@@ -117,6 +117,8 @@ def _how_to_settle(verification: Verification, labels: Labels) -> Iterator[str]:
             need = f"it is not clearly slower, but a match takes {match}"
         command = f"{'verify' if verification.fresh else 'run'} with --set repeats={repeats}"
         yield f"At {_loads(unclear)}, {need}. To settle it, repeat {command}: stored launches are kept."
+    if reused := [check for check in verification.checks if check.state == "reused"]:
+        yield f"At {_loads(reused)}, its gain held in a new launch, but that is no check of the choice of prompts."
     for first, last, length in verification.unreached:
         cause = f"No load reached batch sizes {first} to {last}, where it drafts {length}"
         yield f"{cause}. Add such a load to the cell and run it, or leave that tier out."
