@@ -14,6 +14,7 @@ from specdec_bench.engines.registry import engine_names, get_engine
 from specdec_bench.errors import BadInput
 from specdec_bench.machine.gpus import architecture_of, driver_version, visible_gpus
 from specdec_bench.measure.validation import Judgement, validate
+from specdec_bench.results.access import make_restricted
 from specdec_bench.results.parts import latest_part
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.tables import read_folder
@@ -45,6 +46,7 @@ def inventory() -> Iterator[tuple[str, str]]:
 def check_settings(cell: Path, runner: str, out: Path, overrides: list[str], observer: Observer) -> list[Judgement]:
     """These are the launches of a real run, since rules size an engine for the cell's own loads."""
     plan, _ = plan_with_runner(cell, runner, overrides, (), None, observer.notify)
+    make_restricted(out / "settings", (source for job in plan.jobs for source in job.sources))
     with revealing(plan.vault):
         return validate([launch for launch in plan.launches if not launch.repeat], out / "settings")
 

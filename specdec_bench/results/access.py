@@ -10,7 +10,7 @@ from specdec_bench.errors import BadInput
 _FOLDERS = ("parts", "rosters", "launches", "batches")
 _TABLES = ("jobs.parquet", "requests.parquet")
 _FILES = (*_TABLES, "parts/*", "rosters/*", "launches/*/launch.json", "launches/*/*.log", "batches/*/*.json")
-_OURS = {*_FOLDERS, *_TABLES, "tunings", "trials", "verify", "rounds.json", ".lock", ".turns"}
+_OURS = {*_FOLDERS, *_TABLES, "tunings", "trials", "verify", "settings", "rounds.json", ".lock", ".turns"}
 
 
 def restrict(folder: Path, sources: Iterable[str | Path]) -> None:
@@ -31,6 +31,13 @@ def restrict(folder: Path, sources: Iterable[str | Path]) -> None:
     for path in (path for pattern in _FILES for path in folder.glob(pattern)):
         with contextlib.suppress(PermissionError, FileNotFoundError):  # Its folder is closed all the same.
             _close(path, closed)
+
+
+def make_restricted(folder: Path, sources: Iterable[str | Path]) -> None:
+    """Make a folder for something other than results, which is as private as they would be."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for source in set(sources):
+        _close(folder, _closed_to(Path(source).resolve(), folder.resolve()))
 
 
 def file_mode(like: Path) -> int:

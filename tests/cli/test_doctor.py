@@ -36,6 +36,9 @@ def test_a_rejected_setting_of_any_launch_starts_nothing(bench):
         bench.cell(name="{{ key }}", matrix=matrix, engine=bench.install("trtllm", "1.3.0rc26") | {"args": args}),
     )
     assert result.returncode == 2 and "2 launches: accepted" in said(result) and not bench.starts()
+    (bench.folder / "cell.yaml").chmod(0o600)
+    assert cli("doctor", "cell.yaml").returncode == 2
+    assert (bench.folder / "results/doctor/settings").stat().st_mode & 0o077 == 0
     assert "cell.yaml, in free_memory" in said(result) and "Extra inputs are not permitted" in said(result)
 
 
