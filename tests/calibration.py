@@ -99,7 +99,7 @@ def winners_hold(count, truth, **scenario):
     return np.mean([each.gain.low <= truth[each.best.draft_length] <= each.gain.high for each in verdicts])
 
 
-def gate_outcomes(count, loss, **scenario):
+def gate_outcomes(count, loss, first=0, **scenario):
     """How `compare` ends when each speculative job of four lengths at three loads loses this share of its speed.
 
     The jobs of a launch share its luck, and both runs have the same prompts.
@@ -116,7 +116,8 @@ def gate_outcomes(count, loss, **scenario):
         own = requests["job_id"].map(dict(zip(jobs["job_id"], slowness, strict=True)))
         return study_of((jobs, requests.assign(ttft_ms=requests["ttft_ms"] * own, e2e_ms=requests["e2e_ms"] * own)))
 
-    found = (find_regressions(run(2 * n, 1.0), run(2 * n + 1, 1 - loss), ALLOWED_LOSS) for n in range(count))
+    seeds = range(2 * first, 2 * (first + count), 2)
+    found = (find_regressions(run(seed, 1.0), run(seed + 1, 1 - loss), ALLOWED_LOSS) for seed in seeds)
     return Counter(each.outcome for each in found)
 
 

@@ -10,16 +10,13 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from tests.queues import CASES, SATURATING, Site, alarms, speculating, trial, true_capacity
 from tests.simulated_runner import on_all_cores
-from tests.simulation import Noise
+from tests.simulation import BUSY, WAITING
 
-TRIALS = int(sys.argv[1]) if len(sys.argv) > 1 else 40
-H200S = Noise(launch=0.17, baseline_launch=0.035)
+TRIALS = int(sys.argv[1]) if len(sys.argv) > 1 else 20
 CONDITIONS = {
-    "Probes of 60 s, launches alike": {},
-    "The same, 3 repeats": {"repeats": 3},
-    "Probes of 15 s": {"duration_s": 15},
-    "60 s, launches vary as on H200s": {"noise": H200S},
-    "The same, with 3 repeats": {"noise": H200S, "repeats": 3},
+    "Probes of 60 s, busy GPU": {"noise": BUSY},
+    "Probes of 15 s, busy GPU": {"noise": BUSY, "duration_s": 15},
+    "Probes of 60 s, waits for its host": {"noise": WAITING},
 }
 METHODS = {
     "Grid, 1 repeat": lambda site: site.grid(1),
@@ -49,7 +46,7 @@ def sweep(name, server, seed):
     """Return the launches, and the share of the best capacity that the answer loses."""
     cases = {length: speculating(CASES[server, "request_rate"], length) for length in range(8)}
     truths = {length: true_capacity(case) for length, case in cases.items()}
-    site = METHODS[name](Site(cases, seed, noise=Noise(launch=0.01)))
+    site = METHODS[name](Site(cases, seed, noise=BUSY))
     return site.launches, 1 - truths[site.answer()["draft_length"]] / max(truths.values())
 
 

@@ -3,6 +3,8 @@
 .venv/bin/python scripts/benchmarks/history.py
 """
 
+from types import SimpleNamespace
+
 import numpy as np
 
 from specdec_bench.analysis.regress.matches import Match
@@ -11,12 +13,13 @@ from specdec_bench.analysis.stats.decide import ALLOWED_LOSS
 from specdec_bench.analysis.stats.estimate import Estimate
 
 TRIALS = 400
+JOB = SimpleNamespace(draft_length=3)
 
 
 def fails(figures: list[float]) -> bool:
     """No single night proves anything, as with one repeat."""
     matches = {n: Match(None, None, {"decode": Estimate(each / figures[0])}) for n, each in enumerate(figures) if n}
-    return any(not loss.recovered for loss in find_losses([Trend(None, 0, matches)], ALLOWED_LOSS))
+    return any(not (loss.recovered or loss.likely) for loss in find_losses([Trend(JOB, 0, matches)], ALLOWED_LOSS))
 
 
 def main() -> None:

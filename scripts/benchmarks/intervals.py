@@ -21,6 +21,7 @@ from tests.calibration import (
     winners,
     winners_hold,
 )
+from tests.simulation import KINDS
 
 
 def main(count: int) -> None:
@@ -34,8 +35,9 @@ def main(count: int) -> None:
         shares += [winners(count // 2, 1.0, **scenario), winners(count // 10, 1.1, **scenario)]
         print(f"| {name} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
     print("\n| The gate: passed, likely, failed | No change | A loss of 10% | A loss of 35% |\n|---|---:|---:|---:|")
-    for name, scenario in BY_KIND.items():
-        found = (gate_outcomes(count // 5, loss, **scenario) for loss in (0, 0.1, 0.35))
+    for name, noise in KINDS.items():
+        scenario = {"noise": noise, "repeats": 1}
+        found = (gate_outcomes(count // (10 if loss else 2), loss, 1000, **scenario) for loss in (0, 0.1, 0.35))
         print(f"| {name} | {' | '.join('{passed}, {likely}, {failed}'.format_map(each) for each in found)} |")
     print(
         "\n| Acceptance | Draft length | Leviathan et al. | Acceptance length | Tokens per step |\n" + "|---:" * 5 + "|"
@@ -46,4 +48,4 @@ def main(count: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 400)

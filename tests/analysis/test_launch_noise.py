@@ -61,7 +61,7 @@ def test_one_launch_on_a_busy_h100_is_narrow_and_holds_two_other_machines():
 @needs_real
 def test_old_results_without_evidence_stay_wide_enough_for_another_machine():
     first, second = (specdec_bench.load(H200 / name).speedups() for name in ("first", "second"))
-    both = first.merge(second, on=["choice", "concurrency"], suffixes=("", "_second"))
+    both = first.merge(second, on=["name", "concurrency"], suffixes=("", "_second"))
     assert (
         len(both)
         and both["decode_speedup_second"].between(both["decode_speedup_low"], both["decode_speedup_high"]).all()

@@ -49,7 +49,7 @@ def test_a_setting_whose_baseline_ran_again_on_a_faster_machine_gains_no_rank(tm
     """Both settings are as fast. One's baseline then runs again, beside a further length, at twice the speed."""
     jobs, requests = experiment({2: 1.5, 4: 1.2}, repeats=1)
     old, later = jobs["draft_length"] == 0, jobs["draft_length"] == 4
-    first = jobs[old].assign(job_id=jobs["job_id"][old] + ".0", earlier_baseline=True)
+    first = jobs[old].assign(job_id=jobs["job_id"][old] + ".0", earlier_baseline=True, duration_s=1.0)
     jobs.loc[jobs["draft_length"] == 2, "baseline_id"] = first["job_id"].item()
     kept = requests[requests["job_id"].isin(jobs["job_id"][old])].assign(job_id=first["job_id"].item())
     faster = 1 + requests["job_id"].isin(jobs["job_id"][old | later])

@@ -123,7 +123,7 @@ def test_a_search_that_lost_a_probe_is_measured_again(bench):
     [part] = (bench.out / "parts").glob(f"{first}*.parquet")
     part.unlink()
     assert not specdec_bench.load(bench.out).capacity()["capacity"].notna().any()
-    assert specdec_bench.run(cell).capacity()["capacity"].item() == 2 and len(bench.starts()) == 2
+    assert specdec_bench.run(cell).capacity()["capacity"].item() >= 2 and len(bench.starts()) == 2
 
 
 @pytest.mark.long

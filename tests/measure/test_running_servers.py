@@ -171,7 +171,7 @@ def test_a_redeployed_server_is_measured_again(bench, serve):
 def test_no_prompt_goes_twice_to_a_server_whose_cache_cannot_be_emptied(host, measure):
     measure(server := host(PlainServer()), engine={"name": "openai"}, workload={"concurrency": [1, 2]})
     sent = [body["messages"][0]["content"] for body in server.requests]
-    assert len(set(sent)) == len(sent) > 4 and all(text.endswith(" prompt") for text in sent)
+    assert len(set(sent)) == len(sent) and sum(text.endswith("] first prompt") for text in sent) == 2
 
 
 @pytest.mark.parametrize(("unsent", "status"), [(2, "done"), (200, "failed")])

@@ -13,6 +13,7 @@ def stretches(gaps_ms, tokens=None):
         reply.chunk_ms.append(gap_ms + sum(reply.chunk_ms[-1:]))
         reply.chunk_tokens.append(count)
         reply.token_ids.extend([7] * count)
+    reply.output_tokens = len(reply.token_ids)
     return step_times(JobRecord.from_row({"job_id": ""}), [reply])
 
 

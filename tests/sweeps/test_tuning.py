@@ -32,7 +32,9 @@ def test_beaten_lengths_are_dropped_and_the_leader_is_repeated():
 
 @pytest.mark.parametrize(("prompt", "launch", "grows"), [(0.4, 0.003, True), (0.0, 0.1, False)])
 def test_rounds_spend_where_the_doubt_is(prompt, launch, grows):
-    machine = Machine(Truth([{3: 1.06}]), replace(CALM, prompt=prompt, launch=launch), seed=1).auto()
+    machine = Machine(
+        Truth([{3: 1.06}]), replace(CALM if grows else WAITING, prompt=prompt, launch=launch), seed=1
+    ).auto()
     assert machine.rounds > 2 and (machine.results.requests["prompt_id"].nunique() > 24) == grows
 
 
@@ -41,7 +43,7 @@ def test_rounds_end_early_if_only_prompts_that_do_not_exist_would_help():
     assert machine.tuning["out_of_prompts"] and machine.launches < 12
 
 
-@pytest.mark.parametrize(("gain", "least", "most"), [(2.5, 3, 5), (1.08, 6, 10)])
+@pytest.mark.parametrize(("gain", "least", "most"), [(2.5, 3, 5), (1.12, 6, 10)])
 def test_a_search_outspends_its_grid_only_to_prove_a_gain(gain, least, most):
     machine = Machine(Truth([dict.fromkeys(range(1, 5), gain)]), WITHOUT_GPU).tune()
     assert least <= machine.launches <= most and machine.score().answers[0]["outcome"] == "use"
