@@ -94,7 +94,7 @@ def _split(message: dict[str, Any], parts: list[Any], left_out: set[str]) -> Ite
         if not isinstance(part, dict):
             raise BadEntry(f'{brief(part)} is no part of a message. Write {{"type": "text", "text": "…"}}.')
         if (kind := part.get("type")) in _CALLS:
-            call = {"name": part.get("name"), "arguments": _first(part, "arguments", "input") or "{}"}
+            call = {"name": part.get("name"), "arguments": _first(part, "arguments", "args", "input") or "{}"}
             calls.append(from_json(part.get("value")) or call | {"id": _first(part, "call_id", "id")})
         elif kind in _RESULTS:
             name = _first(part, "tool_use_id", "call_id", "id")

@@ -27,6 +27,7 @@ _FRACTIONS = ("temperature", "top_p", "min_p", "presence_penalty", "frequency_pe
 _LIMITS = _WHOLE_NUMBERS[:2]
 _SWITCHES = {"parallel_tool_calls", "logprobs", "echo", "ignore_eos", "continue_final_message", "add_generation_prompt"}
 _STRUCTURES = {"response_format", "tool_choice", "functions", "logit_bias", "stop_token_ids"}
+_NOTHING: tuple[Any, ...] = (None, "", [], {})
 _NO_LIMIT = (-1, "-1", "inf", "Infinity", math.inf)
 _ROLES = {"human": "user", "prompter": "user", "observation": "tool", "function_response": "tool", "ipython": "tool"}
 _ROLES |= {"tool_response": "tool", "tool_call": "assistant"}
@@ -35,6 +36,9 @@ _KNOWN_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _MESSAGE_FIELDS = ("name", "tool_calls", "tool_call_id", "function_call", "reasoning", "reasoning_content", "refusal")
 _SENT_OF_A_MESSAGE = {"role", "content", "cache_control", "prefix", "audio", *_MESSAGE_FIELDS}
 _HARMLESS_IN_A_MESSAGE = {"id", "type", "status", "from", "value", "text", "annotations", "weight", "timestamp"}
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "arguments")
+_ARGUMENT_KEYS = ("arguments", "args", "input", "parameters")
+_OF_A_FUNCTION = {"name", "type", "id", "index", "description", "strict", "cache_control"}
 _TYPES = {"dict": "object", "float": "number", "int": "integer", "str": "string", "bool": "boolean", "list": "array"}
 _TYPES |= {"tuple": "array"} | {name: name for name in (*_TYPES.values(), "null")}
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,' \xa0\u202f]\d{3})+")
@@ -54,13 +58,16 @@ def message_fields(message: Any) -> dict[str, Any]:
     if not isinstance(message, dict):
         raise BadEntry(f'{brief(message)} is no message. Write {{"role": "user", "content": "…"}}.')
     fields = {plain_key(key): item for key, item in message.items() if item is not None}
+    if isinstance(langchains := fields.get("additional_kwargs"), dict):
+        del fields["additional_kwargs"]
+        fields = {key: item for key, item in langchains.items() if item is not None} | fields
     content = next((fields[key] for key in ("content", "value", "text", "system_prompt") if key in fields), None)
     return fields | ({} if content is None else {"content": content})
 
 
 def unknown_in(message: Mapping[str, Any]) -> set[str]:
     known = (_SENT_OF_A_MESSAGE, _HARMLESS_IN_A_MESSAGE, ("system_prompt",))
-    return {f"a message's {key}" for key in set(message).difference(*known) if message[key] is not None}
+    return {f"a message's {key}" for key in set(message).difference(*known) if message[key] not in _NOTHING}
 
 
 def glaive_messages(chat: str) -> list[dict[str, str]]:
@@ -126,7 +133,7 @@ def _messages(written: list[Any], keeps_reply: bool, left_out: set[str]) -> list
         if calls := message.get("tool_calls"):
             calls = from_json(calls)
             listed = enumerate(calls if isinstance(calls, list) else [calls])
-            message["tool_calls"] = [_call(call, f"call{number:03}{index:02}") for index, call in listed]
+            message["tool_calls"] = [_call(call, f"call{number:03}{index:02}", left_out) for index, call in listed]
             unanswered = [call["id"] for call in message["tool_calls"]]
         elif message["role"] == "tool":
             message.setdefault("tool_call_id", unanswered[0] if unanswered else f"call{number:05}")
@@ -143,6 +150,7 @@ def _message(written: Any) -> dict[str, Any]:
     if written.get("role") == role and not fields.keys() & {"value", "text", "system_prompt"}:
         # Parquet fills in, as nulls, the keys that only other messages have.
         own = {key: item for key, item in written.items() if item is not None or key == "content"}
+        own |= {key: fields[key] for key in _MESSAGE_FIELDS if key in fields}
         if isinstance(parts := own.get("content"), list):
             own["content"] = [_without_nulls(part) for part in parts]
         return own
@@ -158,13 +166,21 @@ def _without_nulls(part: Any) -> Any:
     return {key: _without_nulls(item) for key, item in part.items() if item is not None or key in ("default", "const")}
 
 
-def _call(written: Any, default_id: str) -> dict[str, Any]:
+def _one_of(keys: tuple[str, ...], function: Mapping[str, Any], whose: str, left_out: set[str]) -> Any:
+    """Return the function's schema or arguments, and name whatever else it has."""
+    given = [key for key, item in function.items() if item not in _NOTHING]
+    taken = next((key for key in keys if key in given), "")
+    left_out.update(f"{whose} {key}" for key in given if key != taken and key not in _OF_A_FUNCTION)
+    return function.get(taken)
+
+
+def _call(written: Any, default_id: str, left_out: set[str]) -> dict[str, Any]:
     function = written.get("function") or written if isinstance(written, dict) else None
     if isinstance(written, dict) and written.get("type") == "custom":
         return {"id": default_id} | written
     if not (isinstance(function, dict) and function.get("name")):
         raise BadEntry(f"{brief(written)} is no tool call: it names no function.")
-    arguments = function.get("arguments", "{}")
+    arguments = _one_of(_ARGUMENT_KEYS, function, "a tool call's", left_out) or function.get("arguments", "{}")
     function = {
         "name": function["name"],
         "arguments": arguments if isinstance(arguments, str) else json.dumps(_without_nulls(arguments)),
@@ -177,13 +193,13 @@ def _tool(written: Any, left_out: set[str]) -> dict[str, Any] | None:
     written = from_json(written)
     if not (isinstance(written, dict) and any(map(written.get, ("function", "name", "type")))):
         raise BadEntry(f"{brief(written)} is no tool. Give it a 'name' and 'parameters'.")
-    kind, schema = str(written.get("type") or "function"), written.get("input_schema")
+    kind, schema = str(written.get("type") or "function"), written.get("input_schema") or written.get("inputSchema")
     if kind in ("function", "custom") and written.get(kind):
         return {key: _without_nulls(item) for key, item in written.items() if key in ("type", kind) and item}
     if not (written.get("name") and (kind == "function" or schema)):
         left_out.add(f"{kind} tools")  # The provider runs these itself, and they may hold its credentials.
         return None
-    parameters = from_json(written.get("parameters") or schema) or {}
+    parameters = from_json(_one_of(_SCHEMA_KEYS, written, "a tool's", left_out)) or {}
     if schema or written.get("type"):
         described = {key: written[key] for key in ("name", "description", "strict") if written.get(key)}
         return {"type": "function", "function": described | {"parameters": _without_nulls(parameters)}}

@@ -250,3 +250,24 @@ def test_paths_find_a_column_and_a_list_of_entries(read):
     assert requests(read({"set": {"rows": [BODY, BODY]}}, entries_key="set.rows")) == [BODY, BODY]
     with pytest.raises(BadInput, match="no key of this file and no JMESPath"):
         read(BODY, request_key="a b[")
+
+
+@pytest.mark.parametrize("key", ["inputSchema", "input_schema", "parameters", "arguments"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"type": "ai", "content": "", "tool_calls": [{"name": "weather", "args": {"days": 2}, "id": "c1"}]},
+        {"role": "assistant", "content": "", "additional_kwargs": {"tool_calls": [CALL], "refusal": None}},
+    ],
+)
+def test_a_schema_and_a_calls_arguments_are_sent_under_any_of_their_names(read, key, reply):
+    tool = {"type": "function", "name": "weather", key: SCHEMA}
+    dataset = read({"messages": [ASK, reply, ANSWERED[1]], "tools": [tool]})
+    assert requests(dataset) == [{"messages": [ASK, ANSWERED[0] | {"content": ""}, ANSWERED[1]], "tools": TOOLS}]
+    assert not dataset.tally.unused
+
+
+def test_what_else_a_tool_or_a_call_has_is_named(read):
+    reply = {"role": "assistant", "tool_calls": [{"name": "weather", "kwargs": {"days": 2}}]}
+    dataset = read({"messages": [ASK, reply, ANSWERED[1]], "tools": [{"name": "weather", "signature": SCHEMA}]})
+    assert set(dataset.tally.unused) == {"a tool's signature", "a tool call's kwargs"}
