@@ -10,10 +10,12 @@ from typing import Any
 from specdec_bench.errors import brief
 from specdec_bench.workloads.formats.entry import BadEntry
 from specdec_bench.workloads.paths import from_json
+from specdec_bench.workloads.recorded import REQUEST_FIELDS
 
 _SYNONYMS = {
-    "max_output_tokens": "max_tokens", "max_new_tokens": "max_tokens", "maxtokens": "max_tokens",
-    "maxoutputtokens": "max_tokens", "stop_sequences": "stop", "stopsequences": "stop", "topp": "top_p",
+    "max_output_tokens": "max_tokens", "max_new_tokens": "max_tokens", "maxoutputtokens": "max_tokens",
+    "stop_sequences": "stop", "stopsequences": "stop",
+    **{name.replace("_", ""): name for name in REQUEST_FIELDS if "_" in name},
 }  # fmt: skip
 _TEXTS = (None, "text", "input_text", "output_text")
 _MEDIA = ("image_url", "input_audio", "audio_url", "video_url", "file", "refusal", "image_embeds")
@@ -21,6 +23,7 @@ _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 _CALLS = ("tool_use", "tool_call", "function_call")
 _RESULTS = ("tool_result", "tool_call_response", "function_call_output")
 _OF_RESPONSES = ("model", "instructions", "max_output_tokens", "previous_response_id")
+_IN_METADATA = ("tools", "response_format")
 _ON_THE_SERVER = ("previous_response_id", "conversation", "prompt")
 
 
@@ -39,6 +42,9 @@ def chat_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
     found = dict(fields)
     for key in [key for key in found if key in _SYNONYMS and _SYNONYMS[key] not in found]:
         found[_SYNONYMS[key]] = found.pop(key)
+    if fields.get("type") == "GENERATION" and isinstance(noted := from_json(fields.get("metadata")), dict):
+        # Langfuse has no column for these.
+        found = {key: noted[key] for key in _IN_METADATA if isinstance(noted.get(key), list | dict)} | found
     if is_responses(fields):
         _from_responses(found)
     if isinstance(choice := from_json(found.get("tool_choice")), dict) and "function" not in choice:
@@ -46,7 +52,7 @@ def chat_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
             found["parallel_tool_calls"] = False
         if choice.get("name"):
             found["tool_choice"] = {"type": "function", "function": {"name": choice["name"]}}
-        elif choice.get("type") in ("auto", "none", "any"):
+        elif choice.get("type") in ("auto", "none", "any", "required"):
             found["tool_choice"] = choice["type"].replace("any", "required")
     return found
 

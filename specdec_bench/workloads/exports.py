@@ -14,6 +14,7 @@ from specdec_bench.workloads.recorded import REQUEST_FIELDS
 
 _LISTS = {
     "resourceSpans": jmespath.compile("resourceSpans[].scopeSpans[].spans[]"),
+    "resource_spans": jmespath.compile("resource_spans[].scope_spans[].spans[]"),
     "batches": jmespath.compile("batches[].scopeSpans[].spans[]"),
     **{key: jmespath.compile(key) for key in ("spans", "data", "observations")},
 }
@@ -29,6 +30,10 @@ _ROUTE_KEYS = ("url", "endpoint", "path", "route", "request_path", "target_url")
 _OTHER_ROUTE = re.compile(r"/v1/(embeddings|moderations|audio|images|rerank|score|models|files|\w+/count_tokens)\b")
 _OTHER_CALL = re.compile(r"embed|moderation|image|speech|transcription|rerank|mcp")
 _OTHER_OBSERVATIONS = {"SPAN", "EVENT", "AGENT", "TOOL", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL"}
+_AROUND_A_CALL = re.compile(r"\bai\.(generate|stream)(Text|Object)$")
+"""Vercel's AI SDK also reports these as generations. The calls themselves lie within them."""
+_TRACE_IDS = ("traceId", "traceid", "trace_id")
+_PROVIDER = re.compile(r"[a-z\d.-]+")
 _DEEPEST = 3
 
 
@@ -52,12 +57,28 @@ def entries_within(value: Any, path: EntryPath | None) -> list[Any]:
         if isinstance(found := path.find(value), list):
             return found
         raise BadFile(f"'entries_key' finds no list here. The keys are {', '.join(value)}.")
-    if not value.keys().isdisjoint(_LISTS) and value.keys().isdisjoint((*PROMPT_KEYS, *_WRAPPERS)):
+    # The input of a trace is that of the application, and not of a model.
+    is_trace = isinstance(steps := value.get("observations"), list) and any(map(_is_observation, steps))
+    if is_trace or (not value.keys().isdisjoint(_LISTS) and value.keys().isdisjoint((*PROMPT_KEYS, *_WRAPPERS))):
         for expression in _LISTS.values():
             found = expression.search(value)
             if isinstance(found, list) and all(isinstance(each, dict) and "role" not in each for each in found):
                 return found
     return [value]
+
+
+def _is_observation(value: Any) -> bool:
+    return isinstance(value, dict) and "type" in value and not value.keys().isdisjoint(_TRACE_IDS)
+
+
+def _is_other_step(fields: dict[str, Any]) -> bool:
+    """Langfuse's observations and ingestion events, and LangSmith's runs, say what they are."""
+    kind = str(fields.get("type"))
+    if _is_observation(fields):
+        return kind in _OTHER_OBSERVATIONS or bool(_AROUND_A_CALL.search(str(fields.get("name"))))
+    if "body" in fields and kind.endswith(("-create", "-update")):
+        return not kind.startswith(("generation", "observation"))
+    return "inputs" in fields and fields.get("run_type", "llm") != "llm"
 
 
 def plain_fields(value: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,7 +92,7 @@ def unwrapped(value: Mapping[str, Any], path: EntryPath | None = None) -> Unwrap
         return _at_path(fields, path.find(value), path)
     if spans.is_span(fields) and fields.keys().isdisjoint(PROMPT_KEYS):
         fields = spans.span_fields(fields)
-    elif ("traceid" in fields or "trace_id" in fields) and str(fields.get("type")) in _OTHER_OBSERVATIONS:
+    elif _is_other_step(fields):
         raise NoModelCall
     return _looked_for(fields, 0)
 
@@ -118,6 +139,8 @@ def _parameters(fields: dict[str, Any]) -> dict[str, Any]:
             del fields[key]
             more = plain_fields(apart)
             found |= _parameters(more) | more
+    if _is_observation(fields) and _PROVIDER.fullmatch(str(found.get("system", ""))):
+        found["provider"] = found.pop("system")  # Langfuse keeps OpenTelemetry's `gen_ai.system` here.
     return found
 
 

@@ -17,7 +17,11 @@ _PYTHONS = re.compile(r"\[*\{'")
 
 
 def from_json(value: Any) -> Any:
-    """Tables and loggers keep structures as JSON text, or as Python prints them."""
+    """Tables and loggers keep structures as JSON text, or as Python prints them. Some encode that text once more."""
+    if isinstance(value, str) and value.startswith(('"[', '"{')):
+        with suppress(ValueError):
+            if not isinstance(inner := from_json(json.loads(value, strict=False)), str):
+                return inner
     if isinstance(value, str) and (text := value.lstrip()).startswith(("[", "{")):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return ast.literal_eval(text) if _PYTHONS.match(text) else json.loads(text, strict=False)

@@ -64,9 +64,20 @@ EXPORTS = {
     "Langfuse's storage": {"trace_id": "t", "type": "GENERATION", "start_time": "2025-03-14 09:00:00.500000",
                            "input": str([SYSTEM, ASK]),
                            "model_parameters": '{"max_tokens": "7", "temperature": "0.5"}'},
+    "Langfuse's trace": {"id": "t", "input": "The application's",
+                         "observations": [LANGFUSE | {"modelParameters": SAMPLING}]},
+    "Langfuse, encoded twice": LANGFUSE | {"input": json.dumps(json.dumps(BODY))},
+    "Langfuse's AI SDK": {"observations": [
+        LANGFUSE | {"name": "ai.generateText", "input": {"prompt": "Weather?"}},
+        LANGFUSE | {"name": "ai.generateText.doGenerate",
+                    "modelParameters": {"system": "openai.chat", "maxTokens": 7, "temperature": 0.5}}]},
+    "Langfuse's events": {"data": [{"type": f"{kind}-create", "body": {"startTime": DATE, "input": BODY}}
+                                   for kind in ("trace", "generation")]},
+    "LangSmith": {"data": [{"run_type": kind, "start_time": DATE, "inputs": BODY} for kind in ("chain", "llm")]},
     "Helicone": {"request_created_at": DATE, "request_path": "/v1/chat/completions", "request_body": BODY},
     "spans": {"trace_id": "t", "spans": [span({"http.method": "GET"}), span(ATTRIBUTES)]},
     "OTLP": otlp(ATTRIBUTES | {"gen_ai.operation.name": "invoke_agent"}, ATTRIBUTES),
+    "OTLP in snake case": {"resource_spans": [{"scope_spans": [{"spans": [span(ATTRIBUTES)]}]}]},
     "OpenLLMetry": span({"llm.request.type": "chat", "gen_ai.request.max_tokens": 7, "gen_ai.request.temperature": 0.5}
                         | {f"gen_ai.prompt.{n}.{k}": v
                            for n, each in enumerate([SYSTEM, ASK]) for k, v in each.items()}),
@@ -271,3 +282,8 @@ def test_what_else_a_tool_or_a_call_has_is_named(read):
     reply = {"role": "assistant", "tool_calls": [{"name": "weather", "kwargs": {"days": 2}}]}
     dataset = read({"messages": [ASK, reply, ANSWERED[1]], "tools": [{"name": "weather", "signature": SCHEMA}]})
     assert set(dataset.tally.unused) == {"a tool's signature", "a tool call's kwargs"}
+
+
+def test_an_observations_tools_may_lie_in_its_metadata(read):
+    noted = {"metadata": json.dumps({"tools": TOOLS}), "modelParameters": {"toolChoice": '{"type": "required"}'}}
+    assert requests(read(LANGFUSE | noted)) == [{"messages": [SYSTEM, ASK], "tools": TOOLS, "tool_choice": "required"}]
