@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import jmespath
+
 from specdec_bench.workloads.formats.entry import BadEntry, NoModelCall
 from specdec_bench.workloads.paths import from_json
 
@@ -19,12 +21,16 @@ _RENAMED = {
     "llm.invocation_parameters": "model_parameters",
     "llm.model_name": "model",
 }
-_NUMBERED = re.compile(r"(?P<list>gen_ai\.prompt|llm\.input_messages|llm\.request\.functions)\.(?P<rest>\d+\..+)")
+_NUMBERED = re.compile(
+    r"(gen_ai\.prompt|llm\.input_messages|(?P<tools>llm\.request\.functions|llm\.tools))\.(?P<rest>\d+\..+)"
+)
 _HARMLESS = re.compile(
     r"gen_ai\.(usage|response|completion|provider|system$|output\.(?!type))|llm\.(usage|token_count|output|system|prov)"
     r"|(server|http|url|otel|output)\.|input\.mime_type"
 )
-_WRAPPING = re.compile(r"\b(message|tool_call|function)\.|message_content\.")
+_WRAPPING = re.compile(r"\b(message|tool_call|function)\.|message_content\.|\.tool\.json_schema$")
+_HAS_ROLES = jmespath.compile("messages[0].role")
+_PARTS = ("text", "input_text", "output_text", "image", "image_url", "tool_use", "tool_result", "thinking")
 
 
 def is_span(fields: Mapping[str, Any]) -> bool:
@@ -41,17 +47,23 @@ def span_fields(span: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in attributes.items():
         if numbered := _NUMBERED.fullmatch(key):
             *path, last = _WRAPPING.sub("", numbered["rest"]).split(".")
-            place = lists.setdefault("tools" if "functions" in numbered["list"] else "messages", {})
+            place = lists.setdefault("tools" if numbered["tools"] else "messages", {})
             for name in path:
                 place = place.setdefault(name, {}) if isinstance(place.get(name, {}), dict) else {}
-            place["content" if last == "contents" else last] = value
+            place["content" if last == "contents" else last] = _parts_in(value) if last == "content" else value
         elif value is not None and key not in _KINDS and not _HARMLESS.match(key):
             fields[_RENAMED.get(key) or key.removeprefix("gen_ai.request.")] = value
     # OpenInference's `input.value` is the whole request, if it is one at all.
-    if isinstance(whole := from_json(fields.get("input")), dict) and "messages" in whole:
+    whole, listed = from_json(fields.get("input")), {name: _listed(each) for name, each in lists.items()}
+    if isinstance(whole, dict) and "messages" in whole:
+        if "messages" in listed and not _HAS_ROLES.search(whole):
+            del whole["messages"]  # LangChain's own objects stand there.
         fields.pop("messages", None)
+        fields["input"] = listed | whole
     else:
-        fields = {name: _listed(each) for name, each in lists.items()} | fields
+        fields = listed | fields
+        if "messages" in listed and isinstance(whole, list):
+            del fields["input"]
     has_prompt = "messages" in fields or "input" in fields
     if kind not in _CALLS and (kind or not (fields.keys() & {"messages", "model"})):
         raise NoModelCall
@@ -60,6 +72,13 @@ def span_fields(span: Mapping[str, Any]) -> dict[str, Any]:
         raise BadEntry(f"{cause}. Export with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT set.")
     fields.pop("context", None)
     return fields
+
+
+def _parts_in(content: Any) -> Any:
+    """OpenLLMetry writes a message's parts as JSON text."""
+    parts = from_json(content)
+    are_parts = isinstance(parts, list) and all(isinstance(part, dict) and part.get("type") in _PARTS for part in parts)
+    return parts if parts and are_parts else content
 
 
 def _pairs(written: list[Any]) -> dict[str, Any]:

@@ -287,3 +287,19 @@ def test_what_else_a_tool_or_a_call_has_is_named(read):
 def test_an_observations_tools_may_lie_in_its_metadata(read):
     noted = {"metadata": json.dumps({"tools": TOOLS}), "modelParameters": {"toolChoice": '{"type": "required"}'}}
     assert requests(read(LANGFUSE | noted)) == [{"messages": [SYSTEM, ASK], "tools": TOOLS, "tool_choice": "required"}]
+
+
+@pytest.mark.parametrize("whole", [[ASK], {"messages": [[{"lc": 1, "type": "constructor", "kwargs": ASK}]]}])
+def test_a_spans_numbered_messages_and_tools_hold_unless_its_input_is_the_request(read, whole):
+    listed = {f"llm.input_messages.0.message.{key}": value for key, value in ASK.items()}
+    listed["openinference.span.kind"] = "LLM"
+    listed |= {"llm.tools.0.tool.json_schema": json.dumps(TOOLS[0]), "input.value": json.dumps(whole)}
+    dataset = read(span(listed))
+    assert requests(dataset) == [{"messages": [ASK], "tools": TOOLS}] and set(dataset.tally.unused) == {"start_time"}
+    assert requests(read(span(listed | {"input.value": json.dumps(BODY)}))) == [BODY | {"tools": TOOLS}]
+
+
+def test_a_spans_json_is_taken_for_parts_only_if_it_lists_such(read):
+    parts, data = [{"type": "text", "text": "Hi"}], '[{"type": "cat"}]'
+    spans = [span({"gen_ai.prompt.0.role": "user", "gen_ai.prompt.0.content": c}) for c in (json.dumps(parts), data)]
+    assert requests(read(*spans)) == [saying(parts), saying(data)]
