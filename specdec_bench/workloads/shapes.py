@@ -115,7 +115,7 @@ class Shaper:
             first, *later = _plain_turns(fields, key, items)
             if later:
                 raise BadEntry("its later turns have no recorded replies to follow. Remove 'replay' for such a file.")
-            if key == "input" and isinstance(from_json(first), dict):
+            if key == "input" and not entry.is_wrapped and isinstance(from_json(first), dict):
                 raise BadEntry("'input' holds a structure that is no request. Say where that lies with 'request_key'.")
             items = [{"role": "user", "content": first}]
         elif key != "prompt" and "prompt" in fields:
@@ -157,7 +157,8 @@ def _prompt_key(fields: dict[str, Any]) -> str:
     texts = [key for key, item in fields.items() if isinstance(item, str) and " " in item and key not in TIME_KEYS]
     if fields.keys() & {*INPUT_LENGTH_KEYS} and fields.keys().isdisjoint((*ID_KEYS, "text_input")) and len(texts) < 2:
         raise IsTrace
-    near = next(filter(None, (closest(known, fields.keys() - {*ID_KEYS}) for known in PROMPT_KEYS)), None)
+    names = [key for key, item in fields.items() if key not in ID_KEYS and isinstance(item, str | list)]
+    near = next(filter(None, (closest(known, names) for known in PROMPT_KEYS)), None)
     remedy = f"Rename '{near}', or name" if near else "Name"
     remedy += " the prompt's key with 'request_key', or that of a list of entries with 'entries_key'"
     raise BadEntry(f"this entry has no prompt that can be found among {brief(', '.join(fields), 200)}. {remedy}.")

@@ -303,3 +303,13 @@ def test_a_spans_json_is_taken_for_parts_only_if_it_lists_such(read):
     parts, data = [{"type": "text", "text": "Hi"}], '[{"type": "cat"}]'
     spans = [span({"gen_ai.prompt.0.role": "user", "gen_ai.prompt.0.content": c}) for c in (json.dumps(parts), data)]
     assert requests(read(*spans)) == [saying(parts), saying(data)]
+
+
+def test_a_responses_input_may_be_json_text(read):
+    record = '{"ticket": 7, "text": "Late"}'
+    assert requests(read({"url": "/v1/responses", "body": {"model": "m", "input": record}})) == [saying(record)]
+
+
+def test_an_entry_without_a_prompt_is_told_its_keys(read):
+    with pytest.raises(BadInput, match=r"among 'id, prompt_tokens'\. Name the prompt's key"):
+        read({"id": "r", "prompt_tokens": 3})
