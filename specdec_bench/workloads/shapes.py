@@ -154,6 +154,8 @@ def _prompt_key(fields: dict[str, Any]) -> str:
             return "input" if key != "turns" and dialects.is_responses(fields) else key
     if "contents" in fields:
         raise BadEntry("this request is in the form of Google's Gemini API. Convert it to OpenAI's.")
+    if fields.get("type") == "GENERATION":
+        raise BadEntry("this observation has no 'input'. Export the observations with their inputs.")
     texts = [key for key, item in fields.items() if isinstance(item, str) and " " in item and key not in TIME_KEYS]
     if fields.keys() & {*INPUT_LENGTH_KEYS} and fields.keys().isdisjoint((*ID_KEYS, "text_input")) and len(texts) < 2:
         raise IsTrace

@@ -200,6 +200,7 @@ def saying(text):
         ({"call_type": "aembedding", "messages": [ASK]}, "only chats and completions"),
         ({"body": {"model": "text-embedding-3", "input": "Hi"}}, "only chats and completions"),
         (saying([{"type": "document", "source": {}}]), "of the kind 'document'"),
+        ({"input": "The application's", "observations": [LANGFUSE | {"input": None}]}, "observation has no 'input'"),
         (span({"gen_ai.operation.name": "chat"}), "holds no messages"),
     ],
 )
