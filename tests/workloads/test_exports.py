@@ -64,9 +64,20 @@ EXPORTS = {
     "Langfuse's storage": {"trace_id": "t", "type": "GENERATION", "start_time": "2025-03-14 09:00:00.500000",
                            "input": str([SYSTEM, ASK]),
                            "model_parameters": '{"max_tokens": "7", "temperature": "0.5"}'},
+    "Langfuse's trace": {"id": "t", "input": "The application's",
+                         "observations": [LANGFUSE | {"modelParameters": SAMPLING}]},
+    "Langfuse, encoded twice": LANGFUSE | {"input": json.dumps(json.dumps(BODY))},
+    "Langfuse's AI SDK": {"observations": [
+        LANGFUSE | {"name": "ai.generateText", "input": {"prompt": "Weather?"}},
+        LANGFUSE | {"name": "ai.generateText.doGenerate",
+                    "modelParameters": {"system": "openai.chat", "maxTokens": 7, "temperature": 0.5}}]},
+    "Langfuse's events": {"data": [{"type": f"{kind}-create", "body": {"startTime": DATE, "input": BODY}}
+                                   for kind in ("trace", "generation")]},
+    "LangSmith": {"data": [{"run_type": kind, "start_time": DATE, "inputs": BODY} for kind in ("chain", "llm")]},
     "Helicone": {"request_created_at": DATE, "request_path": "/v1/chat/completions", "request_body": BODY},
     "spans": {"trace_id": "t", "spans": [span({"http.method": "GET"}), span(ATTRIBUTES)]},
     "OTLP": otlp(ATTRIBUTES | {"gen_ai.operation.name": "invoke_agent"}, ATTRIBUTES),
+    "OTLP in snake case": {"resource_spans": [{"scope_spans": [{"spans": [span(ATTRIBUTES)]}]}]},
     "OpenLLMetry": span({"llm.request.type": "chat", "gen_ai.request.max_tokens": 7, "gen_ai.request.temperature": 0.5}
                         | {f"gen_ai.prompt.{n}.{k}": v
                            for n, each in enumerate([SYSTEM, ASK]) for k, v in each.items()}),
@@ -189,6 +200,7 @@ def saying(text):
         ({"call_type": "aembedding", "messages": [ASK]}, "only chats and completions"),
         ({"body": {"model": "text-embedding-3", "input": "Hi"}}, "only chats and completions"),
         (saying([{"type": "document", "source": {}}]), "of the kind 'document'"),
+        ({"input": "The application's", "observations": [LANGFUSE | {"input": None}]}, "observation has no 'input'"),
         (span({"gen_ai.operation.name": "chat"}), "holds no messages"),
     ],
 )
@@ -250,3 +262,55 @@ def test_paths_find_a_column_and_a_list_of_entries(read):
     assert requests(read({"set": {"rows": [BODY, BODY]}}, entries_key="set.rows")) == [BODY, BODY]
     with pytest.raises(BadInput, match="no key of this file and no JMESPath"):
         read(BODY, request_key="a b[")
+
+
+@pytest.mark.parametrize("key", ["inputSchema", "input_schema", "parameters", "arguments"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"type": "ai", "content": "", "tool_calls": [{"name": "weather", "args": {"days": 2}, "id": "c1"}]},
+        {"role": "assistant", "content": "", "additional_kwargs": {"tool_calls": [CALL], "refusal": None}},
+    ],
+)
+def test_a_schema_and_a_calls_arguments_are_sent_under_any_of_their_names(read, key, reply):
+    tool = {"type": "function", "name": "weather", key: SCHEMA}
+    dataset = read({"messages": [ASK, reply, ANSWERED[1]], "tools": [tool]})
+    assert requests(dataset) == [{"messages": [ASK, ANSWERED[0] | {"content": ""}, ANSWERED[1]], "tools": TOOLS}]
+    assert not dataset.tally.unused
+
+
+def test_what_else_a_tool_or_a_call_has_is_named(read):
+    reply = {"role": "assistant", "tool_calls": [{"name": "weather", "kwargs": {"days": 2}}]}
+    dataset = read({"messages": [ASK, reply, ANSWERED[1]], "tools": [{"name": "weather", "signature": SCHEMA}]})
+    assert set(dataset.tally.unused) == {"a tool's signature", "a tool call's kwargs"}
+
+
+def test_an_observations_tools_may_lie_in_its_metadata(read):
+    noted = {"metadata": json.dumps({"tools": TOOLS}), "modelParameters": {"toolChoice": '{"type": "required"}'}}
+    assert requests(read(LANGFUSE | noted)) == [{"messages": [SYSTEM, ASK], "tools": TOOLS, "tool_choice": "required"}]
+
+
+@pytest.mark.parametrize("whole", [[ASK], {"messages": [[{"lc": 1, "type": "constructor", "kwargs": ASK}]]}])
+def test_a_spans_numbered_messages_and_tools_hold_unless_its_input_is_the_request(read, whole):
+    listed = {f"llm.input_messages.0.message.{key}": value for key, value in ASK.items()}
+    listed["openinference.span.kind"] = "LLM"
+    listed |= {"llm.tools.0.tool.json_schema": json.dumps(TOOLS[0]), "input.value": json.dumps(whole)}
+    dataset = read(span(listed))
+    assert requests(dataset) == [{"messages": [ASK], "tools": TOOLS}] and set(dataset.tally.unused) == {"start_time"}
+    assert requests(read(span(listed | {"input.value": json.dumps(BODY)}))) == [BODY | {"tools": TOOLS}]
+
+
+def test_a_spans_json_is_taken_for_parts_only_if_it_lists_such(read):
+    parts, data = [{"type": "text", "text": "Hi"}], '[{"type": "cat"}]'
+    spans = [span({"gen_ai.prompt.0.role": "user", "gen_ai.prompt.0.content": c}) for c in (json.dumps(parts), data)]
+    assert requests(read(*spans)) == [saying(parts), saying(data)]
+
+
+def test_a_responses_input_may_be_json_text(read):
+    record = '{"ticket": 7, "text": "Late"}'
+    assert requests(read({"url": "/v1/responses", "body": {"model": "m", "input": record}})) == [saying(record)]
+
+
+def test_an_entry_without_a_prompt_is_told_its_keys(read):
+    with pytest.raises(BadInput, match=r"among 'id, prompt_tokens'\. Name the prompt's key"):
+        read({"id": "r", "prompt_tokens": 3})
