@@ -79,6 +79,7 @@ def test_a_marker_in_every_field_of_a_log_and_a_cell_is_stored_only_where_it_is_
         assert cli("report", bench.out, "--details", "-o", f"reports/report.{form}").returncode == 0
     public = {"id", "category", "workload", "cell"}
     assert marks_in(bench.out) == marks_in(Path("remote")) == public and marks_in(Path("reports")) <= public
+    assert cli("report", bench.out, "-o", "new.html").returncode == 0 and not Path("new.html").stat().st_mode & 0o077
     assert stat.S_IMODE(bench.out.stat().st_mode) == 0o700 and not open_files(Path("remote"))
     assert not open_files(bench.out / "parts") + open_files(bench.out / "launches")
 

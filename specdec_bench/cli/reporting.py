@@ -3,7 +3,10 @@
 import io
 import os
 import sys
+from collections.abc import Iterable
 from enum import StrEnum
+from functools import reduce
+from operator import and_
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TextIO
 
@@ -12,6 +15,7 @@ import typer
 from specdec_bench.cli import options
 from specdec_bench.cli.exits import OF_GATE
 from specdec_bench.errors import BadInput
+from specdec_bench.results.access import file_mode
 
 if TYPE_CHECKING:
     from collections.abc import Iterable
@@ -67,7 +71,14 @@ def report(
         stream.write(rendered(results, found, form, details))
     if output and isinstance(stream, io.StringIO):
         # Excel needs the mark to read UTF-8.
-        output.write_bytes(stream.getvalue().encode("utf-8-sig" if form == Format.csv else "utf-8"))
+        _write(output, stream.getvalue().encode("utf-8-sig" if form == Format.csv else "utf-8"), folders)
+
+
+def _write(output: Path, data: bytes, folders: Iterable[str]) -> None:
+    """A new file is no more readable than the results that it is made from."""
+    if not output.exists():
+        output.touch(reduce(and_, (file_mode(Path(each) / "parts") for each in folders)))
+    output.write_bytes(data)
 
 
 def _check_output(output: Path | None) -> None:
@@ -118,7 +129,7 @@ def history(
     if output:
         from specdec_bench.reports.render.html.trends import page
 
-        output.write_text(page(found), encoding="utf-8")
+        _write(output, page(found).encode(), folders)
     raise typer.Exit(OF_GATE[found.outcome])
 
 
