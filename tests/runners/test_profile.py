@@ -7,7 +7,7 @@ import pytest
 
 from specdec_bench import plan
 from specdec_bench.runners.profile_files import read_profile
-from specdec_bench.runners.slurm.commands import Outage, call
+from specdec_bench.runners.slurm.commands import Outage, SlurmError, call
 from specdec_bench.runners.slurm.sending import Script
 from specdec_bench.secrets import Vault
 from tests.bench import ROOT, cli, cli_process, is_alive
@@ -106,3 +106,17 @@ def test_an_sbatch_that_hangs_is_ended_and_taken_for_an_outage(bench):
     with pytest.raises(Outage, match="sbatch timed out"):
         call(sys.executable, "-c", impatient, script, env=os.environ | {"PATH": f"{bench.folder}/bin:/usr/bin:/bin"})
     assert not is_alive(int((bench.folder / "sbatch.pid").read_text()))
+
+
+@pytest.mark.long
+def test_sbatch_may_answer_in_another_encoding(bench):
+    def send(lines):
+        for name in ("sbatch", "srun"):
+            bench.write(f"bin/{name}", f"#!/bin/sh\n{lines}\n").chmod(0o755)
+        script = msgspec.json.encode(Script("name", str(bench.folder), ["this"], 1, {}, [])).decode()
+        env = os.environ | {"PATH": f"{bench.folder}/bin:/usr/bin:/bin"}
+        return call(sys.executable, "-m", "specdec_bench.runners.slurm.sending", script, env=env)
+
+    assert send(r"printf 'Gr\374ezi\n' >&2; echo Submitted batch job 7") == "7\n"
+    with pytest.raises(SlurmError, match=r"^Kontingent .berschritten$"):
+        send(r"printf 'sbatch: error: Kontingent \374berschritten\n' >&2; exit 1")

@@ -6,9 +6,10 @@ submitit gives sbatch this process's environment and waits for it without limit,
 import os
 import shlex
 import signal
+import subprocess
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import msgspec
 
@@ -61,10 +62,18 @@ class Script(msgspec.Struct, frozen=True):
         return _make_sbatch_string(command, self.folder, map_count=count, **self.parameters())
 
 
+def _read_answer(sbatch: subprocess.Popen[bytes], stdout: TextIO, stderr: TextIO, verbose: bool = False) -> None:
+    """submitit's own reader kills an sbatch whose output is not UTF-8, as a site's notice may be."""
+    for stream, answer in zip((stdout, stderr), sbatch.communicate(), strict=True):
+        stream.write(answer.decode(errors="replace"))
+
+
 def _send(script: Script) -> str:
     from submitit import SlurmExecutor
+    from submitit.core import utils
     from submitit.helpers import DelayedSubmission
 
+    utils.copy_process_streams = _read_answer  # type: ignore[assignment]
     # A task becomes our module. That drops submitit's signal handlers, and keeps our classes out of the pickle.
     command = [sys.executable, "-P", "-m", *script.module]
     DelayedSubmission(os.execv, sys.executable, command).dump(script.spare_pickle)
