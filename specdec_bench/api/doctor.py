@@ -45,7 +45,11 @@ def inventory() -> Iterator[tuple[str, str]]:
 
 def check_settings(cell: Path, runner: str, out: Path, overrides: list[str], observer: Observer) -> list[Judgement]:
     """These are the launches of a real run, since rules size an engine for the cell's own loads."""
-    plan, _ = plan_with_runner(cell, runner, overrides, (), None, observer.notify)
+    try:
+        plan, _ = plan_with_runner(cell, runner, overrides, (), None, observer.notify)
+    except BadInput as error:  # An engine can be tried before its prompts are at hand.
+        plan, _ = plan_with_runner(cell, runner, [*_SMALL, *overrides], (), None, observer.notify)
+        observer.notify(f"{error}\nThat would stop 'run'. The settings are checked for a few built-in prompts instead.")
     make_restricted(out / "settings", (source for job in plan.jobs for source in job.sources))
     with revealing(plan.vault):
         return validate([launch for launch in plan.launches if not launch.repeat], out / "settings")

@@ -70,3 +70,11 @@ def test_an_image_is_asked_on_this_machine_without_a_gpu(bench, monkeypatch, pro
     ] * 2
     [call] = [" ".join(call) for call in container_runtime.calls(bench.folder) if call[-1].endswith("validating.py")]
     assert "nvidia.com/gpu" not in call and f"{bench.folder}/judged/trtllm-1:{bench.folder}/judged/trtllm-1:" in call
+
+
+@pytest.mark.long
+def test_an_engine_is_tried_though_the_cells_prompts_are_missing(bench):
+    result = cli("doctor", bench.cell(workload={"dataset": "./later.jsonl"}))
+    assert result.returncode == 0 and "vllm, mtp: works" in result.stdout
+    assert "later.jsonl does not exist" in result.stderr and "That would stop 'run'" in result.stderr
+    assert cli("doctor", bench.cell(speculation={"method": "mpt"})).returncode == 2
