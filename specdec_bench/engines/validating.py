@@ -23,6 +23,10 @@ _OF_THE_MACHINE = re.compile(
     r"(?i)\b(cuda|gpus?|rocm|platforms?|devices?|capability|sm_?\d+|hopper|blackwell|installed|install|repository"
     r"|offline|connect\w*|download\w*|attention|secret)\b"
 )
+_MISSPELT = re.compile(r"(?i)\bunknown [\w ]+: \S+ (valid options|must be one of)")
+_NOISE = re.compile(
+    r"\d+ validation errors? for \w+\s|Value error, | \[type=\w+, input_value=.*|For further information visit \S+"
+)
 
 
 def _attempt(stages: Stages, arguments: list[str]) -> tuple[list[str], BaseException | None, str]:
@@ -34,12 +38,16 @@ def _attempt(stages: Stages, arguments: list[str]) -> tuple[list[str], BaseExcep
                 begun.append(stage)
     except SystemExit as error:  # argparse prints its usage, and then the cause.
         said = error.code if isinstance(error.code, str) else printed.getvalue().partition(": error: ")[2]
-        return begun, error, " ".join(said.split()) or type(error).__name__
+        return begun, error, _tidy(said) or type(error).__name__
     except Exception as error:
         traceback.print_exc()
-        text = re.sub(r" \[type=\w+, input_value=.*|For further information visit \S+", "", str(error))
-        return begun, error, " ".join(text.split()) or type(error).__name__
+        return begun, error, _tidy(str(error)) or type(error).__name__
     return begun, None, ""
+
+
+def _tidy(text: str) -> str:
+    """pydantic puts a field's name on a line of its own, and indents what is wrong with it."""
+    return " ".join(_NOISE.sub("", re.sub(r"(?m)^([\w.]+)\n  ", r"\1: ", text)).split())
 
 
 def _blames_settings(error: BaseException, words: str) -> bool:
@@ -48,12 +56,8 @@ def _blames_settings(error: BaseException, words: str) -> bool:
         cause = cause.__cause__ or cause.__context__
     of_values = isinstance(error, SystemExit | ValueError | AssertionError | NotImplementedError)
     is_explained = words != type(error).__name__
-    return (
-        of_values
-        and is_explained
-        and not cause
-        and (isinstance(error, SystemExit) or not _OF_THE_MACHINE.search(words))
-    )
+    holds_anywhere = isinstance(error, SystemExit) or _MISSPELT.search(words) or not _OF_THE_MACHINE.search(words)
+    return of_values and is_explained and not cause and bool(holds_anywhere)
 
 
 def _judge(stages: Stages, arguments: list[str], plain: list[str]) -> dict[str, str]:

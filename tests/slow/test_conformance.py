@@ -248,3 +248,25 @@ def test_doctor_rejects_a_wrong_setting_through_a_vllm_that_can_serve(bench, vll
     said = " ".join(result.stdout.split())
     assert result.returncode == 2 and "2 launches: accepted" in said and "2 launches: rejected" in said, said
     assert "--kv-cache-dtype: invalid choice: 'fp9'" in said and not (bench.folder / "results/doctor/launches").exists()
+
+
+@pytest.mark.parametrize("build", ["cpu", "newest"])
+def test_vllm_rejects_misspelt_names_in_plain_words(bench, site, vllm, build):
+    command = [str(vllm if build == "cpu" else environment("vllm") / "vllm")]
+    cell = bench.cell(model="./llama", baseline=False, engine={"command": command}, speculation={"method": "ngram"})
+    [launch] = specdec_bench.plan(cell, runner=site).launches
+    mistakes = {
+        "Unknown attention backend: 'FLASH_ATN'": {"attention_backend": "FLASH_ATN"},
+        "invalid tool call parser: hermez": {"tool_call_parser": "hermez", "enable_auto_tool_choice": True},
+        "gpu_memory_utilization: Input should be": {"gpu_memory_utilization": 1.7},
+        "argument --compilation-config/-cc: cudagraph_mod: Unexpected": {
+            "compilation_config": {"cudagraph_mod": "FULL"}
+        },
+    }
+    right = planted(launch, "right", "engine", tool_call_parser="hermes", enable_auto_tool_choice=True)
+    wrong = [planted(launch, words, "engine", **args) for words, args in mistakes.items()]
+    accepted, *rejected = validate([right, *wrong], bench.folder / "judged")
+    assert accepted.outcome == "accepted", accepted.detail
+    for each in rejected:
+        assert each.outcome == "rejected" and each.launch.launch_id in each.detail, each.detail
+        assert "pydantic" not in each.detail and "validation error" not in each.detail

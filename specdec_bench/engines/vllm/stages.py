@@ -1,5 +1,6 @@
 """vLLM's own checks of a command, up to where it would load weights. Only `validating.py` runs this."""
 
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,10 +46,24 @@ def stages(arguments: list[str]) -> Iterator[str]:
     serve.subparser_init(parser.add_subparsers(dest="subparser"))
     yield "flags"
     parsed = parser.parse_args(arguments)
-    yield "config"
+    yield "parsers"
     serve.validate(parsed)
+    _check_parsers(parsed)
+    yield "config"
     parsed.model = parsed.model_tag
     AsyncEngineArgs.from_cli_args(parsed).create_engine_config(headless=False)
+
+
+def _check_parsers(parsed: Any) -> None:
+    """The server checks the names of tool and reasoning parsers, in a module that moves between versions."""
+    if getattr(parsed, "tool_parser_plugin", None) or getattr(parsed, "reasoning_parser_plugin", None):
+        return
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("vllm.entrypoints.")]
+    if check := next(filter(None, (vars(each).get("validate_api_server_args") for each in modules)), None):
+        try:
+            check(parsed)
+        except KeyError as error:
+            raise SystemExit(str(error.args[0])) from None
 
 
 def _call(function: Any) -> Any:
