@@ -91,6 +91,8 @@ class Start:
     api_key: str | None = None
     """An engine with `key_in_file` gets the marker of this start's own key here."""
     on_slurm: bool = False
+    on_every_numa_node: bool = True
+    """The launch has cores on each, and so beside each of its GPUs."""
 
     @classmethod
     def fresh(cls, port: int, version: str | None, **more: Any) -> "Start":

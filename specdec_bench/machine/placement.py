@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from specdec_bench.engines.programs import ask
 from specdec_bench.engines.protocol import EngineFailure, Invocation, Setup, Start
@@ -11,6 +12,8 @@ from specdec_bench.machine.containers import Container
 from specdec_bench.machine.gpus import Gpu, visible_gpus
 from specdec_bench.machine.leftovers import this_owner
 from specdec_bench.machine.site import Site
+
+_NUMA_NODES = Path("/sys/devices/system/node")
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Allocation:
     owner: str = "WORKER"
     """Containers are labelled with the process that they belong to."""
     gpu_uuids: Sequence[str] = ()
+    on_every_numa_node: bool = True
 
 
 def own_gpus(setup: Setup, node_count: int) -> list[Gpu]:
@@ -43,13 +47,21 @@ def allocation_of(node_count: int, gpus: Sequence[Gpu]) -> Allocation:
             raise EngineFailure(f"this launch needs {node_count} nodes. Run it in a Slurm job that has them.")
     cpus = os.environ.get("SLURM_CPUS_PER_TASK")
     uuids = [gpu.uuid for gpu in gpus if gpu.uuid]
-    return Allocation([gpu.selector for gpu in gpus], nodes, int(cpus) if cpus else None, this_owner(), uuids)
+    selectors = [gpu.selector for gpu in gpus]
+    return Allocation(selectors, nodes, int(cpus) if cpus else None, this_owner(), uuids, _is_on_every_numa_node())
+
+
+def _is_on_every_numa_node() -> bool:
+    """Some NUMA nodes are only memory."""
+    cores = [{int(cpu.name[3:]) for cpu in node.glob("cpu[0-9]*")} for node in _NUMA_NODES.glob("node[0-9]*")]
+    return all(each & os.sched_getaffinity(0) for each in cores if each)
 
 
 def place(setup: Setup, site: Site, start: Start, allocation: Allocation) -> list[Invocation]:
     """The first process serves HTTP."""
     engine = get_engine(setup.engine.name)
     start = replace(start, nodes=site.nodes, on_slurm=site.kind == "slurm" or site.nodes > 1)
+    start = replace(start, on_every_numa_node=allocation.on_every_numa_node)
     first = engine.invocation(setup, start)
     others = [engine.invocation(setup, replace(start, node_rank=rank)) for rank in range(1, site.nodes)]
     ranks = [first] if first.per_gpu else [first, *others]

@@ -9,6 +9,8 @@ import yaml
 
 import specdec_bench
 from specdec_bench.api.pasting import setting_to_paste
+from specdec_bench.engines.protocol import Start
+from specdec_bench.machine import placement
 from tests.bench import STANDIN
 
 TWELVE = {"max_tokens": 12}
@@ -134,6 +136,18 @@ def test_large_engines_span_nodes_in_their_own_ways(bench):
     assert "--cpu-bind=none" in trtllm["command"] and trtllm["env"]["TLLM_NUMA_AWARE_WORKER_AFFINITY"] == "1"
     assert yaml.safe_load(trtllm["files"]["options.yaml"])["kv_cache_config"] == {"enable_block_reuse": False}
     assert "--nnodes 2 --node-rank 1 --dist-init-addr HEAD:HEAD_PORT" in " ".join(sglang["other_nodes"][0])
+
+
+@pytest.mark.parametrize(("cores", "binds"), [({0, 1}, False), ({1, 12}, True)])
+def test_trtllm_binds_its_ranks_only_to_cores_that_the_job_has(bench, monkeypatch, cores, binds):
+    for path in ("node0/cpu0", "node0/cpu1", "node0/cpulist", "node1/cpu12", "node2/cpulist"):
+        bench.write(f"numa/{path}", "")
+    monkeypatch.setattr(placement, "_NUMA_NODES", bench.folder / "numa")
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: cores, raising=False)
+    cell = bench.cell(gpus=1, baseline=False, engine={"name": "trtllm", "command": None})
+    [launch] = specdec_bench.plan(cell, runner="slurm").launches
+    [rank] = placement.place(launch.setup, launch.site, Start.fresh(1, None), placement.allocation_of(1, []))
+    assert ("TLLM_NUMA_AWARE_WORKER_AFFINITY" in rank.env) == binds
 
 
 @pytest.mark.long

@@ -120,7 +120,9 @@ def invocation(setup: Setup, start: Start) -> Invocation:
     command = [*program(settings), setup.model, *_words(flags)]
     if not (start.on_slurm or start.nodes > 1):
         return Invocation([*_SHELL, *command] if settings.container else command, env, files)
-    env = {"TLLM_NUMA_AWARE_WORKER_AFFINITY": "1"} | env  # Otherwise it only clears the CPU mask that Slurm gave it.
+    # Without this it only clears the CPU mask that Slurm gave it. With it, a rank dies if its GPU's cores are not ours.
+    if start.on_every_numa_node:
+        env = {"TLLM_NUMA_AWARE_WORKER_AFFINITY": "1"} | env
     # Its own MPI spawn fails in a Slurm job, and bare tasks would each bind the port. The launcher serves in the first
     # task only, and makes workers of all. It runs the first `python3` on the PATH, which must be the engine's.
     if not settings.container and (found := find_program(command[0], settings.env)):
