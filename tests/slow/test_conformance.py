@@ -258,6 +258,7 @@ def test_vllm_rejects_misspelt_names_in_plain_words(bench, site, vllm, build):
     mistakes = {
         "Unknown attention backend: 'FLASH_ATN'": {"attention_backend": "FLASH_ATN"},
         "invalid tool call parser: hermez": {"tool_call_parser": "hermez", "enable_auto_tool_choice": True},
+        "invalid reasoning parser: qwen33": {"reasoning_parser": "qwen33"},
         "gpu_memory_utilization: Input should be": {"gpu_memory_utilization": 1.7},
         "argument --compilation-config/-cc: cudagraph_mod: Unexpected": {
             "compilation_config": {"cudagraph_mod": "FULL"}
@@ -265,8 +266,9 @@ def test_vllm_rejects_misspelt_names_in_plain_words(bench, site, vllm, build):
     }
     right = planted(launch, "right", "engine", tool_call_parser="hermes", enable_auto_tool_choice=True)
     wrong = [planted(launch, words, "engine", **args) for words, args in mistakes.items()]
-    accepted, *rejected = validate([right, *wrong], bench.folder / "judged")
-    assert accepted.outcome == "accepted", accepted.detail
+    without_tokenizer = planted(launch, "reasons", "engine", reasoning_parser="qwen3")
+    accepted, spared, *rejected = validate([right, without_tokenizer, *wrong], bench.folder / "judged")
+    assert accepted.outcome == "accepted" and spared.outcome != "rejected", (accepted.detail, spared.detail)
     for each in rejected:
         assert each.outcome == "rejected" and each.launch.launch_id in each.detail, each.detail
         assert "pydantic" not in each.detail and "validation error" not in each.detail

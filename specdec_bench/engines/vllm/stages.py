@@ -1,5 +1,6 @@
 """vLLM's own checks of a command, up to where it would load weights. Only `validating.py` runs this."""
 
+import copy
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -60,6 +61,9 @@ def _check_parsers(parsed: Any) -> None:
         return
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("vllm.entrypoints.")]
     if check := next(filter(None, (vars(each).get("validate_api_server_args") for each in modules)), None):
+        parsed = copy.deepcopy(parsed)
+        if name := getattr(parsed, "reasoning_parser", None):  # Its own flag reaches this config only after the check.
+            parsed.structured_outputs_config.reasoning_parser = name
         try:
             check(parsed)
         except KeyError as error:
