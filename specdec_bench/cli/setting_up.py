@@ -81,7 +81,7 @@ def doctor(
     if cell:
         with (terminal := Terminal()).interruptible():
             judgements = check_settings(cell, runner, out, overrides or [], terminal)
-            show_judgements(console, judgements, cell)
+            show_judgements(console, judgements, cell, out / "settings")
             if any(each.outcome == "rejected" for each in judgements):
                 raise typer.Exit(Status.BAD_INPUT)
             jobs = self_check(cell, runner, out, overrides or [], terminal)

@@ -13,16 +13,18 @@ from specdec_bench.results.kinds import WarningKind
 from specdec_bench.results.records import JobRecord
 
 
-def show_judgements(console: Console, judgements: Iterable[Judgement], cell: Path) -> None:
+def show_judgements(console: Console, judgements: Iterable[Judgement], cell: Path, folder: Path) -> None:
     alike = grouped(judgements, lambda each: (each.launch.setup.engine.name, each.outcome, each.detail))
     for (engine, outcome, detail), same in alike.items():
         say(console, f"\n{engine}, the settings of {counted(len(same), 'launch')}: {outcome}", "bold")
         names = at_most(list(dict.fromkeys(each.launch.jobs[0].name for each in same)), 3)
         if outcome == "rejected":
             paragraph(console, f"{cell}, in {names}: {detail}")
-            paragraph(console, "Correct that in 'engine' or 'speculation'. Nothing was started.")
         elif detail:
             paragraph(console, f"Only a start can tell {'more' if outcome == 'partly checked' else 'that'}: {detail}")
+    if any(outcome == "rejected" for _, outcome, _ in alike):
+        say(console, "\nNothing was started. Correct what was rejected, in 'engine' or 'speculation'.")
+        say(console, f"The check's logs are in {folder}. If it is wrong, use 'run', which makes no such check.")
 
 
 def show_self_check(console: Console, jobs: Iterable[JobRecord], folder: Path) -> None:

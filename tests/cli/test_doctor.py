@@ -40,6 +40,7 @@ def test_a_rejected_setting_of_any_launch_starts_nothing(bench):
     assert cli("doctor", "cell.yaml").returncode == 2
     assert (bench.folder / "results/doctor/settings").stat().st_mode & 0o077 == 0
     assert "cell.yaml, in free_memory" in said(result) and "Extra inputs are not permitted" in said(result)
+    assert said(result).count("Nothing was started") == 1 and "logs are in results/doctor/settings" in said(result)
 
 
 @pytest.mark.long
