@@ -40,6 +40,7 @@ def test_a_rejected_setting_of_any_launch_starts_nothing(bench):
     assert cli("doctor", "cell.yaml").returncode == 2
     assert (bench.folder / "results/doctor/settings").stat().st_mode & 0o077 == 0
     assert "cell.yaml, in free_memory" in said(result) and "Extra inputs are not permitted" in said(result)
+    assert said(result).count("Nothing was started") == 1 and "logs are in results/doctor/settings" in said(result)
 
 
 @pytest.mark.long
@@ -70,3 +71,11 @@ def test_an_image_is_asked_on_this_machine_without_a_gpu(bench, monkeypatch, pro
     ] * 2
     [call] = [" ".join(call) for call in container_runtime.calls(bench.folder) if call[-1].endswith("validating.py")]
     assert "nvidia.com/gpu" not in call and f"{bench.folder}/judged/trtllm-1:{bench.folder}/judged/trtllm-1:" in call
+
+
+@pytest.mark.long
+def test_an_engine_is_tried_though_the_cells_prompts_are_missing(bench):
+    result = cli("doctor", bench.cell(workload={"dataset": "./later.jsonl"}))
+    assert result.returncode == 0 and "vllm, mtp: works" in result.stdout
+    assert "later.jsonl does not exist" in result.stderr and "That would stop 'run'" in result.stderr
+    assert cli("doctor", bench.cell(speculation={"method": "mpt"})).returncode == 2
