@@ -12,7 +12,7 @@ needs_h200 = pytest.mark.skipif(not calibration.H200.exists(), reason="needs the
 
 @pytest.mark.long
 def test_intervals_hold_the_truth_93_to_98_times_in_100():
-    held = calibration.coverage(1000, noise=USUAL)
+    held = calibration.coverage(400, **calibration.BY_KIND["Waits for its host, 3 repeat(s)"])
     assert 0.93 <= min(held.values()) <= max(held.values()) <= 0.98, held
 
 

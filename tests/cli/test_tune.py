@@ -99,7 +99,7 @@ def test_the_goal_of_a_tuning_is_the_default_of_its_folder(bench):
     bench.standin(accepts=[6], step_ms=20, draft_token_ms=10)
     cell = bench.cell(**GRID | {"matrix": {"k": [2, 6]}, "gpus": 0}, sampling={"max_tokens": 43})
     tuned = cli("tune", cell, "--limit", "step_ms_p50=60")
-    assert "step_ms_p50 60 ms" in tuned.stdout and cli("report", bench.out).stdout == tuned.stdout
+    assert "step_ms_p50 60 ms" in tuned.stdout and cli("report", "results/local").stdout == tuned.stdout
     results = specdec_bench.load(bench.out)
     assert [results.recommend(limits=limits)["draft_length"][0] for limits in (None, {})] == [2, 6]
     assert "draft length 6" in cli("report", bench.out, "--limit", "none").stdout

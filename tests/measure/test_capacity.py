@@ -162,8 +162,11 @@ def test_a_load_that_kills_the_engine_is_too_much_and_the_search_goes_on(bench):
 def test_choices_share_what_they_found_and_the_gate_and_verify_take_capacities(bench):
     # A step takes 10 ms for each request in flight. Speculation gives 4 tokens a step, so it carries 4 times as many.
     bench.standin(step_ms=10, batch_ms=10, accepts=[3])
+    bench.prompts("one", "two", "three", "four")
     cell = bench.cell(
-        limits={"ttft_ms": 5000, "tpot_ms": 36, "attainment": 0.6}, workload=search(duration_s=1.2), parity=False
+        limits={"ttft_ms": 5000, "tpot_ms": 36, "attainment": 0.6},
+        workload=search(duration_s=1.2, requests=2),
+        parity=False,
     )
     report = cli("run", cell)
     results = specdec_bench.load(bench.out)

@@ -81,7 +81,7 @@ def entries(blocks: Iterable[str], path: Path, header: Header) -> Iterator[Entry
 
 def _is_header(cells: list[str], header: Header) -> bool:
     """Files that were joined repeat it."""
-    titles = (plain_key(cell[:_LONGEST_CELL]) for cell in cells)
+    titles = (plain_key.__wrapped__(cell[:_LONGEST_CELL]) for cell in cells)  # Cells would flood its cache.
     return len(cells) == len(header.columns) and all(map(str.__eq__, titles, header.columns))
 
 
