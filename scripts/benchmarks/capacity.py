@@ -12,7 +12,7 @@ from tests.queues import CASES, SATURATING, Site, alarms, speculating, trial, tr
 from tests.simulated_runner import on_all_cores
 from tests.simulation import BUSY, WAITING
 
-TRIALS = int(sys.argv[1]) if len(sys.argv) > 1 else 20
+TRIALS = int(sys.argv[1]) if len(sys.argv) > 1 else 10
 CONDITIONS = {
     "Probes of 60 s, busy GPU": {"noise": BUSY},
     "Probes of 15 s, busy GPU": {"noise": BUSY, "duration_s": 15},
