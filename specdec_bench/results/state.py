@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -86,8 +86,9 @@ def write_planned_jobs(
     return dropped - {job["job_id"] for roster in read_planned_jobs(folder) for job in roster.jobs}
 
 
-def stored_goal(folder: Path, cell: Path) -> CellGoal:
-    return next((each.goal for each in read_planned_jobs(folder) if each.cell == _cell_name(folder, cell)), CellGoal())
+def stored_goals(folder: Path, cells: Iterable[Path]) -> dict[Path, CellGoal]:
+    goals = {each.cell: each.goal for each in read_planned_jobs(folder)}
+    return {cell: goals.get(_cell_name(folder, cell), CellGoal()) for cell in cells}
 
 
 def _cell_name(folder: Path, cell: Path) -> str:

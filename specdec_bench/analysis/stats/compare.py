@@ -41,6 +41,7 @@ class Comparer:
         self.sums, self.noise = sums, noise
         self._experiments = {choice: each for each in experiments for choice in each.choices}
         self.ratio, self.speedups, self.level = cache(self._ratio), cache(self._speedups), cache(self._level)
+        self.as_measured = cache(self._as_measured)
 
     def _ratio(self, ours: Choice, reference: Choice, metric: str) -> Estimate | None:
         """Return ours over the reference, paired by prompt, or None if a job lacks the figure.
@@ -104,7 +105,7 @@ class Comparer:
         own = self.as_measured(choice, metric)
         return own and own * self._drift(choice, metric)
 
-    def as_measured(self, choice: Choice, metric: str) -> Estimate | None:
+    def _as_measured(self, choice: Choice, metric: str) -> Estimate | None:
         if not choice.done:
             return None
         variance = self.noise.of(done := choice.with_jobs(choice.done), metric)

@@ -10,7 +10,7 @@ from specdec_bench.grouping import grouped
 from specdec_bench.planning.identity import series_key
 from specdec_bench.planning.model import Job, Plan
 from specdec_bench.results.cell_goal import CellGoal
-from specdec_bench.results.state import stored_goal
+from specdec_bench.results.state import stored_goals
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,9 @@ def to_search(plan: Plan, budget: Budget | None) -> Candidates:
 
 
 def refuse_capacity_without_search(given: CellGoal, plan: Plan, folder: Path) -> None:
+    stored = stored_goals(folder, plan.cells)
     for cell, jobs in plan.cells.items():
-        if given.over(stored_goal(folder, cell)).objective == "capacity" and not all(job.load.searched for job in jobs):
+        if given.over(stored[cell]).objective == "capacity" and not all(job.load.searched for job in jobs):
             cause = "further launches cannot narrow the bracket that a list of loads gives"
             other = "" if given.objective else " Or give --objective per_user, in place of the stored one."
             remedy = f"Write 'request_rate: search' or 'concurrency: search'.{other}"
