@@ -10,7 +10,6 @@ from abc import ABC, abstractmethod
 from array import array
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -36,20 +35,6 @@ from specdec_bench.workloads.reading import read_dataset
 FINGERPRINT = {"device": "simulated", "load_shape": LOAD_SHAPE}
 _IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 _read_once = cache(read_dataset)
-
-
-@dataclass(frozen=True)
-class Luck:
-    """What all the jobs of one launch share."""
-
-    slowness: float
-    columns: dict = field(default_factory=dict)
-    """Every job of the launch is stored with these. Evidence of its luck, such as `gpu_utilization`, goes here."""
-
-
-def draw_luck(random, noise, speculates):
-    deviation = noise.launch if speculates else noise.baseline_launch or noise.launch
-    return Luck(float(np.exp(random.normal(0, deviation))), noise.columns(speculates))
 
 
 class Simulation(ABC):
@@ -91,8 +76,11 @@ class Simulation(ABC):
 
     def serve(self, launch, folder):
         """Store the launch's jobs as a worker does."""
-        luck = draw_luck(self.random, self.noise, launch.setup.speculation.enabled)
-        slowness, parts = luck.slowness * (1 + self.drift) ** self.launches, PartWriter(folder)
+        speculates = launch.setup.speculation.enabled
+        slowness, parts = (
+            self.noise.slowness(self.random, speculates) * (1 + self.drift) ** self.launches,
+            PartWriter(folder),
+        )
         self.launches += 1
         for planned in launch.jobs:
             prompt_ids = [each.prompt_id for each in launch.prompts[planned.prompts_hash]]
@@ -100,7 +88,7 @@ class Simulation(ABC):
             while not is_last:
                 job, record = probes.next() if probes else (planned, planned.record())
                 replies = self.measure(job, record, prompt_ids, slowness)
-                for column, value in luck.columns.items():
+                for column, value in self.noise.columns(speculates).items():
                     setattr(record, column, value)
                 record.status, record.host = "done", socket.gethostname()
                 now = datetime.now(UTC).isoformat(timespec="seconds")

@@ -32,6 +32,10 @@ class Noise:
     evidence: dict | None = None
     """For each side likewise: the columns that show what kind of machine it is."""
 
+    def slowness(self, random, speculates):
+        """Draw the luck that all the jobs of one launch share."""
+        return float(np.exp(random.normal(0, self.launch if speculates else self.baseline_launch or self.launch)))
+
     def columns(self, speculates):
         return self.evidence[speculates] if self.evidence else {}
 
@@ -94,7 +98,7 @@ def experiment(speedups, noise=QUIET, *, seed=0, repeats=3, prompts=24, concurre
     for length, speedup in {0: 1.0, **speedups}.items():
         gain = affinity * factors(random, noise.prompt * 0.6, prompts) if length else 1.0
         for repeat in range(repeats):
-            slowness = np.exp(random.normal(0, noise.launch if length else noise.baseline_launch or noise.launch))
+            slowness = noise.slowness(random, bool(length))
             ttft = (ttft_ms if length else TTFT_MS) * slowness * pace * factors(random, noise.request, prompts)
             tpot = TPOT_MS / speedup * slowness * pace * gain * factors(random, noise.request, prompts)
             tpot *= in_spells(random, noise, bool(length), prompts)
