@@ -24,6 +24,7 @@ STANDIN = [sys.executable, str(ROOT / "tests/standins/vllm_server.py")]
 COMMAND = str(Path(sys.executable).with_name("specdec-bench"))
 SHARED = ROOT.parent / "shared/data"
 CAPTURES = ROOT / "tests/engines/captures"
+H200_WHAT_IF = ROOT / "tests/results/frozen/h200-what-if"
 
 
 def merged(base, changes):

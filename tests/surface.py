@@ -12,9 +12,9 @@ import specdec_bench
 from specdec_bench.api.schemas import cell_schema, profile_schema
 from specdec_bench.cli.main import app
 from specdec_bench.importing.nvidia_flags import parser
-from tests.bench import ROOT, cli
+from tests.bench import H200_WHAT_IF, ROOT, cli
 
-RUNS = [ROOT / "tests/results/frozen/v1-ad664bc/out", ROOT / "results/example"]
+RUNS = [ROOT / "tests/results/frozen/v1-ad664bc/out", H200_WHAT_IF]
 
 
 def offered(heading):

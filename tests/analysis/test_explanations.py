@@ -5,7 +5,7 @@ import json
 import pytest
 
 import specdec_bench
-from tests.bench import ROOT, cli
+from tests.bench import H200_WHAT_IF, cli
 from tests.simulation import changed, experiment, joined, stored, with_acceptance
 
 HEALTHY = {
@@ -137,6 +137,6 @@ def test_an_engines_steps_are_stored_and_give_the_same_mean_as_its_counts(bench)
 
 
 def test_on_the_h200_a_step_of_length_1_costs_more_than_it_gives():
-    found = specdec_bench.load(ROOT / "results/example").explain().set_index(["draft_length", "concurrency"])
+    found = specdec_bench.load(H200_WHAT_IF).explain().set_index(["draft_length", "concurrency"])
     assert found.loc[(1, 1), "tokens_per_step"] == pytest.approx(1.93, abs=0.02)
     assert found.loc[(1, 1), "step_cost"] == pytest.approx(1.93 / 0.72, rel=0.03)

@@ -9,13 +9,13 @@ import pytest
 import specdec_bench
 from specdec_bench.analysis.notes import NoteKind
 from specdec_bench.reports.notes import _WORDS
-from tests.bench import ROOT, cli
+from tests.bench import H200_WHAT_IF, cli
 from tests.reports.conftest import HOSTILE, large_sweep
 from tests.simulation import changed, experiment, joined, stored, with_acceptance
 
 
 def test_a_real_sweep_fits_one_screen_and_is_labelled_as_a_what_if():
-    lines = cli("report", ROOT / "results/example").stdout.splitlines()
+    lines = cli("report", H200_WHAT_IF).stdout.splitlines()
     assert len(lines) <= 60 and "on vllm 0.26" in lines[0] and "H200" in lines[1] and lines[2].startswith("What-if")
 
 
