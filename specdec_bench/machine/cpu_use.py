@@ -1,6 +1,8 @@
 """How much of this process's cores other programs take."""
 
 import contextlib
+import os
+import sys
 from typing import NamedTuple
 
 import psutil
@@ -20,6 +22,10 @@ class CpuTimes(NamedTuple):
 class CpuUse(NamedTuple):
     busy_share: float
     foreign_share: float
+
+
+def own_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def cpu_times() -> CpuTimes:

@@ -54,13 +54,9 @@ class FullJob:
         return cls(job, record, {turn: scale * own / decoded for turn, (own, decoded) in counts.items() if decoded > 0})
 
     def serves(self, job: Job) -> bool:
-        """Limits are about the slowest requests, so a job that has them sends all."""
-        same = (job.prompts_hash, job.workload, job.sampling) == (
-            self.job.prompts_hash,
-            self.job.workload,
-            self.job.sampling,
-        )
-        return same and not job.limits and (job.load.concurrency or math.inf) < (self.job.load.concurrency or 0)
+        own = self.job
+        same = (job.prompts_hash, job.workload, job.sampling) == (own.prompts_hash, own.workload, own.sampling)
+        return same and (job.load.concurrency or math.inf) < (own.load.concurrency or 0)
 
 
 @dataclass

@@ -197,10 +197,8 @@ class LaunchWork:
                 job, record = probes.next() if probes else (job, job.record())
                 for column, value in vars(facts).items():
                     setattr(record, column, value)
-                full_job = next(
-                    (each for each in self._full_jobs if each.serves(job) and not self._launch.whole_jobs), None
-                )
-                measurement = Measurement(job, record, self._launch.prompts[job.prompts_hash], server, full_job)
+                prompts = self._launch.prompts[job.prompts_hash]
+                measurement = Measurement(job, record, prompts, server, self._full_job_for(job))
                 spare = replace(measurement, record=replace(record, warnings=[*record.warnings]), replies=[])
                 fatal = await self._measure(measurement, watch, caveats, unknown)
                 if _is_worth_a_second_try(measurement):
@@ -224,6 +222,12 @@ class LaunchWork:
                     raise _EngineLost(server.dead)
                 if fatal:
                     raise fatal
+
+    def _full_job_for(self, job: Job) -> FullJob | None:
+        """Limits are about the slowest requests, so a job that is held to them sends all its prompts."""
+        if job.limits or self._launch.whole_jobs:
+            return None
+        return next((each for each in self._full_jobs if each.serves(job)), None)
 
     async def _measure(
         self, measurement: Measurement, watch: GpuWatch, caveats: Sequence[Caveat], unknown: list[str]

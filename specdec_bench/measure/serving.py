@@ -9,6 +9,7 @@ from time import perf_counter
 
 import psutil
 
+from specdec_bench.machine.cpu_use import own_cores
 from specdec_bench.machine.gpus import (
     RELEASE_PATIENCE_S,
     RELEASED_BYTES,
@@ -53,7 +54,7 @@ async def serve(launches: Sequence[Launch], folder: Path, on_progress: OnProgres
 
 def most_engines() -> int:
     """Return how many engines this host can start at once."""
-    cores, limits = len(os.sched_getaffinity(0)), [psutil.virtual_memory().available]
+    cores, limits = own_cores(), [psutil.virtual_memory().available]
     limits += [int(os.environ.get("SLURM_MEM_PER_NODE", 0)) * 2**20]
     limits += [int(os.environ.get("SLURM_MEM_PER_CPU", 0)) * 2**20 * cores]
     with contextlib.suppress(OSError, ValueError):

@@ -11,10 +11,6 @@ from specdec_bench.planning.footprints import Footprint
 from specdec_bench.results.records import JobRecord
 
 
-class NeedsTheGpuAlone(EngineFailure):
-    """What was measured beside other engines may be due to them."""
-
-
 class Turns:
     def __init__(self, launch_ids: list[str]) -> None:
         self.size = len(launch_ids)
@@ -55,7 +51,7 @@ class Turns:
 
 @dataclass(frozen=True)
 class GpuShare:
-    """A launch has this part of a GPU."""
+    """A launch has this part of a GPU. If it fails there, it is served again with the GPU alone."""
 
     turns: Turns
     footprint: Footprint
@@ -65,13 +61,13 @@ class GpuShare:
 
     def check_room(self, facts: Facts) -> None:
         if facts.kv_cache_tokens is not None and facts.kv_cache_tokens < self.footprint.kv_tokens:
-            raise NeedsTheGpuAlone("its KV cache was smaller than its jobs may need")
+            raise EngineFailure("its KV cache was smaller than its jobs may need")
 
     def check_job(self, job: JobRecord, death: str | None) -> None:
         """A job that stands loses the figures that show its share, and not its engine."""
         if death:
-            raise NeedsTheGpuAlone(death)
+            raise EngineFailure(death)
         may_lack_room = self.footprint.has_states or job.kv_cache_tokens is None
         if job.preemptions or (job.waiting_requests_peak and may_lack_room):
-            raise NeedsTheGpuAlone("requests waited, perhaps for its KV cache")
+            raise EngineFailure("requests waited, perhaps for its KV cache")
         job.engines_on_gpu, job.kv_cache_tokens, job.peak_gpu_memory_gib = self.turns.size, None, None

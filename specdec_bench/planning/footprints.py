@@ -38,13 +38,14 @@ class Footprint:
 
 def footprint(launch: Launch) -> Footprint | None:
     """Return None if the launch needs its GPU alone, or if that is not known."""
-    setup, loads = launch.setup, [_most_at_once(launch, job) for job in launch.jobs]
+    setup = launch.setup
     if launch.alone or not launch.site.side_by_side:
         return None
     if setup.gpus != 1 or setup.engine.url or setup.engine.prefix_cache or launch.demands.images:
         return None
     names = filter(None, [setup.model, setup.speculation.draft_model])
     found = [read_shape(name, setup.engine.env) for name in names]
+    loads = [_most_at_once(launch, job) for job in launch.jobs]
     if not (all(loads) and all(found)):
         return None
     shapes, sizes = list(filter(None, found)), list(filter(None, loads))

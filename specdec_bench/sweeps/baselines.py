@@ -37,6 +37,17 @@ class OwnBaselines:
             each.model_copy(update={"jobs": tuple(_told(job, state, due) for job in each.jobs)}) for each in launches
         ]
 
+    def keep(self, baseline_ids: set[str], state: FolderState, continues: bool) -> bool:
+        """Let these baselines serve further jobs, if this sweep measured them.
+
+        A sweep that continues on Slurm did so in another process, and may have waited in the queue since.
+        """
+        if not baseline_ids <= state.done:
+            return False
+        if continues and all(is_fresh(state.good[each]) for each in baseline_ids):
+            self.launched |= baseline_ids
+        return baseline_ids <= self.launched
+
     def _is_outdated(self, job: Job, state: FolderState) -> bool:
         """A job that was asked for before, and was interrupted or failed, keeps its baseline while that is fresh."""
         baseline = state.good.get(str(job.baseline_id))

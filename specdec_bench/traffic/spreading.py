@@ -19,6 +19,7 @@ import uvloop
 
 from specdec_bench.engines.control import Control
 from specdec_bench.engines.registry import get_engine
+from specdec_bench.machine.cpu_use import own_cores
 from specdec_bench.planning.model import Job
 from specdec_bench.traffic.load import Share, Traffic
 from specdec_bench.traffic.queue import Queue
@@ -38,8 +39,7 @@ def process_count(job: Job, conversations: float) -> int:
     """The load alone decides, so a job and its baseline get the same. Most cores are left to the engine."""
     offered = job.load.concurrency or math.ceil((job.load.request_rate or 0) * _STREAMS_PER_REQUEST_RATE)
     streams = int(min(conversations, offered))
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    automatic = min(math.ceil(streams / _STREAMS_PER_PROCESS), cores // _CORES_PER_PROCESS, _MOST_PROCESSES)
+    automatic = min(math.ceil(streams / _STREAMS_PER_PROCESS), own_cores() // _CORES_PER_PROCESS, _MOST_PROCESSES)
     return max(1, min(job.workload.client_processes or automatic, streams))
 
 

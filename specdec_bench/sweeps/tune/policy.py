@@ -175,11 +175,7 @@ def _repeat_to_join(
     last = max((entry.repeat for entry in entries), default=0)
     pairs = [sweep.planner.pair(RoundJob(job.job_id, last)) for job in found.jobs]
     baselines = {pair[1].job_id for pair in pairs if pair}
-    is_own = sweep.options.continues or baselines <= sweep.baselines.launched
-    if not (is_own and baselines <= sweep.state.done):
-        return None
-    sweep.baselines.launched |= baselines
-    return last
+    return last if sweep.baselines.keep(baselines, sweep.state, sweep.options.continues) else None
 
 
 def _ids(sweep: Sweep, entries: Sequence[RoundJob]) -> set[str]:
