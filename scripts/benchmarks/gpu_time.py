@@ -1,0 +1,82 @@
+"""Time `tune` beside a full grid and `vllm bench sweep serve`, on one machine, for a cell of vLLM with random prompts.
+
+python scripts/benchmarks/gpu_time.py CELL OUT METHOD... [--runner PROFILE] [--set KEY=VALUE] [--grid-from CHECKOUT]
+
+A METHOD is tune, grid or peer. With ":cold" it begins with empty compile caches, and otherwise with those of the method
+before it. Each holds the GPU from its start to its end, so that is what is timed. The grid and the peer send six
+requests, or four for each slot.
+"""
+
+import argparse
+import json
+import os
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import specdec_bench
+
+FEWEST, PER_SLOT = 6, 4
+ADDRESS = {"--port": "8731", "--served-model-name": "model"}
+CACHES = ("VLLM_CACHE_ROOT", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
+
+
+def own_command(verb: str, given: argparse.Namespace, out: Path, *overrides: str) -> list[str]:
+    options = [f"--runner={given.runner}", f"--out={out}", *(f"--set={each}" for each in (*given.set, *overrides))]
+    return [sys.executable, "-P", "-m", "specdec_bench", verb, given.cell, *options]
+
+
+def peer_command(given: argparse.Namespace, out: Path) -> list[str]:
+    """The peer starts the same servers as the plan, and sends the same lengths at the same loads."""
+    launches = specdec_bench.plan(given.cell, runner=given.runner, overrides=given.set).launches
+    commands, job = [launch.preview()[0].command for launch in launches], launches[0].jobs[0]
+    flag = "--speculative-config"
+    [plain] = (each for each in commands if flag not in each)
+    serve = [ADDRESS.get(before, word) for before, word in zip(["", *plain], plain, strict=False)]
+    servers = [{flag[2:]: each[each.index(flag) + 1]} if flag in each else {} for each in commands]
+    sizes = sorted(map(int, job.workload.sizes))
+    loads = [{"max-concurrency": size, "num-prompts": max(FEWEST, PER_SLOT * size)} for size in sizes]
+    out.mkdir(parents=True)
+    for name, entries in (("serve", servers), ("bench", loads)):
+        named = [each | {"_benchmark_name": str(number)} for number, each in enumerate(entries)]
+        (out / f"{name}.json").write_text(json.dumps(named))
+    options = {"--model": launches[0].setup.model, "--dataset-name": "random", "--temperature": 0, **ADDRESS}
+    options |= {"--random-input-len": job.workload.prompt_tokens, "--random-output-len": job.sampling.max_tokens}
+    bench = [serve[0], "bench", "serve", "--ignore-eos", *(f"{name}={value}" for name, value in options.items())]
+    sweep = [serve[0], "bench", "sweep", "serve", "--serve-cmd", shlex.join(serve), "--bench-cmd", shlex.join(bench)]
+    sweep += ["--serve-params", str(out / "serve.json"), "--bench-params", str(out / "bench.json")]
+    return [*sweep, "--num-runs", "1", "--server-ready-timeout", "900", "--output-dir", str(out)]
+
+
+def main(given: argparse.Namespace) -> None:
+    seconds, env = {}, dict(os.environ)
+    for written in given.methods:
+        (method, _, cold), out = written.partition(":"), given.out.absolute() / written.replace(":", "-")
+        env |= {name: f"{out}-cache/{name}" for name in CACHES if cold}
+        release = {}
+        if method == "grid":
+            counts = (f"workloads.0.requests={FEWEST}", f"workloads.0.requests_per_slot={PER_SLOT}")
+            command = own_command("run", given, out, *counts)
+            release = {"PYTHONPATH": f"{given.grid_from}:{env.get('PYTHONPATH', '')}"} if given.grid_from else {}
+        else:
+            command = peer_command(given, out) if method == "peer" else own_command(method, given, out)
+        began_s = time.monotonic()
+        subprocess.run(command, env=env | release, check=True)
+        seconds[written] = time.monotonic() - began_s
+        (given.out / "seconds.json").write_text(json.dumps(seconds))
+    print("| Method | Seconds | Against the last |\n|---|---:|---:|")
+    for written, took_s in seconds.items():
+        print(f"| {written} | {took_s:.0f} | {took_s / seconds[given.methods[-1]]:.2f} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cell")
+    parser.add_argument("out", type=Path)
+    parser.add_argument("methods", nargs="+", choices=[m + c for m in ("tune", "grid", "peer") for c in ("", ":cold")])
+    parser.add_argument("--runner", default="local")
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--grid-from", type=Path, help="a checkout of the release that runs the grid")
+    main(parser.parse_args())
