@@ -99,11 +99,11 @@ _CAUSES: dict[CauseKind, tuple[str, str]] = {
     ),
     "never right": (
         "the drafter is almost never right: its first token is accepted in {0:.0%} of steps",
-        "A drafter must be made for this checkpoint, tokenizer and chat template. A lookup needs replies that repeat.",
+        "A drafter must be made for this checkpoint, tokenizer and chat template.",
     ),
     "few drafts": (
         "only {0:.0%} of its steps have a draft",
-        "A lookup needs replies that repeat earlier text. Try a shorter match, or a trained drafter.",
+        "See whether the engine stops drafting at this load or length of context, or below some confidence.",
     ),
     "context": (
         "acceptance falls for prompts of over {0:,.0f} tokens, from {1:.2f} tokens a step to {2:.2f}",
@@ -146,6 +146,15 @@ _CAUSES: dict[CauseKind, tuple[str, str]] = {
         "Try a shorter draft at this load.",
     ),
 }
+_OTHER_REMEDIES: dict[CauseKind, str] = {
+    "decay": "Try another version of the engine. Until then, only restarts keep the gain.",
+    "never right": "A lookup needs replies that repeat earlier text. Try a longer match, or a trained drafter.",
+    "few drafts": "A lookup needs replies that repeat earlier text. Try a shorter match, or a trained drafter.",
+    "context": "These replies copy less from their prompts, or short matches mislead in so much text. "
+    "Try a longer match, or a method with a drafter.",
+    "reply position": "The later part of these replies repeats less of the earlier text. Try a method with a drafter.",
+    "batch": "If the gain is too small, spread this load over more replicas.",
+}
 
 
 def evidence(cause: Cause) -> str:
@@ -158,11 +167,7 @@ def evidence(cause: Cause) -> str:
 
 
 def what_to_try(cause: Cause) -> str:
-    return (
-        "If the gain is too small, spread this load over more replicas."
-        if cause.is_remedy_tried
-        else _CAUSES[cause.kind][1]
-    )
+    return _OTHER_REMEDIES[cause.kind] if cause.is_remedy_moot else _CAUSES[cause.kind][1]
 
 
 def why_disqualified(why: Disqualification, several: bool = False) -> str:

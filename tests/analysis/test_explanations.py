@@ -1,6 +1,7 @@
 """Why a choice is as fast as it is."""
 
 import json
+import re
 
 import pytest
 
@@ -22,8 +23,9 @@ HEALTHY = {
 COUNTS = {"tokens_per_step": 2.5, "acceptance_rate": 0.5, "acceptance_by_position": [0.7, 0.5, 0.3]}
 
 
-def load(speedup, concurrency=1, plain=None, **columns):
-    jobs, requests = experiment({3: speedup}, concurrency=concurrency, prompts=2 * concurrency + 8, repeats=2)
+def load(speedup, concurrency=1, plain=None, method="mtp", **columns):
+    prompts = 2 * concurrency + 8
+    jobs, requests = experiment({3: speedup}, concurrency=concurrency, prompts=prompts, repeats=2, method=method)
     tables = jobs.assign(settings=[json.dumps(json.loads(text) | {"gpus": 1}) for text in jobs["settings"]]), requests
     return changed(changed(tables, 0, **HEALTHY | (plain or {})), 3, **HEALTHY | COUNTS | columns)
 
@@ -83,9 +85,9 @@ def test_what_the_baseline_shares_or_nobody_measured_is_no_cause(tmp_path, colum
     assert opened(tmp_path, load(0.9, 64, columns, **columns)).explain()["causes"].item() == []
 
 
-def with_steps(accepted_by_step, prompt_tokens, **more):
+def with_steps(accepted_by_step, prompt_tokens, method="mtp", **more):
     """Both are functions of the request's number."""
-    jobs, requests = load(1.5)
+    jobs, requests = load(1.5, method=method)
     rows = [accepted_by_step(int(number)) for number in requests["prompt_id"]]
     tokens, prompts = [1 + len(row) + sum(row) for row in rows], requests["prompt_id"].astype(int).map(prompt_tokens)
     return jobs, requests.assign(accepted_by_step=rows, output_tokens=tokens, prompt_tokens=prompts, **more)
@@ -112,6 +114,21 @@ def test_acceptance_that_falls_along_the_reply_and_after_the_reasoning(tmp_path)
     assert by_bin(results.acceptance_by_part()) == {"reasoning": 4, "answer": 1}
     assert results.explain()["cause_kinds"].item() == ["reply position"]
     assert "part of the reply" in cli("report", tmp_path, "--details").stdout
+
+
+@pytest.mark.parametrize("method", ["eagle3", "ngram", "suffix"])
+def test_the_remedy_for_low_acceptance_fits_the_method(tmp_path, method):
+    faults = {
+        "context": with_steps(lambda n: [3 - 3 * (n % 2)] * 50, lambda n: (600, 5000)[n % 2], method),
+        "reply position": with_steps(lambda n: [3] * 16 + [0] * 63, lambda n: 600, method),
+        "never right": load(0.9, method=method, acceptance_by_position=[0.01, 0, 0], verify_steps=10**5),
+        "few drafts": load(0.9, method=method, verify_steps=10),
+    }
+    for kind, tables in faults.items():
+        [row] = opened(tmp_path / kind, tables).explain().to_dict("records")
+        assert row["cause_kinds"] == [kind]
+        unfit = r"lookup|match" if method == "eagle3" else r"trained on|Train the|RoPE|must be made"
+        assert not re.search(unfit, row["causes"][0])
 
 
 def test_long_replies_that_are_harder_throughout_are_no_fall(tmp_path):

@@ -51,6 +51,7 @@ def test_a_setting_that_gains_on_average_but_ends_slower_than_off_cannot_win(tmp
     assert list(own["requests_running"]) == pytest.approx([1] * 24)
     said = " ".join(cli("report", tmp_path).stdout.split())
     assert "ends slower than off" in said and "acceptance decays: the same 12 prompts" in said
+    assert "Try another version" in said and "prefix cache" not in said  # It is off already.
 
 
 @pytest.mark.long

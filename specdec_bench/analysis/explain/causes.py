@@ -12,6 +12,7 @@ from specdec_bench.analysis.explain.steps import Breakdowns, find_fall
 from specdec_bench.analysis.stats import decide
 from specdec_bench.analysis.stats.estimate import Estimate
 from specdec_bench.analysis.study import Study
+from specdec_bench.engines.protocol import LOOKUP_METHODS
 
 CauseKind = Literal[
     "decay", "never right", "few drafts", "context", "reply position", "graphs off", "graphs too small", "overlap off",
@@ -31,7 +32,8 @@ class Cause:
     kind: CauseKind
     figures: tuple[float, ...] = ()
     """The choice's own figure comes first, and then those that it is set beside."""
-    is_remedy_tried: bool = False
+    is_remedy_moot: bool = False
+    """The usual remedy has been tried, or does not fit the method."""
 
 
 class AtLoad(NamedTuple):
@@ -88,22 +90,24 @@ class Explanation:
 
     def decay(self) -> Iterator[Cause]:
         if (soak := self.study.soak(self.choice)) and soak.has_decayed and soak.acceptance:
-            yield Cause("decay", (soak.acceptance.late, soak.acceptance.early, soak.prompts))
+            is_cache_off = not self.choice.first.settings.engine.prefix_cache
+            yield Cause("decay", (soak.acceptance.late, soak.acceptance.early, soak.prompts), is_cache_off)
 
     def _of_drafts(self) -> Iterator[Cause]:
         choice, rate = self.choice, self.choice.mean("acceptance_rate")
         first, steps = next(iter(choice.by_position), rate), choice.mean("verify_steps")
+        is_lookup = choice.first.method in LOOKUP_METHODS
         yield from self.decay()
         if steps and first is not None and first < _NEVER_RIGHT:
-            yield Cause("never right", (first,))
+            yield Cause("never right", (first,), is_lookup)
             return
         if steps is not None and self.tokens_per_step and (tokens := choice.mean("output_tokens")):
             drafting = steps * self.tokens_per_step / tokens
-            yield from [Cause("few drafts", (drafting,))] if drafting < _FEW_DRAFTS else []
+            yield from [Cause("few drafts", (drafting,), is_lookup)] if drafting < _FEW_DRAFTS else []
         if fall := find_fall(self.breakdowns.of(choice, "prompt")):
-            yield Cause("context", fall)
+            yield Cause("context", fall, is_lookup)
         if fall := find_fall(self.breakdowns.of(choice, "reply position"), within_requests=True):
-            yield Cause("reply position", fall)
+            yield Cause("reply position", fall, is_lookup)
 
     def _of_batch(self) -> Iterator[Cause]:
         if not ((cost := self.step_cost) and self.over_loads) or (lightest := self.over_loads[0]).choice is self.choice:
@@ -115,7 +119,7 @@ class Explanation:
                 c.done and c.family == own.family and 0 < c.draft_length < own.draft_length
                 for c in self.experiment.choices
             )
-            yield Cause("batch", (cost.value, least, lightest.size), is_remedy_tried=tried or own.draft_length == 1)
+            yield Cause("batch", (cost.value, least, lightest.size), is_remedy_moot=tried or own.draft_length == 1)
 
 
 def end_of_gain_over(speedups: Sequence[tuple[float, float]]) -> float | None:
