@@ -200,7 +200,8 @@ class LoadAnswer:
         size, cause, job = max(((d, c, j) for j in jobs for c, d in deviations(j).items()), key=lambda each: each[0])
         launches = self.study.compare.noise.of(best.paired, self.verdict.goal.metric)
         if cause in _NOISE_NOTES and size * math.sqrt(min(launches.variance / launches.expected, 1)) >= decide.NOISY:
-            yield Note(_NOISE_NOTES[cause], values={"deviation": size, "busy": job.gpu_utilization})
+            seen = {"deviation": job.stretch_deviation if cause == "stretches" else size, "busy": job.gpu_utilization}
+            yield Note(_NOISE_NOTES[cause], values=seen)
 
     def _about_fairness(self) -> Iterator[Note]:
         found = {choice: self.study.compare.speedups(choice) for choice in self.verdict.rivals}

@@ -39,12 +39,11 @@ class GpuReadings:
 
     @property
     def throttled_share(self) -> float | None:
-        return sum(self.throttled) / len(self.throttled) if self.throttled else None
+        return float(np.mean(_after_lag(self.throttled))) if self.throttled else None
 
     @property
     def utilization(self) -> float | None:
-        """NVML's figure lags by up to a second, so the earliest samples still show the time before the job."""
-        later = self.utilizations[min(len(self.utilizations) // 2, _FIRST_SAMPLES) :]
+        later = _after_lag(self.utilizations)
         return float(np.median(later)) if len(later) >= _FEWEST_SAMPLES else None
 
     @property
@@ -133,6 +132,11 @@ class GpuWatch:
             return [query(handle) for handle in self._handles]
         except pynvml.NVMLError:
             return []
+
+
+def _after_lag(samples: Sequence[float]) -> Sequence[float]:
+    """NVML's figures and the power cap lag by up to a second, so the earliest samples show the time before the job."""
+    return samples[min(len(samples) // 2, _FIRST_SAMPLES) :]
 
 
 def _descendants() -> set[int]:

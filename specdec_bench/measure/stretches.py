@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from specdec_bench.measure.steady import tokens_so_far
-from specdec_bench.results.records import JobRecord
+from specdec_bench.results.records import STRETCHES, JobRecord
 from specdec_bench.traffic.reply import Reply
 
-_STRETCHES, _FEWEST_STEPS = 6, 3
+_FEWEST_STEPS = 3
 _MOST_REPLIES = 2000
 SAME_STEP_MS = 0.2
 """Some servers send each token of a step as an event of its own."""
@@ -33,11 +33,11 @@ def step_times(job: JobRecord, good: Sequence[Reply]) -> NDArray[np.float64]:
         start_s = min(reply.sent_s for reply in good) + (job.steady_start_s or 0)
         kept &= (ends_s >= start_s) & (ends_s <= start_s + (job.steady_s or 0))
     order = np.flatnonzero(kept)[np.argsort(ends_s[kept])]
-    if len(order) < _STRETCHES * _FEWEST_STEPS:
+    if len(order) < STRETCHES * _FEWEST_STEPS:
         return np.empty(0)
     gaps_ms, tokens, loads = gaps_ms[order], np.maximum(tokens[order], 1), _load_at(ends_s[order], good)
     by_gap, by_token = gaps_ms / _expected(gaps_ms, loads), tokens * _expected(gaps_ms / tokens, loads)
-    stretches = np.array_split(np.arange(len(order)), _STRETCHES)
+    stretches = np.array_split(np.arange(len(order)), STRETCHES)
     paces = np.log([(np.median(by_gap[each]), gaps_ms[each].sum() / by_token[each].sum()) for each in stretches])
     return np.asarray(paces[:, paces.std(axis=0).argmin()])
 

@@ -21,6 +21,8 @@ Row = dict[str, Any]
 """A row is a record as a file holds it. A column that it lacks is null."""
 JobStatus = Literal["pending", "done", "failed", "waived", "unavailable"]
 Graphs = Literal["full", "piecewise", "off"]
+STRETCHES = 6
+"""A job is cut into this many stretches of time, to see slow spells."""
 LARGEST_RATIO = 1000.0
 """A failed request counts as this many times over its limits."""
 _LEAST_STEADY_SHARE = 0.2

@@ -127,4 +127,4 @@ def test_swings_near_the_edge_are_not_taken_for_an_unsteady_machine(tmp_path):
 
 def test_the_headline_is_the_whole_engines_capacity_with_its_gpus_and_its_interval(tmp_path):
     said = " ".join(cli("report", on_the_h200(tmp_path, gpus=4)).stdout.split())
-    assert re.search(r"carries 4\d\.\d \[\d+\.\d, \d+\.\d\] requests/s on 4 GPUs", said)
+    assert re.search(r"carries 4\d\.\d \[[\d.]+, [\d.]+\] requests/s on 4 GPUs", said)

@@ -20,12 +20,13 @@ both_kinds = pytest.mark.parametrize("noise", KINDS.values(), ids=KINDS)
     [
         ({}, 1.02, 1.05),
         ({"gpu_utilization": 0.5}, 1.3, 1.5),
-        ({"stretch_deviation": 0.07}, 1.12, 1.2),
+        ({"stretch_deviation": 0.07}, 1.07, 1.09),
+        ({"stretch_deviation": 0.07, "gpu_utilization": None}, 1.18, 1.25),
         ({"throttled_share": 1.0}, 1.05, 1.08),
         ({"gpu_utilization": None}, 1.1, 1.15),
         ({"gpu_utilization": None, "stretch_deviation": None}, 1.3, 1.4),
     ],
-    ids=["busy", "waits for its host", "unsteady", "throttled", "no GPU figures", "no evidence"],
+    ids=["busy", "waits for its host", "unsteady", "unsteady at a URL", "throttled", "no GPU figures", "no evidence"],
 )
 def test_one_launchs_evidence_sets_its_interval(tmp_path, evidence, least, most):
     tables = changed(experiment({3: 2.0}, BUSY, repeats=1), 3, **evidence)

@@ -1,7 +1,7 @@
 import pytest
 
 from specdec_bench.machine.gpus import visible_gpus
-from specdec_bench.machine.telemetry import GpuWatch
+from specdec_bench.machine.telemetry import GpuReadings, GpuWatch
 from tests.standins.nvml import Card, install
 
 
@@ -37,6 +37,11 @@ def test_energy_is_null_unless_every_gpu_reports_it(cards):
     with GpuWatch(visible_gpus({})).watching() as readings:
         cards[0].energy_mj += 5000
     assert (readings.energy_j, readings.throttled_share) == (None, 0)
+
+
+def test_the_power_cap_of_the_job_before_does_not_count():
+    assert GpuReadings(throttled=[True] * 6 + [False] * 10).throttled_share == 0
+    assert GpuReadings(throttled=[False] * 20 + [True] * 10).throttled_share == 0.5
 
 
 def test_without_a_gpu_everything_is_null(bench, serve):

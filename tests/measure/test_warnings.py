@@ -43,7 +43,7 @@ DRAFTS = Drafts(10, 30, 10)
         ({"change": Counters(preemptions=2)}, ["preemptions"]),
         ({"change": Counters(output_tokens=5000)}, ["shared server"]),
         ({"change": Counters(Drafts(10, 30, 11))}, ["counts disagree"]),
-        ({"gpu": GpuReadings(throttled=[True, False], throttle_reasons={"heat"})}, ["throttling"]),
+        ({"gpu": GpuReadings(throttled=[False, True], throttle_reasons={"heat"})}, ["throttling"]),
         ({"gpu": GpuReadings(foreign_pids={7})}, ["shared GPU"]),
         ({"cpu": CpuUse(busy_share=1, foreign_share=0.5)}, ["busy host"]),
         ({"cpu": CpuUse(busy_share=1, foreign_share=0.1)}, []),

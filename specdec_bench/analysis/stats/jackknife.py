@@ -12,9 +12,7 @@ import numpy as np
 
 from specdec_bench.analysis.stats.estimate import Estimate, Floats, joined
 from specdec_bench.analysis.stats.noise import LaunchVariance
-
-_TIME_BLOCKS = 6
-"""One launch is cut into this many stretches of time, to see slow spells."""
+from specdec_bench.results.records import STRETCHES
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +77,7 @@ def _parts(ours: Sample, theirs: Sample, whole_jobs: bool) -> _Parts:
     by_launch = [(side.spread.variance / len(side.levels), side.spread.freedom) for side in (ours, theirs)]
     luck = sum(part for part, _ in by_launch)
     if ours.is_own_timing and len(ours.levels) == 1 and (spells := _by_spells(deviations) - by_prompt) > luck > 0:
-        by_launch, luck = [(spells, _TIME_BLOCKS - 1), (0.0, _TIME_BLOCKS - 1)], spells
+        by_launch, luck = [(spells, STRETCHES - 1), (0.0, STRETCHES - 1)], spells
     # The noise of single requests is in the spread of prompts and in that of launches. It counts once.
     repeated = (each[:, :prompts] for each in influences if len(each) > 1 and whole_jobs)
     noise = sum(float(each.var(axis=0, ddof=1).sum()) / len(each) for each in repeated)
@@ -92,13 +90,9 @@ def _parts(ours: Sample, theirs: Sample, whole_jobs: bool) -> _Parts:
 
 def _by_spells(deviations: Floats) -> float:
     """Return the variance if only whole stretches of time are independent, and not neighbouring requests."""
-    if len(deviations) < 2 * _TIME_BLOCKS:
+    if len(deviations) < 2 * STRETCHES:
         return 0.0
-    return (
-        sum(float(spell.sum()) ** 2 for spell in np.array_split(deviations, _TIME_BLOCKS))
-        * _TIME_BLOCKS
-        / (_TIME_BLOCKS - 1)
-    )
+    return sum(float(spell.sum()) ** 2 for spell in np.array_split(deviations, STRETCHES)) * STRETCHES / (STRETCHES - 1)
 
 
 def _influence(sample: Sample) -> Floats:

@@ -21,7 +21,7 @@ from specdec_bench.analysis.stats.estimate import Estimate, Floats, joined
 from specdec_bench.analysis.stats.pairing import PromptSums
 from specdec_bench.grouping import grouped
 from specdec_bench.results.kinds import WarningKind
-from specdec_bench.results.records import JobRecord
+from specdec_bench.results.records import STRETCHES, JobRecord
 
 CALM = {True: 0.018, False: 0.003}
 """Launches on a busy GPU deviate by this, with speculation and without. The next two are keyed likewise."""
@@ -53,6 +53,8 @@ def deviations(job: JobRecord) -> dict[NoiseCause, float]:
     if use is None:
         parts["no GPU figures"] = WITHOUT_GPU_FIGURES[speculates]
     else:
+        # The GPU's figures show what lasts. The rest, such as a burst of prefills, averages out over the stretches.
+        parts["stretches"] /= math.sqrt(STRETCHES)
         # At a request rate, the GPU rightly idles while no request is in flight.
         demand = -math.expm1(-job.concurrency_mean) if job.request_rate and job.concurrency_mean else 1.0
         parts["host"] = min(_PER_IDLE_SHARE * max(1 - use / demand, 0), _MOST_FROM_IDLING)
@@ -65,7 +67,8 @@ def is_calm(job: JobRecord) -> bool:
 
     At a high load, the stretches of a speculative job differ by several percent even on a quiet machine.
     """
-    return job.gpu_utilization is not None and max(deviations(job).values()) < (_CROWDED if job.draft_length else NOISY)
+    largest = max(job.stretch_deviation or 0, *deviations(job).values())
+    return job.gpu_utilization is not None and largest < (_CROWDED if job.draft_length else NOISY)
 
 
 def _expected_variance(choice: Choice, job: JobRecord, metric: str) -> float:
