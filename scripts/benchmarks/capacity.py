@@ -1,4 +1,4 @@
-"""Score the search for capacity on simulated servers whose true capacity is known, for docs/capacity.md."""
+"""Score the search for capacity on simulated servers whose true capacity is known, for docs/validation.md."""
 
 import sys
 from functools import partial

@@ -1,7 +1,7 @@
 """How much a launch's speed may differ from that of the next launch with the same settings.
 
 Each job's own evidence gives an expected deviation. The truth is some multiple of that, which repeats then narrow down.
-docs/reports.md has the model in words, and scripts/benchmarks/noise.py its calibration. All is on the log scale.
+docs/statistics.md has the model in words, and scripts/benchmarks/noise.py its calibration. All is on the log scale.
 """
 
 import math
