@@ -39,6 +39,8 @@ def test_cells_and_waivers_plan(bench, code):
             *({"messages": [{"role": "user", "content": "Hi"}], "timestamp": f"2025-03-14T09:00:0{n}"} for n in (1, 2)),
             name="log.jsonl",
         )
+        report = "\n".join(f"Line {n} of a long report about the weather." for n in range(4000))
+        bench.prompts(f"{report}\n\nSummarise it.", name="documents.jsonl")
         assert specdec_bench.plan(file).jobs
 
 
