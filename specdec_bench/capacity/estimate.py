@@ -93,7 +93,10 @@ def read_capacity(results: Sequence[LoadResult], is_concurrency: bool, listed: b
     value, error = _crossing(results, middle, chance, is_concurrency)
     taken_off = min(bias, _MOST_TAKEN_OFF)
     value = min(max(value, kept), highest) * math.exp(-taken_off)
-    return replace(found, value=value, error=error, below=found.below - taken_off)
+    # If the heaviest load of all kept the limits, the miss below it may have been bad luck.
+    heaviest = max(results, key=lambda each: each.load)
+    above = math.log(heaviest.load / value) if heaviest.kept else 0.0
+    return replace(found, value=value, error=error, below=found.below - taken_off, above=above)
 
 
 def _bracket(results: Sequence[LoadResult]) -> tuple[float | None, float | None]:

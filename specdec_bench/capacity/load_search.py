@@ -75,8 +75,9 @@ class LoadSearch:
     def _beside(self, results: Sequence[LoadResult], kept: float, missed: float) -> float | None:
         """One unlucky probe must not decide, so each end of the bracket needs a second result that agrees."""
         step = self.is_concurrency
-        if not any(not e.kept and missed < e.load <= max(missed * _CONFIRMED_WITHIN, missed + step) for e in results):
-            return self._allowed(max(missed * _CLOSE, missed + step))
+        top = max(missed, *(each.load for each in results if each.kept))
+        if not any(not e.kept and top < e.load <= max(top * _CONFIRMED_WITHIN, top + step) for e in results):
+            return self._allowed(max(top * _CLOSE, top + step))
         if not any(e.kept and min(kept / _CONFIRMED_WITHIN, kept - step) <= e.load < kept for e in results):
             return self._allowed(min(kept / _CLOSE, kept - step))
         return None

@@ -11,6 +11,7 @@ import pytest
 
 import specdec_bench
 from specdec_bench.capacity.estimate import LoadResult, read_capacity
+from specdec_bench.capacity.load_search import LoadSearch
 from tests.answers import disqualified, reasons
 from tests.bench import ROOT, cli
 from tests.queues import SATURATING, alarms
@@ -83,6 +84,20 @@ def test_one_unlucky_probe_does_not_decide():
     results = [LoadResult(load, kept, 0.8 if kept else 1.5, 1000) for load, kept in
                [(10, False), (9.5, True), (10.6, True), (13, True), (14, False), (15, False)]]  # fmt: skip
     assert 13 <= read_capacity(results, False).value <= 14
+
+
+@pytest.mark.parametrize(("is_concurrency", "start", "truth"), [(True, 5, 8), (False, 10, 16)])
+def test_a_search_goes_on_when_a_heavier_load_contradicts_a_miss(is_concurrency, start, truth):
+    search, results = LoadSearch(is_concurrency, 1, 100, start, 14, "same"), []
+    while load := search.next_load(results):
+        kept = bool(results) and load <= truth
+        results.append(LoadResult(load, kept, load / truth if results else 1.2, 1000))
+    assert read_capacity(results, is_concurrency).value == pytest.approx(truth, rel=0.06)
+
+
+def test_the_interval_reaches_a_heavier_load_that_kept_the_limits_when_the_probes_ran_out():
+    found = read_capacity([LoadResult(load, load != 5, 1.2 if load == 5 else 0.5, 100) for load in (5, 3, 4, 6)], True)
+    assert (found.value, found.value * np.exp(found.above)) == pytest.approx((4, 6))
 
 
 def test_the_ranking_tells_settings_apart_whose_speed_ups_are_the_same(tmp_path):
