@@ -1,5 +1,6 @@
 """The warnings that come from a job's replies: about its prompts, and about a running server's surroundings."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -11,7 +12,9 @@ from specdec_bench.traffic.queue import Queue
 from specdec_bench.traffic.reply import Reply
 from specdec_bench.workloads.conversation import Conversation
 
-_FEWEST_BYTES, _MORE_THAN_STEPS = 1.5, 1.5
+_MORE_THAN_STEPS = 1.5
+_SMALLEST_TOKEN = re.compile(rb" ?[A-Za-z]{1,3}|.", re.DOTALL)
+"""A tokenizer makes fewer tokens of a whole text than these pieces: three letters, or one byte of anything else."""
 _LENGTH_MAY_DIFFER = 0.05
 _FEWEST_EVENTS, _TOGETHER_MS = 3, 0.2
 
@@ -69,9 +72,12 @@ def unstreamed_tokens(good: Sequence[Reply], draft_length: int) -> str | None:
     """Say why the job fails if the server counts more tokens than its events could hold, by number and by size."""
     blind = [reply for reply in good if not (reply.token_ids or reply.tool_calls)]
     tokens, events = sum(reply.tokens - 1 for reply in blind), sum(len(reply.chunk_ms) for reply in blind)
-    size = sum(len(reply.text) + len(reply.reasoning) for reply in blind)
-    if tokens <= max(_MORE_THAN_STEPS * events * (draft_length + 1), size / _FEWEST_BYTES):
+    if tokens <= _MORE_THAN_STEPS * events * (draft_length + 1):
         return None
+    texts = [bytes(part) for reply in blind for part in (reply.text, reply.reasoning)]
+    if tokens <= sum(len(_SMALLEST_TOKEN.findall(text)) for text in texts):
+        return None
+    size = sum(map(len, texts))
     seen = f"the server counts {tokens + len(blind):,} tokens, but streamed only {size:,} bytes in {events:,} events"
     return f"{seen}, so TTFT and TPOT would be wrong. Have it stream its reasoning, or turn reasoning off."
 

@@ -185,7 +185,7 @@ def test_no_prompt_goes_twice_to_a_server_whose_cache_cannot_be_emptied(host, me
     assert len(set(sent)) == len(sent) and sum(text.endswith("] first prompt") for text in sent) == 2
 
 
-@pytest.mark.parametrize(("unsent", "status"), [(2, "done"), (200, "failed")])
+@pytest.mark.parametrize(("unsent", "status"), [(2, "done"), (60, "failed")])
 def test_tokens_that_are_counted_but_never_streamed_fail_the_job(host, measure, unsent, status):
-    [job] = measure(host(PlainServer(unsent=unsent)), engine={"name": "openai"}).records
+    [job] = measure(host(PlainServer(tokens=20, unsent=unsent)), engine={"name": "openai"}).records
     assert job.status == status and (job.done or "streamed only" in job.error)
