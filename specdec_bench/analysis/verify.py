@@ -129,6 +129,8 @@ class Verification:
     """No load falls into these tiers of the schedule."""
     fresh: bool = True
     """It is not if the jobs are the cell's own, and no verification's."""
+    given: bool = False
+    """The user named this fixed length."""
 
     @property
     def schedule(self) -> dict[int, int] | None:
@@ -183,7 +185,7 @@ def judge_length(choice: Choice, runs: Sequence[LoadRun], given: bool) -> Verifi
             state = "holds" if holds else "no gain" if decide.has_no_gain(gain) else "unclear"
             state = "reused" if holds and 2 * run.reused_prompts > run.prompts else state
         checks.append(replace(check, state=state or "lacking"))
-    return Verification(choice, checks)
+    return Verification(choice, checks, given=given)
 
 
 def judge_schedule(choice: Choice, fixed: Choice | None, must_match_off: bool, runs: Sequence[LoadRun]) -> Verification:

@@ -1,6 +1,7 @@
 """Verdicts on made-up verifications, whose true speeds are known."""
 
 import json
+import re
 from dataclasses import replace
 
 import pandas as pd
@@ -182,3 +183,14 @@ def test_a_schedule_that_costs_nothing_passes_on_a_busy_gpu_with_two_repeats(tmp
     calm = replace(BUSY, launch=0.01)
     chosen, again = sweep(CHOSEN, calm, repeats=1), sweep(WINS, calm, seed=50, repeats=2)
     assert offer(verified(tmp_path, again, chosen))[0] == "passed"
+
+
+def test_the_report_says_how_fast_a_given_length_was(tmp_path):
+    verified(tmp_path, sweep({1: {2: 1.7}, 8: {2: 1.2}}), given=True)
+    said = r"passed.* 1\.70× \S+ \S+ against off at concurrency 1; 1\.20× \S+ \S+ against off at concurrency 8"
+    assert re.search(said, report(tmp_path))
+
+
+def test_a_given_length_that_is_rejected_is_no_reason_to_choose_again(tmp_path):
+    verified(tmp_path, sweep({1: {2: 0.7}, 8: {2: 0.5}}), given=True)
+    assert "mtp 2 is rejected" in (said := report(tmp_path)) and "choose again" not in said

@@ -76,6 +76,8 @@ def _loads(checks: Sequence[LoadCheck]) -> str:
 
 def _notes(verification: Verification, labels: Labels) -> Iterator[str]:
     checks = verification.checks
+    if verification.given and (measured := [check for check in checks if check.gain]):
+        yield "; ".join(map(_gain, measured)) + "."
     if verification.outcome == "undecided":
         yield from _how_to_settle(verification, labels)
     if verification.outcome == "rejected" and verification.fresh:
@@ -93,12 +95,17 @@ def _notes(verification: Verification, labels: Labels) -> Iterator[str]:
         yield f"{cause}. A larger data set, with 'requests' set, leaves some over."
 
 
+def _gain(check: LoadCheck) -> str:
+    other = "today's" if check.run.is_against_today else "off"
+    return f"{times(check.gain)} against {other} at {_loads([check])}"
+
+
 def _after_rejection(verification: Verification) -> Iterator[str]:
     failing = [check for check in verification.checks if check.rejects]
     if not any(check.run.measured for check in failing):
         other = ", or try other batch sizes with --schedule" if verification.schedule else ""
         yield f"It fails only between the measured loads. Add {_loads(failing)} to the cell and run it{other}."
-    elif not verification.schedule:
+    elif not (verification.schedule or verification.given):
         yield "To choose again, run the cell with more prompts and repeats."
 
 
