@@ -2,8 +2,9 @@ import json
 
 import pytest
 
+import specdec_bench
 from specdec_bench.results.settings import LOAD_SHAPE
-from tests.bench import cli
+from tests.bench import ROOT, cli
 from tests.simulation import changed, experiment, stored, with_acceptance
 
 TRUTH = {1: 1.3, 3: 1.6}
@@ -45,3 +46,9 @@ def test_speeds_of_different_load_shapes_are_not_compared(tmp_path):
     old, new = experiment({3: 2.0}, concurrency=8), (jobs.assign(provenance=provenance), requests)
     result = cli("compare", stored(tmp_path / "old", old), stored(tmp_path / "new", new))
     assert result.returncode == 0 and "their speeds are not compared" in " ".join(result.stdout.split())
+
+
+def test_acceptance_that_was_taken_from_a_higher_load_is_as_certain_as_there():
+    jobs = specdec_bench.compare(*(ROOT / f"results/h200/llama-tune-{cache}" for cache in ("cold", "warm"))).jobs
+    highs = jobs.query("draft_length == 3").set_index("concurrency")["acceptance_ratio_high"]
+    assert highs[1] == pytest.approx(highs[32], abs=0.005)

@@ -108,6 +108,15 @@ def test_a_running_servers_quota_is_no_capacity(bench, serve):
     assert "That is its quota, and no capacity" in report and "carries" not in report
 
 
+def test_a_capacity_that_a_quota_has_taken_away_fails_the_gate(bench, serve):
+    server, workload = serve(**PACE), search(search_start=4, search_max=4, duration_s=0.4)
+    bench.measure(server, limits=LIMITS, workload=workload)
+    old, server.behaviour.sheds_above = bench.out.rename("old"), 2
+    bench.measure(server, limits=LIMITS, workload=workload)
+    gate = cli("compare", old, bench.out)
+    assert gate.returncode == 1 and "it had a capacity, and has none now" in " ".join(gate.stdout.split())
+
+
 def test_users_who_only_wait_are_not_served(bench, serve):
     [mistake] = bench.mistakes(bench.cell(limits={"tpot_ms": 100}, workload=search()))
     assert "Add 'ttft_ms' or 'e2e_ms'" in mistake

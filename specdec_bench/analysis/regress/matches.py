@@ -31,6 +31,7 @@ Change = Literal[
     "parity weaker",
     "no common prompt",
     "no acceptance",
+    "no capacity",
 ]
 GateOutcome = Literal["passed", "likely", "failed"]
 Certainty = Literal["proven", "likely", "possible"]
@@ -213,19 +214,22 @@ def _compare(match: Match, theirs: Choice, old: Study, new: Study) -> Iterator[C
     for metric in ["acceptance"] if "load shape" in match.found else GATED:
         if ratio := new.compare.direct(ours, theirs, metric, old.compare):
             counted = metric == "acceptance" and any(job.acceptance_source != "request" for job in pairing.jobs)
-            match.ratios[metric] = _with_counting_error(ratio, ours, theirs) if counted else ratio
+            match.ratios[metric] = _with_counting_error(ratio, (ours, new), (theirs, old)) if counted else ratio
     if not pairing.prompts:
         yield "no common prompt"
     if theirs.mean("acceptance_length") and not ours.mean("acceptance_length"):
         yield "no acceptance"
+    if len(theirs.capacities) == len(theirs.done) and len(ours.capacities) < len(ours.done):
+        yield "no capacity"
 
 
-def _with_counting_error(ratio: Estimate, *sides: Choice) -> Estimate:
+def _with_counting_error(ratio: Estimate, *sides: tuple[Choice, Study]) -> Estimate:
     """A server's totals cannot be split by prompt. A step accepts 0 to K drafts, which bounds their variance."""
     variance = 0.0
-    for choice in sides:
-        length = choice.mean("acceptance_length") or 1
-        steps = sum(job.verify_steps or 0 for job in choice.done) / len(choice.done)
+    for choice, study in sides:
+        length, by_id = choice.mean("acceptance_length") or 1, {job.job_id: job for job in study.jobs}
+        counted = (by_id.get(job.acceptance_from or "", job) for job in choice.done)
+        steps = sum(job.verify_steps or 0 for job in counted) / len(choice.done)
         if not steps:
             return ratio
         variance += max((length - 1) * (choice.draft_length + 1 - length), 0) / steps / length**2

@@ -14,6 +14,7 @@ from specdec_bench.reports.document import Block, Items, Line, Table
 from specdec_bench.reports.frames import estimate_columns, frame
 from specdec_bench.reports.labels import flattened, method_and_length, shown
 from specdec_bench.reports.text import counted, times
+from specdec_bench.results.records import JobRecord
 from specdec_bench.results.settings import differences
 
 METRIC_NAMES = {
@@ -65,7 +66,7 @@ def change_in_words(change: Change, match: Match) -> str:
     if new is None:
         return "the new run has no such job"
     if change == "failed":
-        return f"it failed in {len(new.failed)} of {len(new.jobs)} repeats: {new.failed[0].error}"
+        return f"it failed in {len(new.failed)} of {len(new.jobs)} repeats: {_error(new.failed[0])}"
     if change in ("drops requests", "drops some"):
         now, before = (each.mean("failed_requests") or 0 for each in (new, old))
         return f"{now:g} of {new.mean('requests'):g} requests fail; it was {before:g}"
@@ -73,12 +74,18 @@ def change_in_words(change: Change, match: Match) -> str:
         "load shape": "only one run staggered its slots, so their speeds are not compared",
         "less valid": "significantly fewer of its replies are valid JSON or valid tool calls",
         "rerun failed": "its last attempt failed, and only an earlier result stands",
-        "missing": f"its status is now {new.first.status}" + (f": {new.first.error}" if new.first.error else ""),
+        "missing": f"its status is now {new.first.status}" + (f": {_error(new.first)}" if new.first.error else ""),
         "parity fails": f"parity fails; it was {old.parity or 'not checked'}",
         "parity weaker": f"parity was {old.parity}, and is now {new.parity or 'not checked'}",
         "no common prompt": "the two runs have no prompt in common, so they cannot be compared",
         "no acceptance": "it had an acceptance length, and has none now",
+        "no capacity": "it had a capacity, and has none now"
+        + (": the server's quota ended the search" if new.bound == "quota" else ""),
     }[change]
+
+
+def _error(job: JobRecord) -> str:
+    return (job.error or "").rstrip(".")
 
 
 def _facts(choice: Choice) -> dict[str, Any]:
