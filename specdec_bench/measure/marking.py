@@ -4,6 +4,7 @@ import asyncio
 import logging
 import pkgutil
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -17,13 +18,17 @@ Marker = Callable[[str, str], object]
 """A marker says whether a reply, which comes first, agrees with a reference."""
 _CHOICES = [
     re.compile(
-        r"(?:(?i:answer)(?:\W+(?:is|option|choice))*\W*|\\boxed\{(?:\\text\{)?\W*)\b(I(?!['\u2019]| [a-z])|[A-HJ])\b"
+        r"(?:(?i:answer(?:\W+(?:is|option|choice))*|(?:correct|best|right) (?:option|choice) is)\W*"
+        r"|\\boxed\{(?:\\text\{)?\W*)\b(I(?!['\u2019]| [a-z])|[A-HJ]|[a-j](?=\)|\W*\Z))\b"
     ),
-    re.compile(r"\A\W*([A-J])(?:[).:*]|\s*\Z|\n)"),
+    re.compile(r"\A\W*([A-J](?=[).:*\n]| is\b|\s*\Z)|[a-j](?=\)|\W*\Z))"),
     re.compile(r"\(([A-J])\)"),
-    re.compile(r"\b([B-HJ]|[AI](?!['\u2019]| [a-z]))\b"),
+    re.compile(r"\b([B-HJ]|[AI](?!['\u2019]| [a-z]))\b", re.ASCII),
 ]
 """The first pattern that matches decides, with its last match. "A" and "I" are also words."""
+_BOLD = re.compile(r"(?<!\d)\*\*|\*\*(?!\d)")
+_FORMULA = re.compile(r"\\|\A(?!.*[A-Za-z]{3}).*(?:[(\[^]|\d[a-z]|[a-z] ?[-+/])")
+"""MATH writes its answers in LaTeX without dollars, and many of them have no command, such as (3, 4) or 6 - 5i."""
 
 
 class NoMarker(Exception):
@@ -91,15 +96,17 @@ def _number_marker() -> Marker:
     logging.getLogger("math_verify").setLevel(logging.CRITICAL)  # Its warnings quote the reply.
 
     def is_number(text: str, reference: str) -> bool:
-        is_bare_latex = "\\" in reference and "$" not in reference and "\\boxed" not in reference
-        return bool(verify(parse(f"${reference}$" if is_bare_latex else reference), parse(text)))
+        is_bare = "$" not in reference and "\\boxed" not in reference and _FORMULA.search(reference)
+        plain = _BOLD.sub("", text).replace("\u2212", "-")
+        return bool(verify(parse(f"${reference}$" if is_bare else reference), parse(plain)))
 
     return is_number
 
 
 def _is_choice(text: str, reference: str) -> bool:
-    return next((found[-1] for pattern in _CHOICES if (found := pattern.findall(text))), None) == reference
+    return next((found[-1].upper() for pattern in _CHOICES if (found := pattern.findall(text))), None) == reference
 
 
 def _is_exact(text: str, reference: str) -> bool:
-    return text.casefold().strip().rstrip(".").split() == reference.casefold().rstrip(".").split()
+    own, right = (unicodedata.normalize("NFC", each).casefold().strip().rstrip(".") for each in (text, reference))
+    return own.split() == right.split()

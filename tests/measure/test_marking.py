@@ -2,6 +2,7 @@
 
 import json
 
+import pandas as pd
 import pytest
 
 import specdec_bench
@@ -24,6 +25,13 @@ from tests.simulation import changed, experiment, stored
         ("choice", "(b)", "A cat has no wings. The answer is B.", "Not B: the answer is (C)."),
         ("choice", "A", "**A.** Rome, and not B", "A good guess is D"),
         ("choice", "C", "The answer I would give is C", "I'm torn"),
+        ("choice", "B", "The correct option is B. (A) and (C) are wrong.", "The answer is a bee"),
+        ("choice", "B", "b) Paris", "a city"),
+        ("choice", "A", "A is correct", "答案是B"),
+        ("number", "6 - 5i", r"\boxed{6-5i}", r"\boxed{6}"),
+        ("number", "(3, 4)", r"\boxed{(3,4)}", r"\boxed{4}"),
+        ("number", -3, "The answer is **\u22123** degrees, at 9.", "It is 3."),
+        ("exact", "café", "cafe\u0301", "cafe"),
         ("exact", "New  York", " new york.\n", "New York City"),
     ],
 )
@@ -93,9 +101,27 @@ def test_a_loss_of_accuracy_bars_the_choice_and_reasoning_is_left_out(bench, mar
     assert "accuracy is 0.0% against 75.0% on 20 answers" in " ".join(cli("report", bench.out).stdout.split())
 
 
-def test_a_cut_reply_is_counted_apart(marked):
-    row = marked("maybe", "yes").quality().iloc[0]
-    assert list(row[["state", "answers", "cut_replies", "baseline_cut_replies"]]) == ["unchecked", 0, 20, 0]
+def test_cut_replies_are_counted_apart_and_fail_if_only_speculation_has_them(marked):
+    results = marked("maybe", "yes")
+    row = results.quality().iloc[0]
+    assert list(row[["state", "answers", "cut_replies", "baseline_cut_replies"]]) == ["fail", 0, 20, 0]
+    assert results.recommend()["outcome"].item() == "off" and judge_marks(Marks(0, 0, 0, 0, 20, 20)) == "pass"
+
+
+def test_a_check_of_accuracy_alone_is_not_called_nothing(bench, marked):
+    marked("yes", "yes", stop_after=3)
+    assert "Replies: no token was checked" in " ".join(cli("report", bench.out).stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [("['a b', \"it's\"]", ("a b", "it's")), ("[['a b' 'c']]", ("a b", "c")), ("[1, 2]", ("[1, 2]",))],
+    ids=["pandas", "NumPy", "an interval"],
+)
+def test_a_table_may_list_alternatives_in_one_cell(bench, cell, expected):
+    pd.DataFrame({"problem": ["Which?"], "answer": [cell]}).to_csv(file := bench.folder / "answers.csv")
+    launch = specdec_bench.plan(bench.cell(workload={"dataset": str(file), "score": "exact"})).launches[0]
+    assert [each.references for own in launch.prompts.values() for each in own] == [(expected,)]
 
 
 def test_a_function_of_the_users_marks_and_its_error_quotes_nothing(bench, marked, monkeypatch):

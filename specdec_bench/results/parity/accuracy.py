@@ -30,19 +30,24 @@ def change(marks: Marks) -> tuple[float, float, float]:
 
 
 def judge_marks(marks: Marks) -> Parity:
+    """Replies that turn to gibberish often run on until they are cut off, so more of those are a loss too."""
+    p_value = min(_sign_test(marks.lost, marks.gained), _sign_test(marks.cut, marks.baseline_cut))
+    return "fail" if p_value < _ALPHA else "warn" if p_value < _WARN_ALPHA else "pass"
+
+
+def _sign_test(worse: float, better: float) -> float:
     """This is McNemar's exact test, one-sided."""
-    if marks.lost <= marks.gained:
-        return "pass"
+    if worse <= better:
+        return 1.0
     from scipy.special import betainc
 
-    p_value = betainc(marks.lost, marks.gained + 1, 0.5)
-    return "fail" if p_value < _ALPHA else "warn" if p_value < _WARN_ALPHA else "pass"
+    return float(betainc(worse, better + 1, 0.5))
 
 
 def marks_in_words(marks: Marks) -> str:
     cut = f"'max_tokens' cut off {marks.cut:,.0f} of its replies and {marks.baseline_cut:,.0f} of the baseline's"
     if not marks.pairs:
-        return f"accuracy is unknown, since {cut}. Raise it"
+        return f"accuracy is unknown, since {cut}" + ". Raise it" * (judge_marks(marks) == "pass")
     (own, base), (value, low, high) = accuracies(marks), (100 * each for each in change(marks))
     figures = f"accuracy is {own:.1%} against {base:.1%} on {marks.pairs:,.0f} answers"
     return f"{figures}, {value:+.1f} points [{low:+.1f}, {high:+.1f}]" + (

@@ -11,11 +11,15 @@ from typing import Any, NamedTuple
 
 from specdec_bench.errors import BadInput
 from specdec_bench.workloads.formats.entry import ID_KEYS, LONGEST_ENTRY, Entry, MayBeGrouped, lines_of, plain_key
+from specdec_bench.workloads.references import REFERENCE_KEYS
 
 _TITLE_ROWS = 20
 _LONGEST_TITLE = 40
 _LONGEST_CELL = 200
 _LIST_COLUMNS = ("turns", "messages", "conversations", "conversation")
+_TEXT = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_LISTED_TEXTS = re.compile(rf"\[+{_TEXT}(?:[][,\s]+{_TEXT})*\]+")
+_BEFORE_A_SPACE = re.compile(rf"({_TEXT}\]*)(\s+)?")
 # Stands in as the delimiter of a single column, whose commas a spreadsheet may have left unquoted.
 _NO_DELIMITER = "\0"
 
@@ -89,7 +93,9 @@ def _value(column: str, cell: str, header: Header) -> Any:
     """A list of turns in one cell is JSON, or a Python list if pandas wrote it."""
     if header.delimiter == ";" and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", cell):
         return MayBeGrouped(cell)
-    if column not in _LIST_COLUMNS or not cell.startswith("["):
+    if column in REFERENCE_KEYS and _LISTED_TEXTS.fullmatch(cell):
+        cell = _BEFORE_A_SPACE.sub(lambda found: found[1] + "," * bool(found[2]), cell)  # NumPy writes no commas.
+    elif column not in _LIST_COLUMNS or not cell.startswith("["):
         return cell
     for parse in (json.loads, ast.literal_eval):
         try:

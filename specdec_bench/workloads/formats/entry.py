@@ -11,7 +11,7 @@ LONGEST_ENTRY = 64_000_000
 
 # The keys and column titles under which prompts are found, in order of preference.
 PROMPT_KEYS = ("turns", "messages", "conversations", "conversation", "prompt", "prompts", "question",
-               "instruction", "text", "input", "query", "trajectory", "traj", "chat")  # fmt: skip
+               "instruction", "text", "input", "query", "trajectory", "traj", "chat", "problem")  # fmt: skip
 ID_KEYS = ("question_id", "prompt_id", "id", "custom_id", "request_id", "span_id", "spanid")
 INPUT_LENGTH_KEYS = (
     "input_length",
