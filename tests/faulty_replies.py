@@ -44,6 +44,7 @@ class Trial:
     temperature: float = 0
     replies: int = 24
     tokens: int = 256
+    sent_again: int = 8
     rounding: float = 0.03
     """Each pass over the model adds noise of this deviation to its logits, and rounds them to eighths."""
 
@@ -57,8 +58,8 @@ class Trial:
         sides = []
         for side, own in enumerate((fault, HEALTHY)):
             found = [self._exchange(seed, side, number, own) for number in range(self.replies)]
-            sides.append(ParityPass(hashed=hashed_replies(found), together=self._again(seed, side + 2, None)))
-        sides[1].reference = self._again(seed, 4, SCORED_CANDIDATES)
+            sides.append(ParityPass(hashed=hashed_replies(found), together=self._again(seed, side + 2, None, own)))
+        sides[1].reference = self._again(seed, 4, SCORED_CANDIDATES, HEALTHY)
         return judge_parity(*sides)
 
     def _logits(self, seed, number):
@@ -95,11 +96,14 @@ class Trial:
         dialogue = SimpleNamespace(request=lambda *_: SimpleNamespace(sampling=Sampling()))
         return Exchange(dialogue, SOME_CONVERSATION, [], reply, kinds["batched"])
 
-    def _again(self, seed, side, candidates):
-        outputs = {}
-        for number in range(8):
-            seen = self._rounded(self._logits(seed, number)[:64], np.random.default_rng([seed, number, side + 1]))
-            outputs[str(number)] = Output(seen.argmax(axis=1).tolist(), "length", candidates and _likeliest(seen))
+    def _again(self, seed, side, candidates, fault):
+        """Only a fault that needs no kind of request is planted here, so the timed replies must show the others."""
+        outputs, share = {}, 0 if fault.only_in or fault.after else fault.share
+        for number in range(self.sent_again):
+            luck = np.random.default_rng([seed, number, side + 1])
+            seen = self._rounded(self._logits(seed, number)[:64], luck)
+            ids = np.where(luck.random(64) < share, luck.integers(1, VOCABULARY, 64), seen.argmax(axis=1))
+            outputs[str(number)] = Output(ids.tolist(), "length", candidates and _likeliest(seen))
         return outputs
 
 

@@ -209,9 +209,8 @@ async def prompt_ids(control: Control, served: Served, request: Request) -> list
 
 
 def _to_tokenize(served: Served, request: Request) -> dict[str, Any]:
-    if request.recorded is None:
-        return prompt_fields(served, request)
-    return {"model": served.name} | {key: value for key, value in request.recorded.items() if key in _TEMPLATED}
+    fields = with_own_fields(served, request, {})
+    return {key: value for key, value in fields.items() if key in ("model", *_TEMPLATED)}
 
 
 def is_same_model(reported: str, model: str) -> bool:

@@ -1,9 +1,10 @@
 """What the harness needs from an engine, and the values that pass between them."""
 
 import secrets
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -160,6 +161,8 @@ class Facts:
     """The largest CUDA graph holds a step of this many tokens."""
     overlap: bool | None = None
     """The host schedules the next step while the GPU works on this one."""
+    logit_rows: int | None = None
+    """Scoring a text takes the memory of at most this many tokens' logits, however long the text is."""
 
 
 class Message(msgspec.Struct, frozen=True):
@@ -277,13 +280,20 @@ class Scoring:
 
     @property
     def most_rows(self) -> int:
-        """The device has room for the logits of this many tokens."""
-        return self.spare_bytes // (_BYTES_PER_LOGIT * self.vocabulary)
+        """The device has room to score this many tokens."""
+        rows = self.spare_bytes // (_BYTES_PER_LOGIT * self.vocabulary)
+        return sys.maxsize if self.facts.logit_rows and self.facts.logit_rows <= rows else rows
 
-    def checked(self, prompt_ids: list[int]) -> list[int]:
+    @property
+    def candidates(self) -> int:
+        """Each costs the server time, and a greedy token is set only against the first."""
+        return SCORED_CANDIDATES if self.request.sampling.temperature else 1
+
+    def with_prompt(self, prompt_ids: list[int]) -> "Scoring":
+        """A chat template's special tokens often lie at the vocabulary's end, and so tell its size."""
         if len(prompt_ids) != self.prompt_tokens:
             raise Unscorable("the engine tokenizes the prompt otherwise than when it answered")
-        return prompt_ids
+        return replace(self, vocabulary=max(self.vocabulary, *prompt_ids))
 
 
 CaveatKind = Literal["faked", "lossy", "remembers", "tree", "shortens", "adapts", "capped"]

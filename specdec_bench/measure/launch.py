@@ -40,7 +40,7 @@ from specdec_bench.planning.model import Job, Launch
 from specdec_bench.results.files import engine_log
 from specdec_bench.results.kinds import FailureKind, JobWarning, WarningKind
 from specdec_bench.results.parts import PartWriter
-from specdec_bench.results.records import JobRecord
+from specdec_bench.results.records import COLUMNS, JobRecord
 from specdec_bench.results.settings import LOAD_SHAPE, Fingerprint, Provenance
 from specdec_bench.rules.applying import AppliedRules
 from specdec_bench.rules.conditions import Machine
@@ -195,8 +195,8 @@ class LaunchWork:
                     self._searches[job.job_id] = Probes(job, self._launch, self._folder, fingerprint)
                 probes = self._searches.get(job.job_id)
                 job, record = probes.next() if probes else (job, job.record())
-                for column, value in vars(facts).items():
-                    setattr(record, column, value)
+                for column in vars(facts).keys() & COLUMNS:
+                    setattr(record, column, getattr(facts, column))
                 prompts = self._launch.prompts[job.prompts_hash]
                 measurement = Measurement(job, record, prompts, server, self._full_job_for(job))
                 spare = replace(measurement, record=replace(record, warnings=[*record.warnings]), replies=[])

@@ -24,9 +24,10 @@ _SMALLEST_VOCABULARY = 32_000
 _KEEP_THE_LOGITS = {
     "messages", "prompt", "max_tokens", "max_completion_tokens", "temperature", "top_p", "top_k", "min_p", "seed",
     "stop", "ignore_eos", "user", "n", "cache_salt", "tools", "chat_template_kwargs", "add_generation_prompt",
-    "continue_final_message", "logprobs", "top_logprobs", "priority",
+    "continue_final_message", "logprobs", "top_logprobs", "priority", "parallel_tool_calls", "service_tier",
+    "prompt_cache_key", "stop_token_ids", "skip_special_tokens", "include_stop_str_in_output", "include_reasoning",
 }  # fmt: skip
-_NEUTRAL = {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0, "tool_choice": "auto"}
+_NEUTRAL = {"repetition_penalty": 1, "tool_choice": "auto", "response_format": {"type": "text"}}
 
 
 class ParityCheck:
@@ -60,8 +61,10 @@ class ParityCheck:
             made.error = f"{await self._server.death() or failure}. If scoring fails again, set 'parity: false'"
         is_greedy = job.workload.replay or not job.sampling.temperature
         wants_pass = checks_tokens and is_greedy and not (made.scored or made.error)
-        if wants_pass and (again := await self._passes.of(job, measurement.conversations, reply_s)):
+        began_s = perf_counter()
+        if wants_pass and (again := await self._passes.of(job, measurement.conversations, reply_s, self._left_s)):
             made.together, made.reference, made.error = again.together, again.reference, again.error
+            self._left_s -= perf_counter() - began_s
         return made
 
     async def _score_some(self, job: Job, found: Sequence[Exchange], made: ParityPass, patience_s: float) -> None:
@@ -76,9 +79,10 @@ class ParityCheck:
         unscored, tokens, refusals = Counter[str](), 0, 0
         for tried, each in enumerate(by_turns_of_kind(found)):
             is_owed = len(made.scored) < max(job.least_scored, 1)
-            is_enough = tokens >= _MOST_TOKENS or (self._seconds_per_token or 0) * _size(each) > self._left_s
-            if (is_enough and not is_owed) or tried >= _MOST_TRIED or refusals >= _MOST_REFUSALS:
+            if (tokens >= _MOST_TOKENS and not is_owed) or tried >= _MOST_TRIED or refusals >= _MOST_REFUSALS:
                 break
+            if (self._seconds_per_token or 0) * _size(each) > self._left_s and not is_owed:
+                continue
             began_s = perf_counter()
             try:
                 made.scored.append(scored := await self._score(job, each, patience_s))
@@ -94,7 +98,7 @@ class ParityCheck:
                 refusals += 1
                 continue
             tokens += scored.tokens
-            if scored.tokens < each.reply.tokens:
+            if scored.cut:
                 unscored["memory or context had no room for the end"] += 1
             self._charge(perf_counter() - began_s, _size(each))
         made.unscored = dict(unscored)
@@ -127,7 +131,7 @@ class ParityCheck:
             raise CallFailed(server.dead) from None
         if not scores:
             raise Unscorable("the context has no room")
-        scored = ScoredReply(**each.labels, shaped=is_shaped)
+        scored = ScoredReply(**each.labels, shaped=is_shaped, cut=len(scores) < len(ids))
         add_scores(scored, ids, scores, request.sampling)
         return scored
 
@@ -145,4 +149,4 @@ def _is_shaped(request: Request) -> bool:
     contents = (message.get("content") for message in fields.get("messages", ()))
     if any("text" not in part for content in contents if isinstance(content, list) for part in content):
         return True
-    return any(key not in _KEEP_THE_LOGITS and value not in (None, _NEUTRAL.get(key)) for key, value in fields.items())
+    return any(key not in _KEEP_THE_LOGITS and value and value != _NEUTRAL.get(key) for key, value in fields.items())

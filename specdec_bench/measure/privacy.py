@@ -24,7 +24,8 @@ def withhold_text(job: JobRecord, replies: Sequence[Reply], conversations: Seque
         del reply.text[:], reply.reasoning[:], reply.token_ids[:]
         reply.tool_calls = None
     if made := job.parity_pass:
-        keys = {each.prompt_id: str(each) for each in conversations[: len(made.together)]}
+        sent_again = made.together.keys() | made.reference.keys()
+        keys = {each.prompt_id: str(each) for each in conversations if each.prompt_id in sent_again}
         made.together, made.reference = _hashed(made.together, keys), _hashed(made.reference, keys)
         for scored in made.scored:
             scored.example = None
@@ -37,7 +38,7 @@ def _hashed(outputs: Mapping[str, Output], keys: Mapping[str, str]) -> dict[str,
 
     def hashed(name: str, output: Output) -> Output:
         def token(place: int, token_id: int) -> int:
-            return seed_from(keys.get(name, ""), place, token_id)
+            return seed_from(keys[name], place, token_id)
 
         candidates = output.candidates and [
             [(None if each is None else token(place, each), logprob) for each, logprob in likeliest]

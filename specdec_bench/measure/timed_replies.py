@@ -61,9 +61,8 @@ def exchanges(job: Job, conversations: Sequence[Conversation], replies: Sequence
 def by_turns_of_kind(found: Sequence[Exchange]) -> Iterator[Exchange]:
     """The longest reply comes first. Then each kind of request takes its turn, so that a small sample has them all."""
     longest = max(found, key=lambda each: each.reply.tokens)
-    others = (each for each in found if each is not longest)
-    kinds = grouped(others, lambda each: (bool(each.reply.cached_tokens), each.batched))
-    yield longest
+    ordered = [longest, *(each for each in found if each is not longest)]
+    kinds = grouped(ordered, lambda each: (bool(each.reply.cached_tokens), each.batched))
     yield from filter(None, itertools.chain.from_iterable(itertools.zip_longest(*kinds.values())))
 
 

@@ -57,6 +57,13 @@ def test_vllms_verify_graphs_end_before_its_largest_graph():
     assert facts("vllm", [*VLLM, line]).graph_tokens == 83 * 6
 
 
+def test_only_vllms_v2_runner_scores_in_chunks():
+    assert facts("vllm", [b"INFO [gpu_worker.py:518] Using V2 Model Runner"]).logit_rows
+    assert not facts(
+        "vllm", [b"WARNING Model Runner V2 requires Triton; using the V1 model runner instead."]
+    ).logit_rows
+
+
 def test_trtllm_tells_of_its_last_cache_and_graphs():
     assert facts("trtllm", TRTLLM) == Facts(175_360, "full", 64 * 6, True)
     ranks = facts("trtllm", TRTLLM, tensor_parallel=4, args={"enable_attention_dp": True})

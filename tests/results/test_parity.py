@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 import specdec_bench
-from specdec_bench.results.parity.evidence import ParityPass, ScoredReply
+from specdec_bench.results.parity.evidence import ParityPass, ScoredReply, one_in
 from specdec_bench.results.parity.judge import judge_parity
 from tests.bench import cli
 from tests.faulty_replies import FAULTS, HEALTHY, Fault, Trial
@@ -110,3 +110,20 @@ def test_one_absurd_token_warns(sampled):
     absurd = msgspec.structs.replace(healthy, wrong=1, first_wrong=40, worst_gap=30.0)
     parity, detail = judge_parity(ParityPass(scored=[absurd]), ParityPass(scored=[healthy]))
     assert (parity, detail.begins_at) == ("warn", 41)
+
+
+@pytest.mark.parametrize(("absurd", "base_wrong", "expected"), [(3, 0, "fail"), (2, 0, "warn"), (3, 1, "warn")])
+def test_a_few_absurd_greedy_tokens_fail_where_rounding_makes_none_wrong(absurd, base_wrong, expected):
+    base = ScoredReply(prompt_id="1", tokens=600, wrong=base_wrong)
+    own = msgspec.structs.replace(base, wrong=absurd, absurd=absurd, first_wrong=40, worst_gap=12.0)
+    assert judge_parity(ParityPass(scored=[own]), ParityPass(scored=[base])).parity == expected
+
+
+def test_enough_prompts_sent_again_find_a_rare_fault():
+    trial = Trial(replies=8, sent_again=32)
+    assert [trial.compared(500, fault).parity for fault in (HEALTHY, FAULTS["one token in 200"])] == ["pass", "fail"]
+
+
+def test_a_share_is_never_worded_as_rarer_than_it_is():
+    said = [one_in(share) for share in (0.0052, 0.49, 0.7)]
+    assert said == ["1 wrong token in 190", "1 wrong token in 2", "a fault in nearly every token"]

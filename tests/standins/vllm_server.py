@@ -340,6 +340,7 @@ def words_of(body):
     if "messages" not in body:
         return body["prompt"].split() if isinstance(body["prompt"], str) else list(map(str, body["prompt"]))
     contents = [message.get("content") or "" for message in body["messages"]]
+    contents.insert(0, body.get("chat_template_kwargs", {}).get("prefix", ""))
     return " ".join(c if isinstance(c, str) else " ".join(part.get("text", "") for part in c) for c in contents).split()
 
 

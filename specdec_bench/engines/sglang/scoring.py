@@ -4,7 +4,7 @@ import msgspec
 
 from specdec_bench.engines import openai_api
 from specdec_bench.engines.control import Control
-from specdec_bench.engines.protocol import SCORED_CANDIDATES, Scoring, Served, TokenScore, Unscorable
+from specdec_bench.engines.protocol import Scoring, Served, TokenScore, Unscorable
 
 _Entry = tuple[float | None, int, str | None]
 """An entry is a logprob, a token's id and its text."""
@@ -21,8 +21,8 @@ class _Generated(msgspec.Struct):
 
 async def score(control: Control, served: Served, scoring: Scoring) -> list[TokenScore]:
     """The first place that is asked for gets no logprob. A new salt keeps the prompt from the prefix cache."""
-    prompt = scoring.checked(await openai_api.prompt_ids(control, served, scoring.request))
-    reply = scoring.token_ids[: scoring.most_rows]
+    prompt = await openai_api.prompt_ids(control, served, scoring.request)
+    reply = scoring.token_ids[: scoring.with_prompt(prompt).most_rows]
     reply = reply[: served.max_seq_len - len(prompt) - 1] if served.max_seq_len else reply
     body = {
         "input_ids": prompt + reply,
@@ -30,7 +30,7 @@ async def score(control: Control, served: Served, scoring: Scoring) -> list[Toke
         "cache_salt": scoring.request.cache_salt,
         "return_logprob": True,
         "logprob_start_len": len(prompt) - 1,
-        "top_logprobs_num": SCORED_CANDIDATES,
+        "top_logprobs_num": scoring.candidates,
         "return_text_in_logprobs": True,
     }
     found = (await control.json("/generate", _Generated, body, slow=True)).meta_info

@@ -13,9 +13,12 @@ _TELLING = re.compile(
     rb"|'max_cudagraph_capture_size': (?P<size>\d+)"
     rb"|'max_decode_cudagraph_capture_requests': (?P<requests>\d+)"
     rb"|(?P<no_overlap>Async(?:hronous)? scheduling (?:(?:is )?not |(?:is|will be) disabled)|device_config=cpu)"
+    rb"|(?P<v2>Using V2 Model Runner)"
 )
 _GRAPHS: dict[bytes, Graphs] = {b"NONE": "off", b"PIECEWISE": "piecewise"}
 _GRAPHS |= dict.fromkeys((b"FULL", b"FULL_DECODE_ONLY", b"FULL_AND_PIECEWISE"), "full")
+_V2_LOGIT_ROWS = 512
+"""The V2 model runner scores 1,024 tokens at a time, and makes no copies of their logits in single precision."""
 
 
 def read_facts(log: Iterable[bytes], setup: Setup, is_known_version: bool) -> Facts:
@@ -40,4 +43,5 @@ def read_facts(log: Iterable[bytes], setup: Setup, is_known_version: bool) -> Fa
         cuda_graphs=_GRAPHS.get(found.get("mode", b"")),
         graph_tokens=size,
         overlap=False if "no_overlap" in found else overlap,
+        logit_rows=_V2_LOGIT_ROWS if "v2" in found else None,
     )

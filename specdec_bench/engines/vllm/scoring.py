@@ -15,6 +15,7 @@ _AGREES_WITHIN = 1.0
 
 class _Logprob(msgspec.Struct, gc=False):
     logprob: float
+    rank: int | None = 1
     decoded_token: str | None = None
 
 
@@ -28,10 +29,9 @@ class _Scores(msgspec.Struct):
 
 async def score(control: Control, served: Served, scoring: Scoring) -> list[TokenScore]:
     """vLLM holds logits for the prompt too, and reserves no memory for them. It never reads its prefix cache here."""
-    most = min(scoring.most_rows, (served.max_seq_len or scoring.most_rows + 1) - 1)
-    if scoring.prompt_tokens >= most:
-        raise Unscorable("the prompt's logits would not fit in the free memory")
-    prompt = scoring.checked(await openai_api.prompt_ids(control, served, scoring.request))
+    _most_tokens(served, scoring)  # This saves the call below.
+    prompt = await openai_api.prompt_ids(control, served, scoring.request)
+    most = _most_tokens(served, scoring.with_prompt(prompt))
     reply = scoring.token_ids[: most - len(prompt)]
     ids = prompt + reply
     # A drafter's CUDA graph can overwrite the target's output before it is scored (vllm issue 53488). A longer text
@@ -39,7 +39,7 @@ async def score(control: Control, served: Served, scoring: Scoring) -> list[Toke
     without_graphs = max(scoring.facts.graph_tokens or 0, _USUAL_GRAPH_TOKENS) + 1
     if scoring.speculates and scoring.facts.cuda_graphs != "off" and without_graphs <= most:
         ids += ids[-1:] * (without_graphs - len(ids))
-    body = wire.request_fields(served, _next_token(scoring, ids, "scores")) | {"prompt_logprobs": SCORED_CANDIDATES}
+    body = wire.request_fields(served, _next_token(scoring, ids, "scores")) | {"prompt_logprobs": scoring.candidates}
     rows = (await control.json("/v1/completions", _Scores, body, slow=True)).choices[0].prompt_logprobs
     if len(rows) != len(ids):
         raise Unscorable("the engine's scores do not match the reply's tokens")
@@ -49,6 +49,13 @@ async def score(control: Control, served: Served, scoring: Scoring) -> list[Toke
     return scores
 
 
+def _most_tokens(served: Served, scoring: Scoring) -> int:
+    most = min(scoring.most_rows, (served.max_seq_len or scoring.most_rows + 1) - 1)
+    if scoring.prompt_tokens >= most:
+        raise Unscorable("the prompt's logits would not fit in the free memory")
+    return most
+
+
 def _next_token(scoring: Scoring, ids: list[int], purpose: str) -> Request:
     return Request(ids, Sampling(max_tokens=1, ignore_eos=True), {}, 0, f"{scoring.request.cache_salt}-{purpose}")
 
@@ -56,6 +63,8 @@ def _next_token(scoring: Scoring, ids: list[int], purpose: str) -> Request:
 def _score(token: int, row: dict[int, _Logprob] | None) -> TokenScore:
     if not row or token not in row:
         raise Unscorable("the engine's scores do not match the reply's tokens")
+    if all(each.rank != 1 for each in row.values()):  # The V2 model runner's first versions give only the token's own.
+        raise Unscorable("the engine's scores lack the first choice")
     ranked = sorted(row.items(), key=lambda each: -each[1].logprob)[:SCORED_CANDIDATES]
     likeliest = [(candidate, each.logprob) for candidate, each in ranked]
     return TokenScore(row[token].logprob, row[token].decoded_token or "", likeliest, ranked[0][1].decoded_token or "")

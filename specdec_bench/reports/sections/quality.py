@@ -51,7 +51,10 @@ def what_was_checked(study: Study, labels: Labels) -> Iterator[Line]:
     checked = [each for each in found if each.state != "unchecked"]
     sentences = [_tokens(checked)] if checked else []
     if unchecked := [each for each in found if each.state == "unchecked"]:
-        which = f"{len(unchecked):,} of {len(found):,} results were not checked" if checked else "nothing was checked"
+        which = f"in {len(unchecked):,} of {len(found):,} results, " * bool(checked)
+        which += (
+            "no token was checked" if checked or any(each.choice.marks for each in found) else "nothing was checked"
+        )
         why = "the check broke off" if unchecked[0].choice.jobs[0].parity_unchecked else unchecked[0].summary
         sentences.append(f"{which}: {why.rpartition('; ')[2]}")
     marked = [(each.choice, each.choice.marks) for each in found if each.choice.marks]
@@ -74,6 +77,13 @@ def _tokens(checked: list[Quality]) -> str:
     if doubted := sum(each.state != "pass" for each in checked):
         return f"{what}, and {doubted:,} of {counted(len(checked), 'result')} may differ from the baseline"
     share, shift = (max(filter(None, (each.smallest(name) for each in checked)), default=None) for name in _DETECTABLE)
-    harms = [f"a fault in {one_in(share)} tokens"] if share else []
-    harms += [f"a sampling bias of {100 * shift:.1f} points"] if shift else []
-    return f"{what}, with no fault" + (f". The check would have found {', or '.join(harms)}" if harms else "")
+    sentences = [f"{what}, with no fault"]
+    if share:
+        bias = f", or a sampling bias of {100 * shift:.1f} points" if shift else ""
+        limit = "Comparing finds only gross faults: it" if "compared" in methods else "The check"
+        sentences.append(f"{limit} would have found {one_in(share)}{bias}, but may miss less")
+    if ends := [end for each in checked for end in each.values("scored_up_to")]:
+        sentences.append(f"Memory allowed scoring only up to token {min(ends):,} of a reply")
+    if how and (untimed := sum(not each.tokens_checked for each in checked)):
+        sentences.append(f"In {counted(untimed, 'result')}, only short, untimed replies were compared")
+    return ". ".join(sentences)

@@ -50,7 +50,7 @@ def judge_compared(own: Sequence[HashedReply], base: Sequence[HashedReply], cont
         first = next(pair for pair in later if pair.parts and round(pair.shared) + 1 == detail.begins_at)
         detail.example = f"Prompt {first.reply.prompt_id!r}, turn {first.reply.turn + 1}, from that token on"
     elif detectable:
-        detail.summary += f". A fault in {one_in(detectable)} tokens would have been found"
+        detail.summary += f". Comparing would have found {one_in(detectable)}"
     return Judged("fail" if fails else "pass", detail)
 
 

@@ -1,5 +1,6 @@
 """What a launch stores for the parity check, and the verdict's figures. Only an example holds text."""
 
+import math
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -36,9 +37,13 @@ class ScoredReply(TimedReply, kw_only=True, omit_defaults=True):
     """The target has scored the reply's first `tokens` tokens."""
 
     sampled: bool = False
+    cut: bool = False
+    """The rest of the reply did not fit in the memory."""
     shaped: bool = False
     """A penalty or another field moved the logits, which scores do not show."""
     wrong: int = 0
+    absurd: int = 0
+    """These are the wrong tokens of a greedy reply that the target all but rules out."""
     first_wrong: int | None = None
     near_ties: int = 0
     worst_gap: float = 0.0
@@ -101,6 +106,8 @@ class ParityDetail(msgspec.Struct):
     baseline_wrong_share: float | UnsetType = UNSET
     detectable_share: float | UnsetType = UNSET
     """A fault in this share of the tokens would have been found."""
+    scored_up_to: int | UnsetType = UNSET
+    """Longer replies were scored only up to this token."""
     first_choice_shift: float | UnsetType = UNSET
     detectable_shift: float | UnsetType = UNSET
     begins_at: int | UnsetType = UNSET
@@ -117,4 +124,6 @@ class Judged(NamedTuple):
 
 
 def one_in(share: float) -> str:
-    return f"1 in {float(f'{1 / share:.2g}'):,.0f}" if share < 0.2 else f"{share:.0%} of the"
+    """Name a fault that is at least as common as this share."""
+    tokens = math.floor(float(f"{1 / share:.2g}"))
+    return f"1 wrong token in {tokens:,}" if tokens > 1 else "a fault in nearly every token"

@@ -30,28 +30,38 @@ def judge_parity(own: ParityPass, base: ParityPass, is_lossy: bool = False) -> J
     if marks := paired(own.marks, base.marks):
         detail.marks, detail.summary = marks, f"{marks_in_words(marks)}; {detail.summary}"
         if (of_marks := judge_marks(marks)) != "pass":
-            parity, detail.prompts = worst_of([parity, of_marks]), detail.prompts or round(marks.pairs)
+            parity, detail.prompts = worst_of([parity, of_marks]), detail.prompts or round(marks.pairs + marks.cut)
     return Judged(parity, detail)
 
 
 def _of_tokens(own: ParityPass, base: ParityPass) -> Judged:
     # SciPy is imported only by those who have something to judge.
-    if own.scored and base.scored:
-        from specdec_bench.results.parity.scored import judge_scored
-
-        return judge_scored(own.scored, base.scored)
-    probed = judge_probed(own, base) if own.together and (base.together or base.reference) else None
     compared = None
     if own.hashed and base.hashed:
         from specdec_bench.results.parity.compared import judge_compared
 
         compared = judge_compared(own.hashed, base.hashed, healthy_partings(own, base))
+    if own.scored and base.scored:
+        from specdec_bench.results.parity.scored import judge_scored
+
+        return _beside_compared(judge_scored(own.scored, base.scored), compared)
+    probed = judge_probed(own, base) if own.together and (base.together or base.reference) else None
     if not (probed and compared and probed.detail.prompts):
         return probed or compared or Judged(None, ParityDetail(_why_not(own, base), method="none"))
     counts = ("prompts", "identical", "near_ties", "divergences", "baseline_self_agreement")
     detail = replace(compared.detail, **{name: getattr(probed.detail, name) for name in counts})
     detail.summary += f". Sent again for 64 tokens: {probed.detail.summary}"
     return Judged(worst_of([probed.parity, compared.parity]), detail)
+
+
+def _beside_compared(scored: Judged, compared: Judged | None) -> Judged:
+    """Comparing sees the replies that were not scored. It only warns, since few scores may understate the rounding."""
+    if scored.parity in ("fail", "warn") or not compared or compared.parity != "fail":
+        return scored
+    compared.detail.summary += (
+        ". The replies that were scored show no fault, and a higher 'parity_prompts' scores more of them"
+    )
+    return Judged("warn", compared.detail)
 
 
 def _why_not(own: ParityPass, base: ParityPass) -> str:

@@ -15,7 +15,7 @@ _WARN_ALPHA, _SHIFT_ALPHA, _CONTROL_ALPHA = 0.01, 0.0001, 0.02
 _LEAST_RATIO, _LEAST_SHARE = 2, 0.0005
 _LEAST_SHIFTS = {"first_choices": 0.01, "surprise": 0.02}
 """The two sides run other kernels, so enough tokens would prove some harmless difference. A fault must exceed these."""
-_GROSS_GAP = 2.0
+_GROSS_GAP, _FEWEST_ABSURD = 2.0, 3
 _SHAPED_DISPERSION = 4
 
 Replies = Sequence[ScoredReply]
@@ -47,7 +47,10 @@ def judge_scored(own: Replies, base: Replies) -> Judged:
     has_gross = any(each.worst_gap > gross for each in own if each.wrong and not each.shaped)
     long_shots = _too_many_long_shots(own, base)
     is_shifted = long_shots or any(shift.is_proven for shift in (first, surprise) if shift)
-    parity: Parity = "fail" if wrong >= to_fail or is_shifted else "warn" if wrong >= to_warn or has_gross else "pass"
+    # Rounding that reached an absurd token would make many more wrong by less, and the baseline's too.
+    absurd = sum(each.absurd for each in own if not (each.shaped or base_wrong))
+    fails = wrong >= to_fail or is_shifted or absurd >= max(_FEWEST_ABSURD, _LEAST_SHARE * tokens)
+    parity: Parity = "fail" if fails else "warn" if wrong >= to_warn or has_gross else "pass"
 
     summary = (
         f"{wrong:,} of {tokens:,} scored tokens are wrong, against {base_wrong:,} of the baseline's {base_tokens:,}"
@@ -63,6 +66,8 @@ def judge_scored(own: Replies, base: Replies) -> Judged:
         detail.detectable_share = min(share, 1.0)
     elif parity == "pass":
         return Judged(None, ParityDetail(f"{tokens:,} scored tokens are too few to show any fault", method="none"))
+    if any(each.cut for each in own):
+        detail.scored_up_to = max(each.tokens for each in own)
     if first and surprise:
         detail.first_choice_shift, detail.detectable_shift = first.value, first.detectable
         detail.summary += f"; the share of the target's first choices differs by {100 * first.value:+.1f} points"
@@ -71,10 +76,10 @@ def judge_scored(own: Replies, base: Replies) -> Judged:
     if long_shots:
         detail.summary += f"; {long_shots}"
     if parity == "pass":
-        detail.summary += f". A fault in {one_in(min(share, 1.0))} tokens would have been found"
+        detail.summary += f". Scoring would have found {one_in(min(share, 1.0))}"
     elif wrong >= to_warn or has_gross:
         add_onset(detail, [(each, each.first_wrong) for each in own])
-        if example := max(own, key=lambda each: each.worst_gap).example:
+        if example := max(own, key=lambda each: (bool(each.wrong), each.worst_gap)).example:
             detail.example = example
     return Judged(parity, detail)
 
