@@ -1,8 +1,8 @@
-# Real speculation on any machine: prompt lookup on a 135M model, on the CPU. It is too small to choose a deployment by.
-# These prompts were picked as lookup's best case: the model returns their code with one small edit, or none.
+# Real speculative decoding on any machine: prompt lookup with a 135M model, on the CPU.
+# It shows how the tool works. It says nothing about a GPU deployment.
 name: smollm2_135m_ngram_d{{ draft_length }}
 matrix:
-  draft_length: [4, 8, 16]
+  draft_length: [2, 4, 8]
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 engine:
   name: transformers
@@ -12,8 +12,9 @@ speculation:
   draft_length: "{{ draft_length }}"
 sampling:
   max_tokens: 96
-# repeats: auto  # Measures in rounds until the answer is decided. One launch proves only a gain of about 1.4×.
+# repeats: auto  # Repeats the launches until the answer is decided.
 workloads:
   - name: editing
-    dataset: builtin:edits  # builtin:mixed gains far less. Your own prompts are best.
+    dataset: builtin:mixed  # Your own prompts are best.
+    categories: [code_edit]  # Lookup suits edits, whose replies repeat the prompt. Other categories gain less.
     warmup: 1
