@@ -18,7 +18,7 @@ from specdec_bench.machine.claims import reserved_port
 SERVER = Path(__file__).parents[2] / "tests/standins/vllm_server.py"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"  # `vllm bench` wants a tokenizer. No model is loaded.
 TTFT_MS, STEP_MS, TOKENS, REQUESTS_PER_SLOT = 100, 20, 129, 4
-ACCEPTS = (0, 1, 3, 0)  # Two tokens a step, so 64 steps make the 128 tokens after the first.
+ACCEPTS = (0, 1, 3, 0)  # Two tokens per step, so 64 steps make the 128 tokens after the first.
 CONCURRENCIES = (1, 32)
 
 Figures = tuple[float, float, float]

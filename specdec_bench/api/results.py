@@ -36,7 +36,7 @@ from specdec_bench.results import storage
 from specdec_bench.results.profiles import measured_acceptances, only_one
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.schema import REQUESTS
-from specdec_bench.results.state import VERIFICATION, read_trials, read_tunings
+from specdec_bench.results.state import VERIFICATION, cells_of_jobs, read_trials, read_tunings
 from specdec_bench.results.tables import jobs_table, read_folder
 from specdec_bench.results.watch_files import stored_readings
 
@@ -212,7 +212,8 @@ class Results:
             for name, found, each in self._trials
         ]
         answers = Answers(study, given, gpu_price, self._sampled_steps, setting_to_paste, tunings, trials)
-        return Report(self.names, answers, Labels(study), self._watched)
+        cells = {job_id: cell for folder in self.folders for job_id, cell in cells_of_jobs(folder).items()}
+        return Report(self.names, answers, Labels(study), self._watched, cells)
 
     @property
     def study(self) -> Study:

@@ -150,6 +150,7 @@ class Speculation(Section):
         return "schedule " + "/".join(str(length) for *_, length in self.tiers) if self.schedule else None
 
 
+LOOKUP_METHODS = frozenset({"ngram", "ngram_gpu", "suffix"})
 NO_SPECULATION = Speculation(method="none", draft_length=0)
 
 

@@ -15,7 +15,7 @@ def status(
     folder: options.Folder,
     everything: Annotated[bool, typer.Option("--all", help=f"List every launch, not the first {_ROWS}.")] = False,
 ) -> None:
-    """Show how far a sweep is, and why its launches wait."""
+    """Show a sweep's progress, and why its launches are waiting."""
     from specdec_bench.api import following
     from specdec_bench.reports.progress import launch_table, overview
     from specdec_bench.reports.text import console_for, say
@@ -29,7 +29,7 @@ def status(
         console.print(launch_table(board, len(board.states) if everything else _ROWS))
         say(console, overview(board))
     elif continuation_files(folder):
-        say(console, "A Slurm job is to plan the next round. If the queue has none, run the same command again.")
+        say(console, "A Slurm job will plan the next round. If it is not in the queue, run the same command again.")
     else:
         left = jobs["pending"] + jobs["failed"]
         if any(roster.unexplored for roster in read_planned_jobs(folder)):
@@ -39,8 +39,10 @@ def status(
 
 def logs(
     folder: options.Folder,
-    job: Annotated[str, typer.Argument(metavar="JOB", help="Its name, or the beginning of its id or its launch's.")],
-    tail: Annotated[int | None, typer.Option(metavar="N", min=0, help="Only the last N lines of each log.")] = None,
+    job: Annotated[str, typer.Argument(metavar="JOB", help="A job's name, or the start of a job id or launch id.")],
+    tail: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="Print only the last N lines of each log.")
+    ] = None,
 ) -> None:
     """Print the logs of a job's launch: Slurm's, the worker's and the engine's."""
     from specdec_bench.api import following

@@ -64,7 +64,7 @@ def main() -> None:
     except OSError as error:
         place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         cause = f"{place}{error.strerror or error}"
-        _exit_with(f"{cause}. Finished jobs are kept; run again when it is mended.", Status.FAILED)
+        _exit_with(f"{cause}. Finished jobs are kept; fix this, and run again.", Status.FAILED)
 
 
 def _exit_with(message: str, status: Status) -> None:

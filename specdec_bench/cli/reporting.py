@@ -35,7 +35,7 @@ class Format(StrEnum):
 
 
 _BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown", ".csv": "csv", ".json": "json"}
-_Threshold = Annotated[float, typer.Option(metavar="SHARE", help="The loss that is allowed: 0.05 is 5%.")]
+_Threshold = Annotated[float, typer.Option(metavar="SHARE", help="The largest loss to allow: 0.05 is 5%.")]
 _Markdown = Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")]
 
 
@@ -44,7 +44,8 @@ def report(
         list[str], typer.Argument(metavar="DIR...", help="Results folders or URLs.", show_default=False)
     ],
     form: Annotated[
-        Format | None, typer.Option("--format", case_sensitive=False, help="[default: by the file's name, or terminal]")
+        Format | None,
+        typer.Option("--format", case_sensitive=False, help="[default: from the suffix of --output, or terminal]"),
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write to this file.")] = None,
     objective: options.Objective = None,
@@ -53,14 +54,15 @@ def report(
         bool, typer.Option("--all", help="Include replaced jobs, and those that no cell plans any more.")
     ] = False,
     gpu_price: Annotated[
-        float | None, typer.Option(metavar="PRICE", help="Of a GPU-hour: gives the cost of a million tokens.")
+        float | None, typer.Option(metavar="PRICE", help="The price of a GPU-hour. Adds the cost per million tokens.")
     ] = None,
-    details: Annotated[bool, typer.Option("--details", help="Add every load's verdict and tables.")] = False,
+    details: Annotated[bool, typer.Option("--details", help="Add every load's verdict, tables and notes.")] = False,
     drafter: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For acceptance and model-card: a part of one drafter's name.")
+        str | None,
+        typer.Option(metavar="NAME", help="For an acceptance profile: part of a drafter's name."),
     ] = None,
 ) -> None:
-    """Say which draft length to deploy, from stored results. Several folders combine."""
+    """Say which draft length to deploy, from stored results. Several folders are combined."""
     from specdec_bench.api.reporting import rendered
     from specdec_bench.api.results import load
 
@@ -69,7 +71,8 @@ def report(
     form = form or Format(_BY_SUFFIX.get(output.suffix.lower() if output else "", "terminal"))
     if drafter and form not in (Format.acceptance, Format.model_card):
         raise BadInput.at(
-            "--drafter", "this chooses a profile. Add '--format acceptance' or 'model-card', or remove it."
+            "--drafter",
+            "this chooses an acceptance profile. Add '--format acceptance' or 'model-card', or remove it.",
         )
     results = load(folders, all=everything)
     found = results.report(objective, limits, gpu_price)
@@ -104,11 +107,15 @@ def print_report(found: "Report", stream: TextIO | None = None, details: bool = 
 
 def compare(
     old: Annotated[str, typer.Argument(help="A results folder or URL.", show_default=False)],
-    new: Annotated[str, typer.Argument(help="The same cells, after a change.", show_default=False)],
+    new: Annotated[str, typer.Argument(help="The results of the same cells, after a change.", show_default=False)],
     threshold: _Threshold = 0.05,
     as_markdown: _Markdown = False,
 ) -> None:
-    """Exit 1 on a proven loss of speed or acceptance, on lost parity, or on a missing job; and 4 on a likely loss."""
+    """Compare two runs of the same cells, to catch a regression.
+
+    It exits with status 1 on a proven loss of speed or acceptance, a new parity failure or a missing job, and with
+    status 4 on a loss that is likely but not proven.
+    """
     from specdec_bench.api import comparing
     from specdec_bench.reports.sections.compare import gate
 
@@ -127,12 +134,18 @@ def history(
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Also write an HTML page with charts.")
     ] = None,
 ) -> None:
-    """Show the trend over many runs. Exit 1 if the latest has regressed, at once or by degrees; 4 if likely."""
+    """Show the trend over many runs.
+
+    It exits with status 1 if the latest run has regressed, suddenly or gradually, and with status 4 if that is likely
+    but not proven.
+    """
     from specdec_bench.api import comparing
 
     _check_output(output)
     if output and _BY_SUFFIX.get(output.suffix.lower()) != "html":
-        raise BadInput.at(output, "-o writes a page. End its name with .html, or redirect --markdown to this file.")
+        raise BadInput.at(
+            output, "-o writes an HTML page. End its name with .html, or redirect --markdown to this file."
+        )
     found = comparing.history(folders, threshold=threshold)
     _print(found.blocks(), as_markdown)
     if output:

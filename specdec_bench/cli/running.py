@@ -54,7 +54,9 @@ def run(
     passed = {job.job_id for job in results.records if job.done and not (job.rerun_failed or status_of([job]))}
     needed = {waiver for job_id, waiver in plan.waivers.items() if job_id not in passed or not recheck_waived}
     for waiver in (waiver for waiver in dict.fromkeys(plan.waivers.values()) if waiver not in needed):
-        terminal.notify(f"This waiver can go, as all its jobs passed: '{waiver.job}': {waiver}", "bold green")
+        terminal.notify(
+            f"This waiver is no longer needed, because all its jobs passed: '{waiver.job}': {waiver}", "bold green"
+        )
     try:
         if upload:
             sent = storage.upload(sweep.folder, upload)
@@ -82,12 +84,14 @@ def plan(
     limit: options.Limits = None,
     scripts: Annotated[bool, typer.Option("--scripts", help="Show the sbatch scripts too.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the plan as JSON.")] = False,
-    details: Annotated[bool, typer.Option("--details", help="Show every job and command, however many.")] = False,
+    details: Annotated[
+        bool, typer.Option("--details", help="Show every job and command, even in a large plan.")
+    ] = False,
 ) -> None:
     """Show the jobs, launches and engine commands of cells, and start nothing.
 
-    It takes every option of 'run', so that one word turns a plan into a run. The plan is always the
-    whole. If --out holds comparable jobs, it also estimates the cost of those that are missing.
+    It takes every option of 'run', and lists finished jobs too. If --out holds comparable jobs, it also
+    estimates the cost of the jobs that have not run yet.
     """
     from specdec_bench.api.arguments import read_budget
     from specdec_bench.api.planning import default_folder, estimate, plan_with_runner
@@ -113,14 +117,18 @@ def plan(
         say(console, f"\n{budget_line(rounds.budget, is_default=not budget)}")
     if cost:
         amount = f"{cost.gpu_hours:.3g} GPU-hours" if cost.gpu_hours else f"{cost.hours:.3g} hours on the CPU"
-        more = f"; {cost.unknown_launches:,} more have nothing comparable" if cost.unknown_launches else ""
+        more = (
+            f"; {cost.unknown_launches:,} more have no comparable job to estimate from" if cost.unknown_launches else ""
+        )
         say(console, f"\nEstimate from {folder}: {amount} for {counted(cost.launches, 'launch')} still to run{more}.")
     for text in texts:
         say(console, f"\n{text}")
 
 
 def tune(
-    cell: Annotated[Path, typer.Argument(metavar="CELL", help="Its draft lengths are the candidates.", readable=False)],
+    cell: Annotated[
+        Path, typer.Argument(metavar="CELL", help="A cell. Its draft lengths are the candidates.", readable=False)
+    ],
     runner: options.Runner = "local",
     out: options.Out = None,
     overrides: options.Overrides = None,
@@ -130,7 +138,7 @@ def tune(
     limit: options.Limits = None,
     detach: options.Detach = False,
 ) -> None:
-    """Find the best draft length for each load, launching only the lengths that could be it."""
+    """Find the best draft length for each load, without launching the lengths that cannot win."""
     from specdec_bench.api import running
     from specdec_bench.cli.terminal import Terminal
 
@@ -146,7 +154,7 @@ def tune(
 
 
 def once(context: typer.Context) -> None:
-    """Run one configuration, given by the flags of NVIDIA's run.py."""
+    """Run one configuration, given as the flags of NVIDIA's run.py."""
     from specdec_bench.api.once import once
     from specdec_bench.cli.terminal import Terminal
 
@@ -159,10 +167,10 @@ def once(context: typer.Context) -> None:
 def work(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A launches/*/launch.json.", show_default=False)],
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="The results folder.  [default: the one that FILE lies in]")
+        Path | None, typer.Option(metavar="DIR", help="The results folder.  [default: the one that holds FILE]")
     ] = None,
 ) -> None:
-    """Run one stored launch again, here and by hand."""
+    """Run one stored launch again on this machine, for debugging."""
     from specdec_bench.api.running import folder_for, work_by_hand
     from specdec_bench.cli.terminal import Terminal
     from specdec_bench.measure.launch_files import read_launch

@@ -17,16 +17,16 @@ _STARTER = Path(__file__).parents[1] / "starter"
 
 
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to put them.")] = Path(),
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Where to write the files.")] = Path(),
     deployment: Annotated[
         str | None,
         typer.Option(
             "--from", metavar="FILE", help="A server's command, config, Compose file or manifest. '-' reads stdin."
         ),
     ] = None,
-    engine: Annotated[str | None, typer.Option(metavar="NAME", help="Its engine, if FILE does not show it.")] = None,
+    engine: Annotated[str | None, typer.Option(metavar="NAME", help="The engine, if FILE does not name it.")] = None,
     model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Its model, if FILE has none or another path.")
+        str | None, typer.Option(metavar="NAME", help="The model, if FILE has none or its path differs here.")
     ] = None,
 ) -> None:
     """Write starter cells and runner profiles, or a cell of what you deploy today. No file is overwritten."""
@@ -63,7 +63,7 @@ def _init_from(deployment: str, folder: Path, engine: str | None, model: str | N
             say(console, f"- {note}")
         say(
             console,
-            "Correct it before it runs."
+            "Correct it before you run it."
             if cell.mistakes
             else f"Next: specdec-bench tune {shlex.quote(str(cell.path))}",
         )
@@ -76,7 +76,7 @@ def import_(
         list[str], typer.Argument(metavar="PATH...", help="Files, folders to search, or URLs of results.")
     ],
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="Gets cells/, runners/ and the results.", show_default=False)
+        Path, typer.Option(metavar="DIR", help="Where to write cells/, runners/ and the results.", show_default=False)
     ],
 ) -> None:
     """Turn NVIDIA's launcher YAML into cells, and its results and vLLM's into Parquet."""
@@ -107,7 +107,9 @@ def schema(kind: Annotated[Kind, typer.Argument(case_sensitive=False)] = Kind.ce
 
 
 def doctor(
-    cell: Annotated[Path | None, typer.Argument(metavar="[CELL]", help="Try its engines too.", readable=False)] = None,
+    cell: Annotated[
+        Path | None, typer.Argument(metavar="[CELL]", help="A cell whose engines to test.", readable=False)
+    ] = None,
     runner: options.Runner = "local",
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the self-check is saved.")] = Path("results/doctor"),
     overrides: options.Overrides = None,

@@ -44,7 +44,11 @@ class Terminal(Observer):
         else:
             news = f"{summary(plan)}: {_counts(sweep)}." if first and len(sweep.asked) == len(plan.jobs) else ""
         if first:
-            show_findings(self.console, [finding for finding in plan.findings if finding.level != "unavailable"])
+            # Advice about a cell is of no use where none of its jobs can run.
+            idle = (path for path, jobs in plan.cells.items() if all(job.job_id in plan.obstacles for job in jobs))
+            places = tuple(f"{path}:" for path in idle)
+            advice = (each for each in plan.findings if not f"{each.place}:".startswith(places))
+            show_findings(self.console, [each for each in advice if each.level != "unavailable"])
         if news:
             self.notify(news)
         due = (job.job_id for launch in sweep.launches for job in launch.jobs)
@@ -54,11 +58,11 @@ class Terminal(Observer):
             self.notify(f"Running {counted(len(sweep.again), 'job')} again, since a running server may have changed.")
         if repeated := sweep.baselines.repeated:
             self.notify(
-                f"Running {counted(len(repeated), 'baseline')} again, so that each job meets one of its own time."
+                f"Running {counted(len(repeated), 'baseline')} again, so that jobs and baselines run close in time."
             )
         if sweep.retired and first:
             retired = counted(len(sweep.retired), "stored job")
-            self.notify(f"No longer planned: {retired}, which 'report --all' still shows.")
+            self.notify(f"The cells no longer plan {retired}. 'report --all' still shows the results.")
 
     @contextlib.contextmanager
     def interruptible(self) -> Iterator[None]:
@@ -66,7 +70,7 @@ class Terminal(Observer):
             yield
         except KeyboardInterrupt as stop:
             if self._announced and self.sweep.runner.detaches and not isinstance(stop, Cancelled):
-                self.notify(f"Detached: the jobs go on. {self.how_to_follow()}")
+                self.notify(f"Detached: the jobs keep running. {self.how_to_follow()}")
             else:
                 self.notify("Interrupted. Finished jobs are kept; run the same command again for the rest.")
             raise typer.Exit(Status.INTERRUPTED) from None
@@ -102,8 +106,8 @@ def _round_news(sweep: Sweep, spent: int) -> str:
         return ""
     lengths = sorted({launch.setup.speculation.draft_length or 0 for launch in sweep.launches} - {0})
     further = any(job.first_prompts_hash for launch in sweep.launches for job in launch.jobs)
-    what = f"draft length {', '.join(map(str, lengths))} beside a baseline{', on further prompts' if further else ''}"
-    return f"Next round: {what}. It takes {counted(len(sweep.launches), 'launch')}, after {spent:,} so far."
+    what = f"draft length {', '.join(map(str, lengths))} and a baseline{', on new prompts' if further else ''}"
+    return f"Next round: {what}. It takes {counted(len(sweep.launches), 'launch')}; {spent:,} have run so far."
 
 
 def _counts(sweep: Sweep) -> str:

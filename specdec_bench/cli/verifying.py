@@ -11,7 +11,7 @@ from specdec_bench.cli.reporting import print_report
 
 
 def verify(
-    cell: Annotated[Path, typer.Argument(metavar="CELL", help="A cell that has run into --out.", readable=False)],
+    cell: Annotated[Path, typer.Argument(metavar="CELL", help="A cell whose results are in --out.", readable=False)],
     runner: options.Runner = "local",
     out: options.Out = None,
     overrides: options.Overrides = None,
@@ -19,7 +19,10 @@ def verify(
     limit: options.Limits = None,
     schedule: Annotated[
         str | None,
-        typer.Option(metavar="MAP", help="Verify this draft length up to each batch size: '{8: 3, 32: 0, 128: 3}'."),
+        typer.Option(
+            metavar="MAP",
+            help="Verify this schedule of draft lengths up to each batch size: '{8: 3, 32: 0, 128: 3}'.",
+        ),
     ] = None,
     draft_length: Annotated[
         int | None, typer.Option(metavar="N", help="Verify this draft length, whatever the report proposes.")
@@ -28,9 +31,10 @@ def verify(
     detach: options.Detach = False,
     waivers: options.Waivers = None,
 ) -> None:
-    """Launch what the report proposes, on fresh prompts, beside "off" and the best fixed length.
+    """Check the recommended setting in new launches, on prompts that were not used to choose it.
 
-    It exits with status 1 if that is rejected.
+    The setting is compared with the baseline, and a schedule also with the best fixed length. It exits with status 1
+    if the setting is rejected.
     """
     from specdec_bench.api import verifying
     from specdec_bench.cli.terminal import Terminal

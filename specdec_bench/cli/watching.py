@@ -11,16 +11,32 @@ from specdec_bench.errors import BadInput
 
 
 def watch(
-    urls: Annotated[list[str], typer.Argument(metavar="URL...", help="Each replica's own.", show_default=False)],
+    urls: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="URL...", help="The address of each replica, not of a load balancer.", show_default=False
+        ),
+    ],
     every: Annotated[float, typer.Option(metavar="S", help="Seconds between readings.")] = 10,
-    duration: Annotated[float | None, typer.Option(metavar="S", help="[default: until Ctrl-C]")] = None,
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Earlier readings there go on.")] = Path("results/watch"),
-    engine: Annotated[str | None, typer.Option(metavar="NAME", help="[default: by the server's counters]")] = None,
-    api_key: Annotated[str | None, typer.Option(metavar="KEY", help="Better in the variable SPECDEC_API_KEY.")] = None,
-    header: Annotated[list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="Sent with every call.")] = None,
-    ca_file: Annotated[Path | None, typer.Option(metavar="FILE", help="A private certificate, in PEM.")] = None,
+    duration: Annotated[
+        float | None, typer.Option(metavar="S", help="Seconds to watch.  [default: until Ctrl-C]")
+    ] = None,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where to store the readings. Earlier ones are continued.")
+    ] = Path("results/watch"),
+    engine: Annotated[
+        str | None, typer.Option(metavar="NAME", help="[default: detected from the server's metrics]")
+    ] = None,
+    api_key: Annotated[
+        str | None, typer.Option(metavar="KEY", help="The server's key. Prefer the variable SPECDEC_API_KEY.")
+    ] = None,
+    header: Annotated[list[str] | None, typer.Option(metavar="'NAME: VALUE'", help="An HTTP header to send.")] = None,
+    ca_file: Annotated[Path | None, typer.Option(metavar="FILE", help="A private CA certificate, in PEM.")] = None,
 ) -> None:
-    """Follow live servers' acceptance by their counters, and send no request. Exit 1 if it has decayed."""
+    """Track the acceptance of live servers from their metrics.
+
+    It sends no inference request, and exits with status 1 if acceptance has decayed.
+    """
     from specdec_bench.api import watching
     from specdec_bench.reports.render.terminal import show
     from specdec_bench.reports.sections.watch import watch_blocks
@@ -43,5 +59,5 @@ def watch(
             on_readings=on_readings,
         )
     show(console := console_for(sys.stdout), watch_blocks(found.servers))
-    say(console, f"\nReadings: {out}. 'report {out} -o watch.html' draws them.", "dim")
+    say(console, f"\nReadings: {out}. For charts, run 'report {out} -o watch.html'.", "dim")
     raise typer.Exit(Status.FAILED if found.decayed else Status.OK if found.has_readings else Status.UNAVAILABLE)

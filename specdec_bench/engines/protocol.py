@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from specdec_bench.engines.dialect import Dialect
 
 # These look drafts up in the text so far, and may rightly find none.
-LOOKUP_METHODS = frozenset({"ngram", "ngram_gpu", "suffix"})
 BASELINE_SPECULATES = (
     "the server speculates, but this is a baseline. If it is today's, at 'engine.baseline_url', say how it speculates "
     "in the cell's 'current'. Otherwise turn its speculation off."

@@ -11,10 +11,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from specdec_bench.cells.schema import AUTO, EngineSettings, Sampling, Speculation
+from specdec_bench.cells.schema import AUTO, LOOKUP_METHODS, EngineSettings, Sampling, Speculation
 from specdec_bench.cells.templates import is_template
 from specdec_bench.engines.dialect import Deployed, Settings, Unreadable, whole
-from specdec_bench.engines.protocol import LOOKUP_METHODS
 from specdec_bench.engines.registry import get_engine
 from specdec_bench.importing.cell_files import as_yaml, literal
 from specdec_bench.importing.server_settings import (

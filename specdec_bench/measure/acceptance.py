@@ -7,10 +7,9 @@ from typing import Literal
 
 from msgspec import structs
 
-from specdec_bench.cells.schema import Speculation
+from specdec_bench.cells.schema import LOOKUP_METHODS, Speculation
 from specdec_bench.engines.protocol import (
     BASELINE_SPECULATES,
-    LOOKUP_METHODS,
     CaveatKind,
     Counters,
     Drafts,

@@ -24,13 +24,13 @@ def prompt_warnings(queue: Queue, replies: Sequence[Reply]) -> list[JobWarning]:
     sent_s = [reply.sent_s for reply in replies if not reply.turn]
     if queue.may_run_out and len(sent_s) == count:
         seen = f"the job ended after {count:,} conversations and {max(sent_s) - min(sent_s):.3g} s"
-        cause = "None is sent twice, as this engine would gain from the first time"
+        cause = "No prompt is sent twice, because this engine would have it cached"
         return [Kind.OUT_OF_PROMPTS.warning(f"{seen}. {cause}. Use more prompts.")]
     if first.traced_tokens:
         return _trace_warnings([reply for reply in replies if not reply.error])
     if (laps := max(reply.lap for reply in replies)) and not first.random_tokens:
         seen = f"the {count:,} conversations were sent up to {laps + 1:,} times"
-        return [Kind.REUSED_PROMPTS.warning(f"{seen}. More prompts would stand better for your traffic.")]
+        return [Kind.REUSED_PROMPTS.warning(f"{seen}. More prompts would represent your traffic better.")]
     return []
 
 
@@ -46,11 +46,9 @@ def _trace_warnings(good: Sequence[Reply]) -> list[JobWarning]:
     if not lengths:
         return []
     prompts, replies, traced_prompts, traced_replies = np.array(lengths).T
-    seen = (
-        f"by the engine's count, the prompts are off the trace's by {np.median(abs(prompts / traced_prompts - 1)):.0%}"
-    )
+    seen = f"prompt lengths differ from the trace's by {np.median(abs(prompts / traced_prompts - 1)):.0%}"
     totals = f"{prompts.sum() / traced_prompts.sum():.0%} of its input and {replies.sum() / traced_replies.sum():.0%}"
-    return [Kind.TRACE.warning(f"{seen} at the median. The job had {totals} of its output.")]
+    return [Kind.TRACE.warning(f"{seen} at the median. The job had {totals} of its output tokens.")]
 
 
 def _held_back(good: Sequence[Reply], draft_length: int) -> float | None:
@@ -87,17 +85,17 @@ def server_warnings(
 ) -> Iterator[JobWarning]:
     """These concern a running server, and whatever stands before it."""
     if has_replicas:
-        seen = "the server's counters do not fit this job's replies, as when several servers share an address"
+        seen = "the server's counters do not match this job's replies, as when several servers share an address"
         used = "each request's own counts are used" if job.acceptance_source else "they are not used"
-        yield Kind.REPLICAS.warning(f"{seen}, so {used}. For the counters, give 'engine.url' one replica.")
+        yield Kind.REPLICAS.warning(f"{seen}, so {used}. For the counters, set 'engine.url' to one replica.")
     if job.draft_length and not (job.acceptance_source or job.error):
         seen = "the server reports no drafts, so acceptance is unknown, and so is whether it speculates"
-        yield Kind.NO_COUNTS.warning(f"{seen}. The speed is measured. For acceptance, let /metrics through.")
+        yield Kind.NO_COUNTS.warning(f"{seen}. The speed is measured. For acceptance, make /metrics reachable.")
     if size := _held_back(good, job.draft_length):
-        seen = f"events came {size:.0f} at a time, so a gateway holds them back, and TTFT and TPOT are wrong"
-        yield Kind.BUFFERING.warning(f"{seen}. Turn its buffering off, or give 'engine.url' the server's own address.")
-    if not starts_cold and (first := good[0]).cached_tokens:
-        seen = (
-            f"the job's first request found {first.cached_tokens:,} tokens in the server's cache, which flatters TTFT"
+        seen = f"events came {size:.0f} at a time, so a gateway is buffering them, and TTFT and TPOT are wrong"
+        yield Kind.BUFFERING.warning(
+            f"{seen}. Turn its buffering off, or set 'engine.url' to the server's own address."
         )
+    if not starts_cold and (first := good[0]).cached_tokens:
+        seen = f"the job's first request found {first.cached_tokens:,} tokens in the server's cache, which lowers TTFT"
         yield Kind.WARM_CACHE.warning(f"{seen}. Use other prompts, or name the server's engine in 'engine.name'.")

@@ -161,6 +161,6 @@ def _review_what_if(cell: Cell, engine: Engine) -> Iterator[Remark]:
             "refuse", key, f"draft length {length} needs {length} rates, but there are {len(rates)}. Add more."
         )
     else:
-        parity = "Its replies will fail parity" if cell.parity else "There is no parity"
+        parity = "Its replies will fail parity" if cell.parity else "Parity is not checked"
         kind, text = WarningKind.WHAT_IF.warning(f"acceptance is imposed, so only the speed is real. {parity}.")
         yield Remark("warn", key, text, kind)

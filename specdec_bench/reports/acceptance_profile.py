@@ -104,7 +104,7 @@ def model_card(profile: Mapping[str, Any]) -> Iterator[Block]:
     drafter, target = ((profile[key] or {}).get("id") for key in ("draft_checkpoint", "target_model"))
     yield Heading("Acceptance", 2)
     what = f"{drafter or profile['method'] or 'The drafter'}{f' for {target}' if target else ''}"
-    yield Line(f"{what}, at draft length {length}, gives {_in_words(profile)} tokens a step.")
+    yield Line(f"{what}, at draft length {length}, gives {_in_words(profile)} tokens per step.")
     rates = zip(profile["marginal_accept_rates"], profile["conditional_accept_rates"], strict=True)
     rows = [[str(place), f"{own:.1%}", f"{given:.1%}"] for place, (own, given) in enumerate(rates, 1)]
     yield Table(["draft token"], ["verify steps that accept it", "if those before it were accepted"], rows)
@@ -113,8 +113,8 @@ def model_card(profile: Mapping[str, Any]) -> Iterator[Block]:
         ("workload", "acceptance length"): {
             name: f"{each['mean_accept_length']:.2f}" for name, each in profile["per_workload"].items()
         },
-        ("category", "tokens a step"): {name: _in_words(each) for name, each in profile["per_category"].items()},
-        ("tokens of context", "tokens a step"): {
+        ("category", "tokens per step"): {name: _in_words(each) for name, each in profile["per_category"].items()},
+        ("tokens of context", "tokens per step"): {
             f"{each['start']:,} to {each['end'] - 1:,}": f"{each['tokens_per_step']:.2f} ({each['steps']:,} steps)"
             for each in profile["per_context"]
         },
@@ -132,7 +132,7 @@ def model_card(profile: Mapping[str, Any]) -> Iterator[Block]:
         notes += (
             [f"The jobs had these warnings: {', '.join(conditions['warnings'])}."] if conditions["warnings"] else []
         )
-    notes.append("Tokens a step are no speed-up: a step's cost depends on the GPU and the load.")
+    notes.append("Tokens per step are no speed-up: a step's cost depends on the GPU and the load.")
     yield Items(notes)
 
 

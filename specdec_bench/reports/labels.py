@@ -12,6 +12,7 @@ from specdec_bench.analysis.study import Study
 from specdec_bench.cells.lengths import AXIS
 from specdec_bench.digests import digest
 from specdec_bench.grouping import grouped
+from specdec_bench.reports.text import with_and
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.settings import Load
 
@@ -37,6 +38,13 @@ class Labels(dict[LoadSweep | Experiment | Choice, str]):
         self.key: dict[str, str] = {}
         drafting = [choice for _, choice in study.choices() if choice.draft_length]
         self._all_imposed = all(choice.what_if for choice in drafting)
+        # Readers see no sweep that has not run, so it must neither lengthen other names nor add to the key.
+        for has_run, same in grouped(sweeps, lambda sweep: not short or has_run_at_all(sweep)).items():
+            self._short = short and has_run
+            self._name_sweeps(same, {sweep: brackets[sweep] for sweep in same if sweep in brackets})
+        self._short = short
+
+    def _name_sweeps(self, sweeps: Sequence[LoadSweep], brackets: Mapping[LoadSweep, LoadSweep]) -> None:
         for title, alike in grouped(sweeps, self._title).items():
             self._add(title, {sweep: _facts(sweep.experiments[0]) for sweep in alike})
         self.update({bracket: self[sweep] for sweep, bracket in brackets.items()})
@@ -64,9 +72,14 @@ class Labels(dict[LoadSweep | Experiment | Choice, str]):
         firsts = {sweep: sweep.experiments[0] for sweep in sweeps}
         varied = [key for key in ("model", "engine") if len({getattr(e.anchor, key) for e in firsts.values()}) > 1]
 
+        models = {str(each.anchor.model) for each in firsts.values()}
+        needs_owner = len({PurePath(model).name for model in models}) < len(models)
+
         def start(sweep: LoadSweep) -> str:
             anchor = firsts[sweep].anchor
-            return ", ".join([str(anchor.workload), *(self._shortened(_short(getattr(anchor, k))) for k in varied)])
+            names = [getattr(anchor, key) for key in varied]
+            names = [self._shortened(_short(name)) if needs_owner else PurePath(name).name for name in names]
+            return ", ".join([str(anchor.workload), *names])
 
         names: dict[LoadSweep, str] = {}
         for name, alike in grouped(sweeps, start).items():
@@ -93,12 +106,11 @@ class Labels(dict[LoadSweep | Experiment | Choice, str]):
             )
 
         runs = ([choice for _, choice in run] for _, run in groupby(enumerate(choices), run_of))
-        return ", ".join(
-            f"{method_and_length(run[0])} to {run[-1].draft_length}{self.suffix(run[0])}"
-            if len(run) >= _SHORTEST_RANGE
-            else ", ".join(self[choice] for choice in run)
-            for run in runs
-        )
+        names: list[str] = []
+        for run in runs:
+            whole = f"{method_and_length(run[0])} to {run[-1].draft_length}{self.suffix(run[0])}"
+            names += [whole] if len(run) >= _SHORTEST_RANGE else [self[choice] for choice in run]
+        return with_and(names)
 
     def _add(self, name: str, facts: Mapping[Any, dict[str, Any]]) -> None:
         for named, extra in zip(facts, _distinctions(list(facts.values())), strict=True):
@@ -154,6 +166,11 @@ class Labels(dict[LoadSweep | Experiment | Choice, str]):
                 self[choice] = method_and_length(choice) + suffix
 
 
+def has_run_at_all(sweep: LoadSweep) -> bool:
+    rows = (job for experiment in sweep.experiments for choice in experiment.choices for job in choice.rows)
+    return any(job.status in ("done", "failed") or job.probe for job in rows)
+
+
 def _label_of(value: Any) -> str | None:
     return shown(value["label"]) if isinstance(value, Mapping) and value.get("label") is not None else None
 
@@ -175,6 +192,11 @@ def method_and_length(choice: Choice) -> str:
     return f"{choice.first.method} {length}" if choice.draft_length else "off"
 
 
+def per_gpu(choices: Iterable[Choice]) -> str:
+    """Return the end of a rate's unit. An engine on the CPU, or behind a URL, may have no GPU that is known."""
+    return " per GPU" if any(choice.first.settings.gpus for choice in choices) else ""
+
+
 def loads_in_words(experiments: Sequence[Experiment]) -> str:
     return sizes_in_words(experiments[0].load, (each.load.size for each in experiments))
 
@@ -182,7 +204,7 @@ def loads_in_words(experiments: Sequence[Experiment]) -> str:
 def sizes_in_words(like: Load, sizes: Iterable[float]) -> str:
     if like.searched:
         return f"the {like}"
-    listed = ", ".join(f"{size:g}" for size in sizes)
+    listed = with_and(f"{size:g}" for size in sizes)
     return f"{listed} requests/s" if like.key == "request_rate" else f"{like.key} {listed}"
 
 
@@ -205,11 +227,12 @@ def _distinctions(facts: Sequence[dict[str, Any]]) -> list[str]:
     """Give each its values of the keys on which they disagree, and a number if that is not enough."""
     if len(facts) == 1:
         return [""]
-    keys = dict.fromkeys(key for each in facts for key in each)
-    differing = [key for key in keys if len({shown(each.get(key)) for each in facts}) > 1]
-    texts = [", ".join(f"{key}={shown(each[key])}" for key in differing if each.get(key) is not None) for each in facts]
-    if len(set(texts)) == len(texts):
-        return texts
+    every = dict.fromkeys(key for each in facts for key in each)
+    differing = [key for key in every if len({shown(each.get(key)) for each in facts}) > 1]
+    for keys in ([key for key in differing if key != "prompts_hash"], differing):  # A hash tells a reader least.
+        texts = [", ".join(f"{key}={shown(each[key])}" for key in keys if each.get(key) is not None) for each in facts]
+        if len(set(texts)) == len(texts):
+            return texts
     return [f"{text} #{number}".lstrip() for number, text in enumerate(texts, 1)]
 
 

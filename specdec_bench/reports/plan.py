@@ -18,7 +18,9 @@ _WORDS = {"warn": "warning", "adjust": "adjusted", "unavailable": "cannot run he
 
 
 def show_plan(console: Console, plan: Plan, details: bool = False) -> None:
-    say(console, summary(plan), "bold")
+    blocked = sum(job.job_id in plan.obstacles for job in plan.jobs)
+    can_run = "None of them can run here." if blocked == len(plan.jobs) else f"{blocked:,} of them cannot run here."
+    say(console, f"{summary(plan)}. {can_run}" if blocked else summary(plan), "bold")
     planned = {job.job_id for job in plan.jobs}
     for path, jobs in plan.cells.items():
         if own := [job for job in jobs if job.job_id in planned]:
@@ -28,7 +30,7 @@ def show_plan(console: Console, plan: Plan, details: bool = False) -> None:
         say(console)
         show_findings(console, sorted(plan.findings, key=lambda finding: finding.level != "unavailable"))
     if not details and (len(plan.launches) > _MOST_LAUNCHES or len(plan.jobs) > _MOST_JOBS):
-        say(console, "\n--details shows every job and command.", "dim")
+        say(console, "\nAdd --details to see every job and command.", "dim")
         return
     for launch in plan.launches:
         say(console)
@@ -40,7 +42,7 @@ def _show_prompts(console: Console, plan: Plan, details: bool) -> None:
     read = [(job, prompts) for job in jobs if (prompts := plan.prompts_of(job)).source.files]
     for same in grouped(read, lambda each: (each[0].workload.name, each[1].source.files)).values():
         lines = [list(understood(job, prompts)) for job, prompts in same]
-        say(console, f"\n{same[0][0].workload.name}, as it is read:", "bold")
+        say(console, f"\n{same[0][0].workload.name} is read as follows:", "bold")
         # Loads differ in how much they take, and in little else.
         for line in dict.fromkeys([*(each[0] for each in lines[: None if details else _MOST_LAUNCHES]), *lines[0][1:]]):
             paragraph(console, line)
@@ -77,7 +79,7 @@ def budget_line(budget: Budget, is_default: bool) -> str:
     until = f"until each load is decided, or {budget_words(budget)} are spent in all"
     until += " (the default --budget)" if is_default else ""
     if budget.launches < math.inf:
-        until += ". A round with further prompts takes longer: a --budget such as 2.5h bounds the time"
+        until += ". Later rounds may use more prompts and take longer. To limit the time, give a --budget such as 2.5h"
     return f"With 'repeats: auto', this is the first round. More follow {until}."
 
 

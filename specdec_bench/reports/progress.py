@@ -12,7 +12,7 @@ from specdec_bench.measure.progress import Progress
 from specdec_bench.reports.text import counted, say, table
 from specdec_bench.runners.board import Board, LaunchState
 
-_PLAIN_EVERY_S = 15
+_PLAIN_EVERY_S = 60
 _LIVE_ROWS = 8
 
 

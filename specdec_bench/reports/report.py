@@ -1,14 +1,14 @@
 """The answers of a report, with the names that it gives to things."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from specdec_bench.analysis.answers import Answers
 from specdec_bench.analysis.experiments import Experiment
 from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.watching import WatchedServer
-from specdec_bench.reports.labels import Labels
+from specdec_bench.reports.labels import Labels, has_run_at_all
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,8 @@ class Report:
     answers: Answers
     labels: Labels
     watched: Sequence[WatchedServer] = ()
+    cells: Mapping[str, str] = field(default_factory=dict)
+    """Each job id maps to the file of the cell that plans it."""
 
     @property
     def study(self) -> Study:
@@ -29,6 +31,6 @@ class Report:
     @cached_property
     def row_names(self) -> dict[Experiment, str]:
         """Name each load's workload and settings, in no more words than tell it from the others."""
-        judged = self.labels.briefly([each.sweep for each in self.answers.deployments])
-        names = self.labels.briefly(self.study.sweeps) | judged
+        judged = self.labels.briefly([each.sweep for each in self.answers.deployments if has_run_at_all(each.sweep)])
+        names = self.labels.briefly([*filter(has_run_at_all, self.study.sweeps)]) | judged
         return {experiment: name for sweep, name in names.items() for experiment in sweep.experiments}

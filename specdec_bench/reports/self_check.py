@@ -21,7 +21,10 @@ def show_judgements(console: Console, judgements: Iterable[Judgement], cell: Pat
         if outcome == "rejected":
             paragraph(console, f"{cell}, in {names}: {detail}")
         elif detail:
-            paragraph(console, f"Only a start can tell {'more' if outcome == 'partly checked' else 'that'}: {detail}")
+            paragraph(
+                console,
+                f"Only starting the engine can check {'the rest' if outcome == 'partly checked' else 'them'}: {detail}",
+            )
     if any(outcome == "rejected" for _, outcome, _ in alike):
         say(console, "\nNothing was started. Correct what was rejected, in 'engine' or 'speculation'.")
         say(console, f"The check's logs are in {folder}. If it is wrong, use 'run', which makes no such check.")

@@ -40,7 +40,7 @@ def understood(job: Job, prompts: Prompts) -> Iterator[str]:
 
 def _traffic(count: int, seconds: float, rate: float) -> str:
     unit, size = next(((unit, size) for unit, size in _UNITS if seconds >= 3 * size), ("s", 1))
-    return f"{counted(count, 'request')} over {amount(seconds / size)} {unit}, {amount(rate)} a second"
+    return f"{counted(count, 'request')} over {amount(seconds / size)} {unit}, {amount(rate)} per second"
 
 
 def _body(job: Job, conversation: Conversation) -> Any:

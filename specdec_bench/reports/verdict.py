@@ -22,31 +22,34 @@ _GAINS = {
 
 _WITHOUT_WINNER: dict[Reason, str] = {
     "no gain": "turn speculation off.",
-    "all disqualified": "turn speculation off: no speculative job can be recommended.",
-    "too wide": "undecided: no gain is proven, and none is ruled out.",
-    "cut short": "undecided: no length that ran has a gain.",
+    "all disqualified": "turn speculation off, because every speculative setting is ruled out.",
+    "too wide": "undecided: the intervals are too wide to prove a gain or to rule one out.",
+    "cut short": "undecided: no draft length has shown a gain, but the search is not finished.",
     "no rival": "no answer: no speculative job has a result.",
-    "over limit": "no answer: nothing keeps the latency limit.",
-    "overloaded": "no answer: nothing keeps up with this rate.",
-    "ceiling": "no answer: the limits were kept at the highest load, with speculation and without.",
+    "over limit": "no answer: no setting meets the latency limit.",
+    "overloaded": "no answer: no setting keeps up with this request rate.",
+    "ceiling": "no answer: the limits were met at the highest load that was tried, with and without speculation.",
     "change unproven": "undecided: another setting may beat today's {today}, but that is not proven.",
     "keep": "keep {today}.",
     "no baseline": "no answer: the baseline has no result.",
     "no interval": "no answer: there are too few prompts for an interval.",
-    "offered load": "no answer: both sides keep up with this rate, so the throughput is the offered load.",
+    "offered load": "no answer: the engine keeps up with this rate with and without speculation, "
+    "so the throughput is the same.",
 }
 
 
-def verdict_in_words(load: LoadAnswer, labels: Labels, with_doubts: bool = True) -> str:
+def verdict_in_words(load: LoadAnswer, labels: Labels, with_doubts: bool = True, with_gain: bool = True) -> str:
+    """The gain is left out where a table on the same screen has it."""
     verdict = load.verdict
     prefix = "what-if: " if verdict.what_if else ""
     if (check := load.deployment.refuted.get(load.experiment)) and (choice := load.shown):
         before = load.deployment.chosen[load.experiment]
         gain = _over_today(before) if before.chosen else f"{times(before.gain)} {_GAINS[verdict.goal.objective]}"
-        chosen = f"It was chosen with {gain}"
-        return f"{prefix}no answer: {labels[choice]} did not hold up when verified: {finding(check)}. {chosen}."
-    confirmation = f" Verified: {times(load.verified_gain)}." if load.verified_gain else ""
-    return prefix + _decision(verdict, labels) + confirmation + but(load.doubts if with_doubts else [], labels)
+        chosen = f"It was chosen for giving {gain}"
+        return f"{prefix}no answer: {labels[choice]} failed verification: {finding(check)}. {chosen}."
+    confirmation = f" Verification measured {times(load.verified_gain)}." if load.verified_gain else ""
+    doubts = but(load.doubts if with_doubts else [], labels)
+    return prefix + _decision(verdict, labels, with_gain) + confirmation + doubts
 
 
 def but(doubts: Iterable[Note], labels: Labels) -> str:
@@ -59,13 +62,18 @@ def gain_name(goal: Goal) -> str:
 
 
 def compromise_in_words(best: Compromise, labels: Labels) -> str:
-    loss = f"By the estimates, it is at most {best.worst_loss:.0%} behind the best at any of them"
-    if best.slowest:
-        experiment, estimate = best.slowest
-        other = "today's" if experiment.today and not best.choice.is_deployed else "off"
-        loss += f". At {experiment.load} it is slower than {other}, {times(estimate)}"
-    keep = "keep " if best.choice.is_deployed else ""
-    return f"One setting for all these loads: {keep}{labels[best.choice]}. {loss}."
+    choice = best.choice
+    action = f"Use {choice.first.method}{labels.suffix(choice)} with draft length {choice.draft_length}"
+    if choice.is_deployed or not choice.draft_length:
+        action = f"Keep {labels[choice] if choice.draft_length else 'speculation off'}"
+        action = action if choice.is_deployed else "Turn speculation off"
+    if not best.slowest:
+        return f"{action} for all loads. It is within about {max(best.worst_loss, 0.01):.0%} of the best at each."
+    experiment, estimate = best.slowest
+    other = "today's setting" if experiment.today and not choice.is_deployed else "the baseline"
+    slower = f"at {experiment.load} it is slower than {other}, at {times(estimate)}"
+    loss = f"It is up to {best.worst_loss:.0%} behind the best"
+    return f"If one setting must serve all loads, {action[0].lower()}{action[1:]}. {loss}, and {slower}."
 
 
 def use(verdict: Verdict, labels: Labels) -> str:
@@ -82,49 +90,50 @@ def _over_today(verdict: Verdict) -> str:
     return f"{times(verdict.gain_over_today)} today's {gain_name(verdict.goal).removesuffix(' per user')}"
 
 
-def _against_today(verdict: Verdict, today: Choice, labels: Labels) -> str | None:
+def _against_today(verdict: Verdict, today: Choice, labels: Labels, with_gain: bool) -> str | None:
     """Return None if the verdict has no answer for a reason that has nothing to do with today's setting."""
     other, why = verdict.challenger, verdict.disqualified.get(today)
     if verdict.reason == "today lacking" and why:
         return f"no answer: today's {labels[today]} cannot be judged, because {why_disqualified(why)}."
     if verdict.reason == "ceiling":
-        return f"no answer: today's {labels[today]} kept the limits at the highest load."
+        return f"no answer: today's {labels[today]} met the limits at the highest load that was tried."
     if verdict.is_change and other:
         gains = [_over_today(verdict)] if verdict.gain_over_today else []
         if other.draft_length and not (today.is_baseline or verdict.off_carries_nothing):
-            gains += [f"{times(verdict.gain)} {'that' if gains else _GAINS[verdict.goal.objective]} of off"]
-        need = f", as today's {labels[today]} cannot stay ({why_disqualified(why)})" if why else ""
+            gains += [f"{times(verdict.gain)} {'that' if gains else _GAINS[verdict.goal.objective]} of the baseline"]
+        need = f", because today's {labels[today]} is ruled out ({why_disqualified(why)})" if why else ""
+        gains = gains if with_gain else []
         return f"change to {labels[other]}{need}{': ' * bool(gains)}{', and '.join(gains)}."
     if not verdict.chosen:
         return (
-            f"{_against_off(verdict, labels)} Today's {labels[today]} cannot stay: {why_disqualified(why)}."
+            f"{_against_off(verdict, labels, with_gain)} Today's {labels[today]} is ruled out: {why_disqualified(why)}."
             if why
             else None
         )
-    nearest = f" The best other, {labels[other]}, gives {_over_today(verdict)}." if other else ""
+    nearest = f" The best alternative, {labels[other]}, gives {_over_today(verdict)}." if other and with_gain else ""
     return _WITHOUT_WINNER[verdict.reason].format(today=labels[today]) + nearest
 
 
-def _decision(verdict: Verdict, labels: Labels) -> str:
-    if verdict.today and (text := _against_today(verdict, verdict.today, labels)):
+def _decision(verdict: Verdict, labels: Labels, with_gain: bool) -> str:
+    if verdict.today and (text := _against_today(verdict, verdict.today, labels, with_gain)):
         return text
-    return _against_off(verdict, labels)
+    return _against_off(verdict, labels, with_gain)
 
 
-def _against_off(verdict: Verdict, labels: Labels) -> str:
+def _against_off(verdict: Verdict, labels: Labels, with_gain: bool) -> str:
     best, gain = verdict.best, _GAINS[verdict.goal.objective]
     if best and verdict.speculates:
         if verdict.off_carries_nothing:
-            return f"{use(verdict, labels)}, as off keeps the limits at no load."
+            return f"{use(verdict, labels)}, because the baseline meets the limits at no load."
         why = ""
         if verdict.reason == "forced" and best.off:
             why = (
-                ", as off cannot keep up"
+                ", because the baseline cannot keep up"
                 if verdict.disqualified[best.off].kind == "overloaded"
-                else ", as off breaks the limit"
+                else ", because the baseline breaks the limit"
             )
-        return f"{use(verdict, labels)}{why}: {times(verdict.gain)} {gain}."
-    if not best or verdict.reason in ("offered load", "ceiling"):
+        return f"{use(verdict, labels)}{why}" + (f": {times(verdict.gain)} {gain}." if with_gain else ".")
+    if not (best and with_gain) or verdict.reason in ("offered load", "ceiling"):
         return _without_winner(verdict, labels)
     return f"{_without_winner(verdict, labels)} The best, {labels[best]}, gives {times(verdict.gain)} {gain}."
 
@@ -140,12 +149,12 @@ def _without_winner(verdict: Verdict, labels: Labels) -> str:
             (each for each in verdict.disqualified.values() if each.kind == "not measured"),
             key=lambda each: each.values,
         )
-        remedy = " Only the cell's 'limits' steer a search." if why.values[0] in ("baseline", "own") else ""
+        remedy = " A search follows only the cell's 'limits'." if why.values[0] in ("baseline", "own") else ""
         return f"no answer: {why_disqualified(why)}.{remedy}"
     if verdict.reason == "not measured" and verdict.goal.metric == "capacity":
-        return "no answer: a capacity needs limits, and a search or a list of loads."
+        return "no answer: measuring capacity needs latency limits, and either a search or a list of loads."
     if verdict.reason == "not measured":
-        return f"no answer: these jobs hold no figure for {_GAINS[verdict.goal.objective]}."
+        return f"no answer: these jobs did not measure {_GAINS[verdict.goal.objective]}."
     if verdict.reason == "no interval" and verdict.experiment.anchor.origin:
         return "no answer: an imported result has no interval."
     return _WITHOUT_WINNER[verdict.reason]

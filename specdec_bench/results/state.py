@@ -56,6 +56,11 @@ def read_planned_jobs(folder: Path) -> list[PlannedJobs]:
     return sorted(found, key=lambda planned: planned.written_ns)
 
 
+def cells_of_jobs(folder: Path) -> dict[str, str]:
+    """Return the file name of each planned job's cell, by job id."""
+    return {str(job["job_id"]): Path(each.cell).name for each in read_planned_jobs(folder) for job in each.jobs}
+
+
 def write_planned_jobs(
     folder: Path,
     jobs_by_cell: dict[Path, list[JobRecord]],

@@ -70,10 +70,7 @@ class LocalRunner:
         settings, needed, runtime = launch.setup.engine, launch.setup.gpus, launch.site.container_runtime
         if settings.url:
             return []
-        lacks = []
-        if needed and (usable := len(self._pool.usable(settings.env))) < needed:
-            has = f"{usable} of one type" if usable else "0"
-            lacks.append(f"needs {needed} GPU(s), but this machine has {has}. For a CPU build, set 'gpus: 0'.")
+        lacks: list[str] = []
         if settings.container:
             lacks += container_obstacles(launch, "docker, podman or apptainer")
         if settings.container and runtime:
@@ -81,6 +78,11 @@ class LocalRunner:
                 lacks.append(f"needs {runtime}, which is not found. Install it, or change 'container_runtime'.")
         elif missing := get_engine(settings.name).missing(settings):
             lacks.append(missing)
+        if needed and (usable := len(self._pool.usable(settings.env))) < needed:
+            has = f"only {usable} of one type" if usable else "none"
+            # A CPU can stand in for one GPU at most, and only if the engine is here.
+            remedy = " If the engine is a CPU build, set 'gpus: 0'." if needed == 1 and not lacks else ""
+            lacks.insert(0, f"needs {needed} GPU{'s' * (needed > 1)}, but this machine has {has}.{remedy}")
         return lacks
 
     def scripts(self, launches: Sequence[Launch], folder: Path) -> list[str]:

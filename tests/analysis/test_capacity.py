@@ -123,7 +123,7 @@ def test_the_ranking_tells_settings_apart_whose_speed_ups_are_the_same(tmp_path)
     )
     assert by_gpu["cost_per_million_tokens"][0] == pytest.approx(2e6 / 3600 / by_gpu["output_tokens_per_s"][0])
     assert "Ranking by speed per user" in cli("report", tmp_path).stdout
-    assert "every setting over the loads" in cli("report", tmp_path, "--format", "html").stdout
+    assert "at the best draft lengths" in cli("report", tmp_path, "--format", "html").stdout
 
 
 def on_the_h200(tmp_path, **settings):

@@ -46,7 +46,7 @@ def test_a_speed_up_is_tokens_per_step_over_the_cost_of_a_step(tmp_path):
 def test_the_report_says_why_and_what_to_try(tmp_path):
     opened(tmp_path, load(0.5, overlap=False))
     report = " ".join(cli("report", tmp_path).stdout.split())
-    assert "a step gives 2.50 tokens" in report and "would lose even if it accepted all" in report
+    assert "a step gives 2.50 tokens" in report and "would be slower even at 100%" in report
     assert "does not overlap scheduling" in report and "Try a newer version" in report
     [row] = json.loads(cli("report", tmp_path, "--format", "json").stdout)["explanations"]
     assert row["cause_kinds"] == ["overlap off"]
@@ -56,14 +56,14 @@ def test_the_report_says_why_and_what_to_try(tmp_path):
     ("kind", "columns", "words"),
     [
         ("never right", {"acceptance_by_position": [0.01, 0, 0], "verify_steps": 10**5}, "accepted in 1% of steps"),
-        ("few drafts", {"verify_steps": 10}, "of its steps have a draft"),
+        ("few drafts", {"verify_steps": 10}, "of the steps have a draft"),
         ("graphs off", {"cuda_graphs": "piecewise"}, "without the full CUDA graphs"),
         ("graphs too small", {"graph_tokens": 128}, "has 256 tokens, and the CUDA graphs hold only 128"),
         ("overlap off", {"overlap": False}, "does not overlap"),
-        ("cache room", {"preemptions": 9, "kv_cache_tokens": 70_000}, "70,000 tokens against 100,000, and 9 requests"),
-        ("cache room", {"kv_cache_tokens": 1_000}, "1,000 tokens against 100,000"),
+        ("cache room", {"preemptions": 9, "kv_cache_tokens": 70_000}, "100,000 in the baseline, and 9 requests"),
+        ("cache room", {"kv_cache_tokens": 1_000}, "1,000 tokens, against 100,000"),
         ("cache hits", {"cache_hit_rate": 0.1}, "falls from 60% to 10%"),
-        ("prefills", {"prefill_stall_share": 0.4}, "40% of its decode time"),
+        ("prefills", {"prefill_stall_share": 0.4}, "40% of the decode time"),
         ("host", {"gpu_utilization": 0.5}, "busy 50% of the time, against 95%"),
     ],
 )
@@ -100,7 +100,7 @@ def by_bin(table):
 def test_acceptance_that_falls_past_a_context_length(tmp_path):
     results = opened(tmp_path, with_steps(lambda n: [3 - 3 * (n % 2)] * 50, lambda n: (600, 5000)[n % 2]))
     assert by_bin(results.acceptance_by_context()) == {"512 to 1,023": 4, "4,096 to 8,191": 1}
-    assert "prompts of over 4,096 tokens, from 4.00 tokens a step to 1.00" in results.explain()["causes"].item()[0]
+    assert "prompts of over 4,096 tokens, from 4.00 to 1.00 tokens per step" in results.explain()["causes"].item()[0]
 
 
 def test_acceptance_that_falls_along_the_reply_and_after_the_reasoning(tmp_path):
@@ -127,7 +127,7 @@ def test_the_remedy_for_low_acceptance_fits_the_method(tmp_path, method):
     for kind, tables in faults.items():
         [row] = opened(tmp_path / kind, tables).explain().to_dict("records")
         assert row["cause_kinds"] == [kind]
-        unfit = r"lookup|match" if method == "eagle3" else r"trained on|Train the|RoPE|must be made"
+        unfit = r"lookup|match" if method == "eagle3" else r"trained on|Train the|RoPE|was made for"
         assert not re.search(unfit, row["causes"][0])
 
 

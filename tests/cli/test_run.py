@@ -62,7 +62,7 @@ def test_a_bad_cell_gives_status_2_and_nothing_starts(bench, command):
 def test_what_cannot_run_here_is_named_and_the_rest_runs(bench):
     cells = bench.cell("small.yaml", baseline=False), bench.cell("large.yaml", gpus=2, baseline=False)
     result = cli("run", *cells)
-    assert result.returncode == 3 and "Cannot run here: large\n- needs 2 GPU(s)" in result.stdout
+    assert result.returncode == 3 and "Cannot run here: 1 job of large.yaml\n- needs 2 GPUs" in result.stdout
     assert dict(specdec_bench.load(bench.out).jobs[["name", "status"]].to_numpy()) == {
         "small": "done",
         "large": "unavailable",

@@ -84,7 +84,7 @@ def test_a_search_finds_the_slots_and_leaves_an_overload_early(bench, serve, pro
 
 @pytest.mark.parametrize(
     ("limit_ms", "state", "words"),
-    [(5, "none", "No load keeps the limits for off, not even 1"), (5000, "ceiling", "ended at its ceiling of 4")],
+    [(5, "none", "With off, no load meets the limits, not even 1"), (5000, "ceiling", "ended at its ceiling of 4")],
 )
 def test_a_search_says_when_it_reaches_an_end_of_its_range(bench, serve, limit_ms, state, words):
     workload = search(search_max=4, duration_s=0.1)
@@ -105,7 +105,7 @@ def test_a_running_servers_quota_is_no_capacity(bench, serve):
     [row] = bench.measure(serve(**PACE, sheds_above=3), limits=LIMITS, workload=workload).capacity().to_dict("records")
     assert (row["state"], row["bound"]) == ("quota", "quota") and math.isnan(row["capacity"])
     report = " ".join(cli("report", bench.out, "--gpu-price", "3").stdout.split())
-    assert "That is its quota, and no capacity" in report and "carries" not in report
+    assert "That shows its quota, not its capacity" in report and "carries" not in report
 
 
 def test_a_capacity_that_a_quota_has_taken_away_fails_the_gate(bench, serve):
@@ -169,7 +169,7 @@ def test_a_load_that_kills_the_engine_is_too_much_and_the_search_goes_on(bench):
 
 @pytest.mark.long
 def test_choices_share_what_they_found_and_the_gate_and_verify_take_capacities(bench):
-    # A step takes 10 ms for each request in flight. Speculation gives 4 tokens a step, so it carries 4 times as many.
+    # A step takes 10 ms for each request in flight. Speculation gives 4 tokens per step, so it carries 4 times as many.
     bench.standin(step_ms=10, batch_ms=10, accepts=[3])
     bench.prompts("one", "two", "three", "four")
     cell = bench.cell(
@@ -238,7 +238,7 @@ def test_a_further_limit_that_only_speculation_kept_is_not_held_against_it(bench
     bench.run(speculation={"draft_length": 3}, parity=False, limits={"ttft_ms": 5000}, workload=workload)
     text = " ".join(cli("report", bench.out, "--limit", "tpot_ms_mean=30").stdout.split())
     assert "draft length 3 carries at least 4 concurrent requests" in text
-    assert "no answer: no probe of the baseline was light enough" in text
+    assert "No answer: no probe of the baseline was light enough" in text
 
 
 @pytest.mark.long

@@ -87,7 +87,7 @@ def test_a_job_that_stops_early_gives_the_speed_up_of_all_prompts(uneven):
     expected = 48 * 40 / (12 * 10 + 36 * 20)
     assert list(results.recommend()["speedup"]) == pytest.approx([expected] * 2, rel=0.08)
     assert lightest["tokens_per_step"].max() == pytest.approx(expected)
-    assert "rest on as few as" in " ".join(cli("report", results.folder, "--limit", "ttft_ms_p99=900").stdout.split())
+    assert "on as few as" in " ".join(cli("report", results.folder, "--limit", "ttft_ms_p99=900").stdout.split())
 
 
 @pytest.mark.long

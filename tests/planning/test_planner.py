@@ -134,7 +134,7 @@ def test_only_keeps_matching_jobs_and_their_baselines(bench):
         ({"workload": {"requests": 5}}, "only 2 exist"),
         ({"workload": {"dataset": "random", "prompt_tokens": 8}}, "acceptance means nothing"),
         ({"model": "./absent"}, "does not exist"),
-        ({"gpus": 2}, "needs 2 GPU(s), but this machine has 0"),
+        ({"gpus": 2}, "needs 2 GPUs, but this machine has none"),
         ({"engine": {"command": ["no-such-vllm"]}}, "'no-such-vllm' is not found"),
         ({"engine": {"container": "acme/vllm:1"}}, "container runtime"),
         (

@@ -27,7 +27,7 @@ def test_the_page_works_offline_in_light_and_dark_and_names_stay_text(folder, tm
         page.click("nav a >> nth=0")
         verdict.wait_for()
         assert HOSTILE in page.inner_text("#answer") and not page.locator("img, script").count()
-        assert page.locator("figure svg").count() == 3 + 2 * 4
+        assert page.locator("#answer svg").count() == 2 and page.locator("figure svg").count() == 4 + 2 * 4
         assert page.locator("svg text", has_text="=cmd|<img").count() == 2
         for scheme, ink in (("light", "rgb(27, 31, 36)"), ("dark", "rgb(228, 232, 238)")):
             page.emulate_media(color_scheme=scheme)

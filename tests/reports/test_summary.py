@@ -16,13 +16,13 @@ from tests.simulation import changed, experiment, joined, stored, with_acceptanc
 
 def test_a_real_sweep_fits_one_screen_and_is_labelled_as_a_what_if():
     lines = cli("report", H200_WHAT_IF).stdout.splitlines()
-    assert len(lines) <= 60 and "on vllm 0.26" in lines[0] and "H200" in lines[1] and lines[2].startswith("What-if")
+    assert len(lines) <= 36 and "on vllm 0.26" in lines[0] and "H200" in lines[1] and lines[2].startswith("What-if")
 
 
 def test_420_jobs_fit_one_screen_and_the_details_have_every_load(tmp_path):
     stored(tmp_path, large_sweep())
     short, whole = (cli("report", tmp_path, *flags).stdout for flags in ([], ["--details"]))
-    assert "420 jobs" in short and len(short.splitlines()) <= 62 and max(map(len, short.splitlines())) <= 100
+    assert "420 jobs" in short and len(short.splitlines()) <= 46 and max(map(len, short.splitlines())) <= 100
     assert len(re.findall(r"(?m)^concurrency \d+: ", whole)) == 20
 
 
@@ -37,24 +37,18 @@ def load(truth, concurrency=1, chance=0.8, **labels):
 def test_a_load_that_crashed_is_no_part_of_every_load(tmp_path):
     crashed = changed(changed(load({3: 1.5}, 16), 3, status="failed", error="OOM"), 0, status="failed", error="OOM")
     text = screen(tmp_path, load({3: 2}), load({3: 1.8}, 8), crashed)
-    assert "concurrency 16 no answer" in text and "At concurrency 1, 8, use" in text and "still ahead" not in text
-
-
-@pytest.mark.parametrize("parity", ["pass", "fail"])
-def test_a_gain_lasts_only_to_a_load_at_which_it_may_win(tmp_path, parity):
-    text = screen(tmp_path, load({3: 2}), changed(load({3: 1.8}, 8), 3, parity=parity))
-    assert ("still ahead at concurrency 8" in text) == (parity == "pass")
+    assert "concurrency 16 no answer" in text and "At concurrency 1 and 8, use" in text
 
 
 def test_the_one_setting_for_all_loads_says_where_it_loses(tmp_path):
-    assert "slower than off" in screen(tmp_path, load({3: 2}), load({3: 0.6}, 8))
+    assert "slower than the baseline" in screen(tmp_path, load({3: 2}), load({3: 0.6}, 8))
     where, gain = specdec_bench.load(tmp_path).report().answers.deployments[0].compromise.slowest
     assert (where.load.concurrency, gain.value) == pytest.approx((8, 0.6), abs=0.005)
 
 
 def test_a_drafter_that_loses_is_explained_beside_one_that_wins(tmp_path):
     text = screen(tmp_path, load({3: 2}), load({3: 0.7}, chance=0.01, method="eagle3"))
-    assert re.search("eagle3 3 .* loses: 0.70×", text) and "almost never right" in text
+    assert "eagle3 3 is slower than the baseline, at 0.70×" in text and "almost never right" in text
 
 
 def test_a_shorter_draft_is_not_advised_where_it_was_slower(tmp_path):
@@ -106,7 +100,7 @@ def test_without_a_baseline_no_gain_is_called_unproven_and_no_heading_is_empty(t
     text = screen(
         tmp_path, changed((jobs.query("draft_length > 0").assign(baseline_id=None), requests), 3, warnings=["odd: x"])
     )
-    assert "Ranking by" in text and "Warnings" in text and "*" not in text and "Needs attention" not in text
+    assert "Ranking by" in text and "Needs attention - odd: x" in text and "unproven" not in text
 
 
 @pytest.mark.parametrize("concurrencies", [[1], [1, 8]])
@@ -120,7 +114,28 @@ def test_a_pending_job_is_said_once(tmp_path, concurrencies, gain):
 
 def test_notes_of_one_kind_are_said_once_whatever_their_figures_and_names(tmp_path):
     tables = (changed(experiment({1: 1.5, k: 2}, concurrency=k), k, failed_requests=10 + k) for k in (2, 3, 4))
-    assert screen(tmp_path, *tables).count("Cannot win") == 1
+    assert screen(tmp_path, *tables).count("is ruled out") == 1
+
+
+def test_a_gain_is_said_once_with_a_table_or_without(tmp_path):
+    for number, loads in enumerate([[load({3: 2})], [load({3: 2}), load({3: 1.5}, 8)]]):
+        (folder := tmp_path / str(number)).mkdir()
+        assert screen(folder, *loads).count("2.00×") == 1
+
+
+def test_a_mark_is_explained_if_and_only_if_it_is_used(tmp_path):
+    marked = changed(load({3: 2}, 8), 3, warnings=["looping replies: some."])
+    text = screen(tmp_path, load({3: 2}), marked)
+    assert "concurrency 8 use *" in text and "* marks a result with a caveat" in text and "? marks" not in text
+
+
+def test_the_details_have_the_notes_and_warnings_that_the_first_screen_only_counts(tmp_path):
+    short, whole = (" ".join(cli("report", H200_WHAT_IF, *flags).stdout.split()) for flags in ([], ["--details"]))
+    assert "more notes" in short and "Try longer ones" not in short and "Try longer ones" in whole
+    warnings = [f"{kind}: seen." for kind in ("throttling", "preemptions", "buffering", "replicas", "warm cache")]
+    text = screen(tmp_path, changed(load({3: 2}), 3, warnings=warnings))
+    assert text.count(": seen.") == 3 and "warnings of 'warm cache' and 'throttling'" in text
+    assert cli("report", tmp_path, "--details").stdout.count(": seen.") == 5
 
 
 def test_every_kind_of_note_has_its_words():

@@ -14,10 +14,10 @@ def test_a_waived_job_is_stored_and_rechecked(bench):
     assert result.returncode == 0 and "It crashes (https://example.org/1)" in result.stdout and not bench.starts()
     bench.standin(start_fault="exit")
     result = cli(*command, "--recheck-waived")
-    assert result.returncode == 0 and "can go" not in result.stderr and len(bench.starts()) == 2
+    assert result.returncode == 0 and "no longer needed" not in result.stderr and len(bench.starts()) == 2
     assert list(specdec_bench.load(bench.out).jobs["status"]) == ["waived"] * 2
     bench.standin()
-    assert "This waiver can go, as all its jobs passed: 'd3'" in cli(*command, "--recheck-waived").stderr
+    assert "no longer needed, because all its jobs passed: 'd3'" in cli(*command, "--recheck-waived").stderr
 
 
 @pytest.mark.parametrize(

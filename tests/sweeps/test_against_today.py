@@ -56,12 +56,13 @@ def test_a_choice_that_failed_is_a_doubt_of_keeping(tmp_path):
 def test_each_load_has_its_verdict_in_every_format(tmp_path):
     light, heavy = {1: 1.4, 2: 1.7, 3: 1.71}, {1: 1.31, 2: 1.17, 3: 1.0}
     folder = stored(tmp_path, joined(today(2, light, concurrency=8), today(2, heavy, concurrency=32)))
-    text = " ".join(cli("report", folder).stdout.split())
-    assert "concurrency 8: keep mtp 2. The best other, mtp 3, gives 1.0" in text
+    short, text = (" ".join(cli("report", folder, *flags).stdout.split()) for flags in ([], ["--details"]))
+    assert "concurrency 32 use mtp 1 1.12×" in short and "Today's setting is mtp 2" in short
+    assert "concurrency 8: keep mtp 2. The best alternative, mtp 3, gives 1.0" in text
     assert "concurrency 32: change to mtp 1: 1.12×" in text and "today's speed, and 1.31×" in text
-    assert "One setting for all these loads: keep mtp 2" in text
+    assert "Keep mtp 2 for all loads" in short
     for form in ("html", "markdown", "json"):
-        assert "change to mtp 1" in cli("report", folder, "--format", form).stdout
+        assert "change to mtp 1" in cli("report", folder, "--details", "--format", form).stdout
     ranking = specdec_bench.load(folder).ranking()
     assert list(ranking["choice"]) == ["mtp 2", "mtp 1", "mtp 2"] and list(ranking["deployed"]) == [True, False, True]
     assert list(ranking["gain_over_current"]) == pytest.approx([1, 1.31 / 1.17, 1], rel=0.01)

@@ -26,10 +26,10 @@ def rounds(results):
 def test_a_beaten_length_is_dropped_and_a_larger_budget_goes_on(bench, cell):
     assert "or 10 launches are spent in all (the default --budget)" in " ".join(cli("plan", cell).stdout.split())
     assert json.loads(cli("plan", cell, "--json", "--budget", 3).stdout)["budget"] == {"launches": 3, "gpu_hours": None}
-    assert "The budget ended the search" in cli("run", cell, "--budget", 3).stdout and len(bench.starts()) == 3
+    assert "The budget ran out" in cli("run", cell, "--budget", 3).stdout and len(bench.starts()) == 3
     second = cli("run", cell)
-    assert second.returncode == 0 and "Next round: draft length 3 beside a baseline" in second.stderr
-    assert "use mtp with draft length 3" in second.stdout and "The budget ended" not in second.stdout
+    assert second.returncode == 0 and "Next round: draft length 3 and a baseline" in second.stderr
+    assert "use mtp with draft length 3" in second.stdout and "The budget ran out" not in second.stdout
     results, launches = specdec_bench.load(bench.out), len(bench.starts())
     assert rounds(results)[:2] == [[0, 3, 12], [0, 3]] and f"took {launches} launches" in second.stdout
     repeat_of = results.jobs.set_index("job_id")["repeat"]
@@ -69,7 +69,7 @@ def test_doubt_about_prompts_is_met_with_new_prompts_which_verify_then_avoids(be
     bench.prompts(*(f"prompt {n} ACCEPT:{n % 2 * 3}" for n in range(400)))
     cell = bench.cell(**AUTO, matrix={"k": [3]}, workload={"concurrency": 8, "requests": 8, "warmup": 0})
     result = cli("run", cell, "--budget", 8)
-    assert "on further prompts" in result.stderr and result.returncode == 0
+    assert "on new prompts" in result.stderr and result.returncode == 0
     results = specdec_bench.load(bench.out)
     prompts = results.requests.groupby("job_id")["prompt_id"].agg(frozenset)
     sets = set(prompts)

@@ -83,7 +83,7 @@ def test_a_length_whose_gain_is_gone_is_withdrawn_and_a_failed_launch_is_tried_a
     assert done.returncode == 1 and "But its verification is undecided: it failed" in words(done)
     bench.standin(step_ms=10, draft_token_ms=20)
     done = cli("verify", "cell.yaml")
-    assert done.returncode == 1 and "no answer: mtp 3 did not hold up when verified" in words(done)
+    assert done.returncode == 1 and "no answer: mtp 3 failed verification" in words(done)
     assert "--speculative-config" not in done.stdout and len(bench.starts()) == before + 3
 
 
@@ -95,7 +95,7 @@ def test_an_engine_that_refuses_schedules_gets_its_best_length_verified(bench):
     assert refused.returncode == 2 and "It is too old" in refused.stderr
     assert cli("verify", "cell.yaml").returncode == 0 and len(bench.starts()) == before + 2
     report = words(cli("report", bench.out))
-    assert "at concurrency 1, 2, 4, some took part in the choice" in report
+    assert "at concurrency 1, 2 and 4, some took part in the choice" in report
     assert (
         "mtp 3 passed at concurrency 1" in report and "cannot be launched, so none is offered: It is too old" in report
     )
@@ -120,7 +120,7 @@ def test_the_engine_is_sized_as_it_was_for_the_cell_and_must_not_have_changed(be
 def test_nothing_is_launched_where_the_answer_is_off_or_open(bench):
     before = chosen(bench, pace={"step_ms": 5, "draft_token_ms": 15}, workload={"requests": 2, "warmup": 0})
     done = cli("verify", "cell.yaml")
-    assert done.returncode == 0 and "nothing to verify: the answer is off at every load" in words(done)
+    assert done.returncode == 0 and "nothing to verify: speculation should be off at every load" in words(done)
     done = cli("verify", "cell.yaml", "--limit", "tpot_ms_p50=0.1")
     assert done.returncode == 2 and "recommends no setting" in done.stderr
     done = cli("verify", bench.cell("other.yaml", speculation={"draft_length": 5}))

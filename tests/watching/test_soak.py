@@ -50,7 +50,7 @@ def test_a_setting_that_gains_on_average_but_ends_slower_than_off_cannot_win(tmp
     assert list(own["tpot_ms"] * own["tokens_per_step"]) == pytest.approx([20] * 24)
     assert list(own["requests_running"]) == pytest.approx([1] * 24)
     said = " ".join(cli("report", tmp_path).stdout.split())
-    assert "ends slower than off" in said and "acceptance decays: the same 12 prompts" in said
+    assert "ends slower than the baseline" in said and "acceptance decays: the same 12 prompts" in said
     assert "Try another version" in said and "prefix cache" not in said  # It is off already.
 
 
@@ -59,7 +59,7 @@ def test_a_decay_that_still_gains_is_a_doubt_with_its_chart(tmp_path):
     results = soaked(tmp_path, lambda share: 3.6 - 0.9 * share)
     assert results.recommend()["outcome"].item() == "use"
     assert answers.notes(results)["decays"].values["decay"].ratio.value == pytest.approx(2.77 / 3.55, abs=0.02)
-    assert "tokens a step over time" in cli("report", tmp_path, "--format", "html").stdout
+    assert "tokens per step over time" in cli("report", tmp_path, "--format", "html").stdout
 
 
 def test_steps_that_grow_costlier_bar_it_too_and_are_no_decay_of_acceptance(tmp_path):

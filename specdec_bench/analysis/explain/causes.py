@@ -12,7 +12,7 @@ from specdec_bench.analysis.explain.steps import Breakdowns, find_fall
 from specdec_bench.analysis.stats import decide
 from specdec_bench.analysis.stats.estimate import Estimate
 from specdec_bench.analysis.study import Study
-from specdec_bench.engines.protocol import LOOKUP_METHODS
+from specdec_bench.cells.schema import LOOKUP_METHODS
 
 CauseKind = Literal[
     "decay", "never right", "few drafts", "context", "reply position", "graphs off", "graphs too small", "overlap off",

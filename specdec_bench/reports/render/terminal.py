@@ -10,12 +10,9 @@ from specdec_bench.reports.text import STYLES, paragraph, say, table
 
 
 def show(console: Console, blocks: Iterable[Block]) -> None:
-    previous: Block | None = None
-    for block in blocks:
-        follows_heading = previous is None or isinstance(previous, Heading)
-        is_calm = isinstance(block, Line) and block.tone in ("good", "settled", "plain")
-        belongs = (is_calm or isinstance(block, Items | Code)) and not isinstance(previous, Table)
-        if not (follows_heading or belongs):
+    padded = [None, *blocks, None]
+    for previous, block, following in zip(padded, padded[1:-1], padded[2:], strict=False):
+        if block and _starts_paragraph(previous, block, following):
             say(console)
         match block:
             case Heading(text):
@@ -29,4 +26,16 @@ def show(console: Console, blocks: Iterable[Block]) -> None:
                 say(console, textwrap.indent(text, "  "), "cyan")
             case Table(labels, figures, rows):
                 console.print(table(labels, figures, rows, fold_titles=True))
-        previous = block
+
+
+def _starts_paragraph(previous: Block | None, block: Block, following: Block | None) -> bool:
+    if previous is None or isinstance(previous, Heading):
+        return False
+    if isinstance(block, Line) and block.tone == "faint":  # It is a legend of what stands above it.
+        return isinstance(previous, Items)
+    if isinstance(block, Heading | Table) or isinstance(previous, Table):
+        return True
+    if isinstance(previous, Line) and previous.tone == "faint":
+        return True
+    is_stressed = isinstance(block, Line) and block.tone in ("strong", "doubt", "bad")
+    return is_stressed and (isinstance(following, Items) or isinstance(previous, Items))

@@ -4,34 +4,45 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from specdec_bench.analysis.experiments import Experiment
 from specdec_bench.analysis.load_answer import LoadAnswer
-from specdec_bench.analysis.notes import Note
+from specdec_bench.analysis.notes import Note, NoteKind
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Heading, Items, Line
 from specdec_bench.reports.labels import loads_in_words
 from specdec_bench.reports.notes import in_words
 from specdec_bench.reports.report import Report
-from specdec_bench.reports.sections.problems import problems
+from specdec_bench.reports.sections.details import small_caches
+from specdec_bench.reports.sections.problems import problems, warnings_in_words
 from specdec_bench.reports.sections.verification import trial_problems
 from specdec_bench.reports.text import counted
 from specdec_bench.reports.verdict import verdict_in_words
 
-_MOST_NOTES = 8
+_MOST_CAUTIONS = 3
+_FIRST: tuple[NoteKind, ...] = (
+    "required runs", "search goes on", "cannot win", "lock-step", "reply lengths", "cache hits", "drift", "hosts",
+    "crowded", "waits for host", "unsteady", "longest", "shortest", "only", "ties",
+)  # fmt: skip
+"""The first screen has room for few cautions: what to do next, and then what may bias a figure."""
 
 Placed = tuple[Experiment, Note]
 
 
 def attention(report: Report) -> Iterator[Block]:
     loads = report.answers.loads
-    grave, others = said_once(report, _doubts(report), "."), said_once(report, _cautions(report))
-    texts = grave + others[: max(_MOST_NOTES - len(grave), _MOST_NOTES // 2)]
-    if more := len(grave) + len(others) - len(texts):
-        texts.append(f"The details have {counted(more, 'more note')}.")
+    cautions = [*said_once(report, _cautions(report)), *small_caches(report)]
+    texts = said_once(report, _doubts(report), ".") + first_few(cautions, _MOST_CAUTIONS, "note")
+    texts += warnings_in_words(report.study.jobs, briefly=True)
     naming = (load for load in loads.values() if load.verdict.speculates or _gives_its_reason(report, load))
     named = {job for load in naming for choice in load.pending for job in choice.jobs}
     found: list[Block] = [Heading("Needs attention"), Items(texts)] if texts else []
-    found += problems([job for job in report.study.jobs if job not in named], report.folders[0], briefly=True)
+    found += problems([job for job in report.study.jobs if job not in named], report.folders[0], True, report.cells)
     found += trial_problems(report.answers)
     yield from found if found or report.answers.measured else [Line("No job has a result.")]
+
+
+def first_few(texts: list[str], most: int, noun: str) -> list[str]:
+    if len(texts) <= most + 1:
+        return texts
+    return [*texts[:most], f"The details have {counted(len(texts) - most, f'more {noun}')}."]
 
 
 def _gives_its_reason(report: Report, load: LoadAnswer) -> bool:
@@ -49,10 +60,24 @@ def _doubts(report: Report) -> Iterator[Placed]:
         yield from ((experiment, note) for note in load.grave_notes if note not in said)
 
 
-def _cautions(report: Report) -> Iterator[Placed]:
-    """The load with the most at stake stands for the others."""
-    for load in sorted(report.answers.loads.values(), key=lambda each: -(each.most_lost or 0)):
-        yield from ((load.experiment, note) for note in load.cautions if note.kind not in ("imposed", "parity warns"))
+def _cautions(report: Report) -> list[Placed]:
+    """The load with the most at stake stands for the others. Each kind comes once before any comes again."""
+    loads = sorted(report.answers.loads.values(), key=lambda each: -(each.most_lost or 0))
+    found = [(load.experiment, note) for load in loads for note in load.cautions if not _is_said_elsewhere(note)]
+    by_kind = grouped(found, lambda each: each[1].kind)
+    variants = {kind: list(dict.fromkeys(note.variant for _, note in same)) for kind, same in by_kind.items()}
+
+    def rank(placed: Placed) -> tuple[int, int]:
+        kind = placed[1].kind
+        return variants[kind].index(placed[1].variant), _FIRST.index(kind) if kind in _FIRST else len(_FIRST)
+
+    return sorted(found, key=rank)
+
+
+def _is_said_elsewhere(note: Note) -> bool:
+    if note.kind == "adjusted":
+        return any(note.values["change"] in text for job in note.choices[0].jobs for _, text in job.warnings)
+    return note.kind in ("imposed", "parity warns")
 
 
 def said_once(report: Report, notes: Iterable[Placed], end: str = "") -> list[str]:
@@ -65,7 +90,7 @@ def said_once(report: Report, notes: Iterable[Placed], end: str = "") -> list[st
         is_name = text.startswith(tuple(report.labels[each] for each in equal[0].choices))
         texts.append(
             (text if is_name else text[0].upper() + text[1:])
-            + (f" Similar {_where(report, similar)}." if similar else "")
+            + (f" The same applies {_where(report, similar)}." if similar else "")
         )
     return texts
 

@@ -16,19 +16,22 @@ from specdec_bench.results.records import JobRecord
 
 _MOST_IN_FULL = 2
 _BOUNDS = {
-    "ttft_ms": "TTFT breaks its limit",
-    "tpot_ms": "TPOT breaks its limit",
-    "e2e_ms": "whole replies take too long",
+    "ttft_ms": "TTFT exceeds its limit",
+    "tpot_ms": "TPOT exceeds its limit",
+    "e2e_ms": "end-to-end latency exceeds its limit",
     "queue": "requests queue up",
     "failures": "requests fail",
 }
 
 
-def capacity_blocks(found: CapacityAnswer, labels: Labels) -> Iterator[Block]:
-    yield Line(headline(found, labels), "strong")
+def capacity_blocks(found: CapacityAnswer, labels: Labels, briefly: bool = False) -> Iterator[Block]:
+    """Briefly, a table of two rows is left out, since the headline compares them."""
+    text = headline(found, labels)
+    yield Line(text.removeprefix("what-if: ") if briefly else text, "strong")
     if notes := [in_words(note, labels) for note in found.notes()]:
         yield Items(notes)
-    yield capacity_figures(found, labels)
+    if not briefly or len(found.rows) > 2:
+        yield capacity_figures(found, labels)
 
 
 def capacities_briefly(
@@ -37,23 +40,23 @@ def capacities_briefly(
     if len(found) <= _MOST_IN_FULL:
         for each in found:
             yield from [Heading(f"Capacity: {names[each.sweep.experiments[0]]}", 3)] if len(found) > 1 else []
-            yield from capacity_blocks(each, labels)
+            yield from capacity_blocks(each, labels, briefly=True)
         return
     for limits, same in grouped(found, lambda each: limits_in_words(each.experiment.limits, each.goal.limits)).items():
-        titles = ["capacity", _against(same), *(["cost of a\nmillion tokens"] if same[0].goal.gpu_price else [])]
+        titles = ["capacity", _against(same), *(["cost per\nmillion tokens"] if same[0].goal.gpu_price else [])]
         rows = [[names[each.sweep.experiments[0]], *_best_cells(each, labels)][: 2 + len(titles)] for each in same]
         yield from (Heading(f"Capacity within {limits}", 3), Table(["workload", "best"], titles, rows))
     notes = ((note, names[each.sweep.experiments[0]]) for each in found for note in each.notes())
     kinds = grouped(notes, lambda each: (each[0].kind, each[0].variant)).values()
     texts = [
-        f"{name}: {in_words(note, labels)}" + (f" Similar in {len(more)} more." if more else "")
+        f"{name}: {in_words(note, labels)}" + (f" The same applies to {len(more)} more." if more else "")
         for (note, name), *more in kinds
     ]
     yield from [Items(texts)] if texts else []
 
 
 def _against(found: Sequence[CapacityAnswer]) -> str:
-    return "against " + " or ".join(dict.fromkeys("today's" if each.today else "off" for each in found))
+    return "against " + " or ".join(dict.fromkeys("today's" if each.today else "the baseline" for each in found))
 
 
 def _gain(found: CapacityAnswer, row: CapacityRow) -> str:
@@ -72,8 +75,8 @@ def _best_cells(found: CapacityAnswer, labels: Labels) -> list[str]:
 
 def capacity_figures(found: CapacityAnswer, labels: Labels) -> Table:
     unit = found.experiment.load.key.replace("request_rate", "requests/s")
-    titles = [f"capacity,\n{unit}{_on_gpus(found)}", _against([found]), f"tokens/s{_a_gpu(found)}"]
-    titles += ["cost of a\nmillion tokens"] if found.goal.gpu_price else []
+    titles = [f"capacity,\n{unit}{_on_gpus(found)}", _against([found]), f"tokens/s{_per_gpu(found)}"]
+    titles += ["cost per\nmillion tokens"] if found.goal.gpu_price else []
     rows = [
         [
             labels[row.choice],
@@ -104,19 +107,19 @@ def headline(found: CapacityAnswer, labels: Labels) -> str:
         elif best.over_today:
             text += f": {times(best.over_today)} as many as today's {labels[today.choice]}{unproven}."
         else:
-            text += f". Today's {labels[today.choice]} keeps them at no load." if today.state == "none" else "."
+            text += f". Today's {labels[today.choice]} meets them at no load." if today.state == "none" else "."
     elif best.gain and best is not off:
         unproven = "" if found.is_proven else ", which is not yet proven"
         text += f": {times(best.gain)} as many as without speculation{unproven}."
     elif best is off:
         text += ", and no draft length carries more." if verdict and verdict.reason == "no gain" else "."
     else:
-        text += ". Without speculation, no load keeps these limits." if off and off.state == "none" else "."
+        text += ". Without speculation, no load meets these limits." if off and off.state == "none" else "."
     if bound := best.choice.bound:
-        text += f" Beyond that, {_BOUNDS.get(bound) or f'{bound} breaks its limit'}."
+        text += f" Beyond that, {_BOUNDS.get(bound) or f'{bound} exceeds its limit'}."
     if best.cost and (price := found.goal.gpu_price):
         instead = f", not {money(off.cost)}" if off and off.cost and off is not best else ""
-        hour = "a GPU-hour" if _a_gpu(found) else "an hour"
+        hour = "per GPU-hour" if _per_gpu(found) else "per hour"
         text += f" At {price:,.2f} {hour}, a million tokens cost {money(best.cost)}{instead}."
     return text
 
@@ -143,8 +146,8 @@ def _on_gpus(found: CapacityAnswer) -> str:
     return f" on {counted(gpus, 'GPU')}" if (gpus := found.experiment.settings.gpus) else ""
 
 
-def _a_gpu(found: CapacityAnswer) -> str:
-    return " a GPU" if found.experiment.anchor.settings.gpus else ""
+def _per_gpu(found: CapacityAnswer) -> str:
+    return " per GPU" if found.experiment.anchor.settings.gpus else ""
 
 
 def probes_table(experiment: Experiment, labels: Labels) -> Table:
@@ -166,5 +169,5 @@ def probes_table(experiment: Experiment, labels: Labels) -> Table:
 
 def _probe_state(probe: JobRecord) -> str:
     if not probe.done or probe.left_early:
-        return "left early" if probe.done else "failed"
-    return "kept" if load_result(probe).kept else "cannot keep up" if probe.keeps_up is False else "missed"
+        return "stopped early" if probe.done else "failed"
+    return "met limits" if load_result(probe).kept else "cannot keep up" if probe.keeps_up is False else "missed limits"

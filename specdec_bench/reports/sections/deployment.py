@@ -12,7 +12,7 @@ from specdec_bench.reports.report import Report
 from specdec_bench.reports.text import at_most
 from specdec_bench.reports.verdict import but, compromise_in_words, use, verdict_in_words
 
-_MOST_SHOWN = 3
+_MOST_SHOWN = 4
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,6 @@ def what_to_deploy(report: Report) -> Iterator[Block]:
         for deployment, loads in by_deployment.items()
         if deployment not in beaten and (found := _advice(report, deployment, loads))
     ]
-    for deployment, loads in by_deployment.items() if len(by_deployment) == 1 else ():
-        for load in loads if deployment.today and len(loads) > 1 else ():
-            text = f"{load.experiment.load}: {verdict_in_words(load, report.labels, with_doubts=False)}"
-            yield Line(text, TONES[load.verdict.outcome])
     groups = sorted(
         grouped(named, lambda each: each[1]).values(), key=lambda same: (not same[0][1].setting, -len(same))
     )
@@ -51,20 +47,26 @@ def what_to_deploy(report: Report) -> Iterator[Block]:
 def _advice(report: Report, deployment: Deployment, loads: Sequence[LoadAnswer]) -> _Advice | None:
     first, labels = loads[0], report.labels
     if len(loads) == 1:
-        text = f"{first.experiment.load}: {verdict_in_words(first, labels, len(report.answers.loads) == 1)}"
+        is_only, is_search = len(report.answers.loads) == 1, first.experiment.is_search
+        has_capacity = is_search and any(each.best for each in report.answers.capacities)
+        text = verdict_in_words(first, labels, with_doubts=is_only, with_gain=is_only and not has_capacity)
+        is_said = all(load.verdict.what_if for load in report.answers.loads.values())
+        text = text.removeprefix("what-if: ") if is_said else text
+        text = text[0].upper() + text[1:] if is_only and is_search else f"{first.experiment.load}: {text}"
         return _Advice(text, TONES[first.verdict.outcome], first.setting, begins_with_load=True)
     if deployment.schedule_setting:
         return _Advice(
-            "Use this schedule by batch size, which has passed its check.", "good", deployment.schedule_setting
+            "Use this schedule by batch size, which has passed verification.", "good", deployment.schedule_setting
         )
     if deployment.today:
         return _advice_on_today(report, deployment, loads)
     if all(load.verdict.outcome == "off" for load in loads):
-        return _Advice("Turn speculation off, at every load.", "settled")
+        return _Advice("Turn speculation off at every load.", "settled")
     if not (won := deployment.most_won):
         return None
     if (best := deployment.compromise) and not deployment.refuted:
-        tone: Tone = "doubt" if best.slowest else "good" if best.choice.draft_length else "settled"
+        is_open = any(load.verdict.outcome == "undecided" for load in loads)
+        tone: Tone = "doubt" if best.slowest or is_open else "good" if best.choice.draft_length else "settled"
         return _Advice(compromise_in_words(best, labels), tone, deployment.compromise_setting)
     where = "every load" if len(won) == len(deployment.verdicts) else loads_in_words([each.experiment for each in won])
     lightest = report.answers.loads[won[0].experiment]
@@ -75,7 +77,7 @@ def _advice(report: Report, deployment: Deployment, loads: Sequence[LoadAnswer])
 def _advice_on_today(report: Report, deployment: Deployment, loads: Sequence[LoadAnswer]) -> _Advice | None:
     if (best := deployment.compromise) and not deployment.refuted:
         tone: Tone = "doubt" if best.slowest else "settled" if best.choice.is_deployed else "good"
-        more = " The details have each load's setting." if any(load.setting for load in loads) else ""
+        more = " The details have the setting for each load." if any(load.setting for load in loads) else ""
         return _Advice(compromise_in_words(best, report.labels) + more, tone, deployment.compromise_setting)
     changes = [load for load in loads if load.verdict.is_change] or [e for e in loads if e.verdict.outcome == "keep"]
     alike = grouped(changes, lambda load: load.verdict.winner and load.verdict.winner.setting).values()

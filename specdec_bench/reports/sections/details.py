@@ -25,7 +25,7 @@ from specdec_bench.reports.verdict import compromise_in_words, verdict_in_words
 _SIDE_BY_SIDE = 3
 _MEANS = {
     "acceptance_length": ("accept.\nlength", "{:.2f}"),
-    "tokens_per_step": ("tokens\n/step", "{:.2f}"),
+    "tokens_per_step": ("tokens\nper step", "{:.2f}"),
     "ttft_ms_p50": ("TTFT ms\nmedian", "{:,.0f}"),
     "tpot_ms_p50": ("TPOT ms\nmedian", "{:,.2f}"),
     "output_tokens_per_s": ("output\ntokens/s", "{:,.1f}"),
@@ -73,8 +73,17 @@ def rankings(report: Report) -> Iterator[Block]:
 
 
 def faults(report: Report) -> Iterator[Block]:
-    yield from problems(report.study.jobs, report.folders[0])
+    yield from map(Line, small_caches(report))
+    yield from problems(report.study.jobs, report.folders[0], cells=report.cells)
     yield from trial_problems(report.answers)
+
+
+def small_caches(report: Report) -> Iterator[str]:
+    done = [job for job in report.study.jobs if job.current and job.done]
+    if shared := {job.launch_id for job in done if job.engines_on_gpu}:
+        launches = f"{len(shared):,} of {len({job.launch_id for job in done}):,} launches"
+        remedy = "Run 'verify' to check that a setting also starts with a full-size cache"
+        yield f"{launches} had small KV caches, so that they could start side by side. {remedy}."
 
 
 def basis(report: Report) -> str | None:
@@ -83,11 +92,11 @@ def basis(report: Report) -> str | None:
     ]
     if not found:
         return None
-    covered = "Brackets are 95% intervals over prompts and launches."
+    covered = "Brackets are 95% confidence intervals."
     if not any(each.launch_variation == "default" for each in found):
         return covered
     sizes = f"{WITHOUT_EVIDENCE[True]:.0%} with speculation and {WITHOUT_EVIDENCE[False]:.0%} without"
-    return f"{covered} Where no repeat or evidence shows more, launches are taken to vary by {sizes}."
+    return f"{covered} Launches that were not repeated are assumed to vary by {sizes}."
 
 
 def time_spent(report: Report) -> Iterator[Block]:
@@ -118,8 +127,8 @@ def figures(report: Report, experiment: Experiment) -> Iterator[Block]:
         return
     if early := [job for choice in experiment.choices for job in choice.done if job.acceptance_from]:
         counts = ", ".join(f"{labels[c]} on {c.mean('requests'):,.0f}" for c in experiment.choices if c.done)
-        borrowed = "Acceptance comes from a higher load. " if any(job.draft_length for job in early) else ""
-        yield Line(f"{borrowed}Latencies rest on few requests: {counts}.", "faint")
+        borrowed = "Acceptance was measured at a higher load. " if any(job.draft_length for job in early) else ""
+        yield Line(f"{borrowed}These latencies come from few requests: {counts}.", "faint")
     columns = {
         name: each for name, each in _SERVICE.items() if any(c.mean(name) is not None for c in experiment.choices)
     }
@@ -197,4 +206,4 @@ def _categories(study: Study, labels: Labels, choices: Sequence[Choice]) -> Iter
         return f"{figure('{:.2f}', lengths[index].get(name))} / {times(estimate)}"
 
     rows = [[name, *(cell(name, index) for index in range(len(choices)))] for name in names]
-    yield Table(["accept. length\n/ per user"], [labels[choice] for choice in choices], rows)
+    yield Table(["acceptance length\n/ per-user speed-up"], [labels[choice] for choice in choices], rows)

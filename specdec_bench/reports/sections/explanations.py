@@ -1,8 +1,8 @@
 """Why a choice is as fast as it is: in words, with what to try, and as tables."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from specdec_bench.analysis.experiments import Choice, Experiment
+from specdec_bench.analysis.experiments import Experiment
 from specdec_bench.analysis.explain.causes import Explanation
 from specdec_bench.analysis.explain.steps import Axis, Breakdowns
 from specdec_bench.grouping import grouped
@@ -23,22 +23,17 @@ _SIDE_BY_SIDE = 6
 def split_in_words(found: Explanation) -> str | None:
     if not (found.tokens_per_step and (cost := found.step_cost)):
         return None
-    text = f"a step gives {found.tokens_per_step:.2f} tokens and costs {cost.value:.2f} plain steps."
+    text = f"a step gives {found.tokens_per_step:.2f} tokens and takes {cost.value:.2f}× as long as a baseline step."
     rate, needed = found.choice.mean("acceptance_rate"), found.break_even_acceptance_rate
     if needed is not None and rate is not None and needed > 0:
-        text += f" It accepts {rate:.0%} of its drafts, and "
-        text += f"breaks even at {needed:.0%}." if needed <= 1 else "would lose even if it accepted all."
+        text += f" Its acceptance rate is {rate:.0%}, and it "
+        text += f"breaks even at {needed:.0%}." if needed <= 1 else "would be slower even at 100%."
     return text
 
 
-def end_of_gain(found: Explanation, sound: Container[Choice]) -> str:
-    """`sound` has the choices at the heaviest load that nothing bars or has refuted."""
-    unit = found.experiment.load.key.replace("_", " ")
-    if end := found.gain_ends_at:
-        return f"By the estimates, its gain ends at a {unit} of about {end:,.3g}."
-    heavier = (each for each in found.over_loads if each.size > found.choice.first.settings.load.size)
-    ahead = [each.choice for each in heavier if each.speedup > 1 and each.choice in sound]
-    return f"By the estimates, it is still ahead at {ahead[-1].settings.load}." if ahead else ""
+def end_of_gain(found: Explanation) -> str:
+    unit, end = found.experiment.load.key.replace("_", " "), found.gain_ends_at
+    return f"Its gain is estimated to end at a {unit} of about {end:,.3g}." if end else ""
 
 
 def why_blocks(found: Sequence[Explanation], labels: Labels) -> Iterator[Block]:
@@ -56,8 +51,8 @@ def why_blocks(found: Sequence[Explanation], labels: Labels) -> Iterator[Block]:
     ]
     if rows:
         titles = [
-            "tokens\na step",
-            "step cost,\nin plain steps",
+            "tokens\nper step",
+            "step cost,\nin baseline steps",
             "accept.\nrate",
             "breaks\neven at",
             "gain ends\nat a load of",
@@ -66,7 +61,7 @@ def why_blocks(found: Sequence[Explanation], labels: Labels) -> Iterator[Block]:
     by_kind = grouped(((each.choice, cause) for each in found for cause in each.causes), lambda pair: pair[1].kind)
     texts = [
         f"With {labels[choice]}, {evidence(cause)}. {what_to_try(cause)}"
-        + (f" Similar with {labels.listed(each for each, _ in others)}." if others else "")
+        + (f" The same applies to {labels.listed(each for each, _ in others)}." if others else "")
         for (choice, cause), *others in by_kind.values()
     ]
     yield from [Items(texts)] if texts else []
@@ -85,6 +80,9 @@ def bins_side_by_side(experiment: Experiment, labels: Labels, breakdowns: Breakd
                     [bin_name(each, axis), *(amount(c[start].tokens_per_step if start in c else None) for c in columns)]
                     for start, each in sorted(bins.items())
                 ]
-                yield Table([f"tokens a step, by\n{title}"], [labels[choice] for choice in choices], rows)
+                yield Table([f"tokens per step, by\n{title}"], [labels[choice] for choice in choices], rows)
     if by_chunks:
-        yield Line("The engine does not count each step here, so chunks stand in. Their mean fits its counts.", "faint")
+        yield Line(
+            "The engine reports no counts per step, so streamed chunks are used. Their mean matches its totals.",
+            "faint",
+        )

@@ -26,7 +26,7 @@ def by_acceptance(report: Report, experiment: Experiment) -> Iterator[Block]:
             ]
             for e in ranked
         ]
-        yield Table(["rank at\nits length", "by acceptance"], ["tokens\na step", "against\nthe leader"], rows)
+        yield Table(["rank at\nits length", "by acceptance"], ["tokens\nper step", "against\nthe leader"], rows)
 
 
 def soaks(report: Report, experiments: Sequence[Experiment], briefly: bool) -> Iterator[Block]:
@@ -39,7 +39,7 @@ def soaks(report: Report, experiments: Sequence[Experiment], briefly: bool) -> I
         for e, choice, soak in found[: _MOST_ROWS if briefly else None]
     ]
     if rows:
-        titles = ["tokens a step,\nfirst → last", "last over\nfirst", "speed-up,\nfirst → last"]
+        titles = ["tokens per step,\nfirst → last", "last over\nfirst", "speed-up,\nfirst → last"]
         yield Table(["the same prompts,\nin their laps", ""], titles, rows)
     if len(found) > len(rows):
         yield Line(f"The details have {len(found) - len(rows):,} more.", "faint")
@@ -86,7 +86,7 @@ def contexts(report: Report, briefly: bool) -> Iterator[Block]:
         ]
         yield Table(
             [f"prompt tokens, for\n{context_name(report, sweep)}"],
-            ["per-user\nspeed-up", "tokens\na step", "step\ncost"],
+            ["per-user\nspeed-up", "tokens\nper step", "step\ncost"],
             rows,
         )
 
@@ -110,4 +110,4 @@ def _end_in_words(sweep: ContextSweep) -> str:
     }
     tokens = f"{ahead.tokens_per_step:.2f} to {behind.tokens_per_step:.2f}"
     costs = f"{ahead.step_cost.value:.2f} to {behind.step_cost.value:.2f}"
-    return f"{text} {cause[sweep.ended_by]} it: tokens a step go from {tokens}, and a step's cost from {costs}."
+    return f"{text} {cause[sweep.ended_by]} it: tokens per step go from {tokens}, and a step's cost from {costs}."

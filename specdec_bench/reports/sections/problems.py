@@ -1,13 +1,12 @@
 """Warnings, failures and jobs that did not run. Each is said once, however many jobs it concerns."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from specdec_bench.analysis.experiments import Choice
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Code, Items, Line
-from specdec_bench.reports.text import counted
+from specdec_bench.reports.text import counted, with_and
 from specdec_bench.results.files import engine_log, worker_log
 from specdec_bench.results.kinds import WarningKind
 from specdec_bench.results.records import JobRecord
@@ -15,30 +14,37 @@ from specdec_bench.results.records import JobRecord
 _NAMED = 2
 _LOGS = 4
 _MOST_FAILURES = 4
+_MOST_WARNINGS = 3
+_OF_THE_MACHINE = (WarningKind.BUSY_CLIENT, WarningKind.BUSY_HOST, WarningKind.THROTTLING)
 _MEANT_IN_A_WHAT_IF = (WarningKind.WHAT_IF, WarningKind.FAKED, WarningKind.LOOPING, WarningKind.CUT_OFF)
 _EACH_ITS_OWN = (WarningKind.RULE, WarningKind.SETTING, WarningKind.IMPORTED, WarningKind.RERUN_FAILED)
 
 
-def problems(jobs: Sequence[JobRecord], folder: str, briefly: bool = False) -> Iterator[Block]:
-    """`folder` stands in for jobs that do not name their own."""
+def problems(
+    jobs: Sequence[JobRecord], folder: str, briefly: bool = False, cells: Mapping[str, str] | None = None
+) -> Iterator[Block]:
+    """`folder` stands in for jobs that do not name their own. `cells` has the cell of each job id.
+
+    Briefly, the warnings are left out, since the first screen lists them with its notes.
+    """
     by_status = defaultdict(list, grouped((job for job in jobs if job.current), lambda job: job.status))
-    if warnings := list(_warnings(by_status["done"], briefly)):
+    if not briefly and (warnings := list(warnings_in_words(jobs, briefly))):
         yield from (Line("Warnings", "doubt"), Items(warnings))
     failures = list(grouped(by_status["failed"], lambda job: str(job.error)).values())
     for group in failures[:_MOST_FAILURES] if briefly else failures:
         yield from (Line(f"Failed: {_names(group)}", "bad"), Items([str(group[0].error)]), *_logs(group, folder))
     if briefly and (others := [job for group in failures[_MOST_FAILURES:] for job in group]):
-        yield Line(f"Failed otherwise, as the details say: {_names(others)}", "bad")
+        yield Line(f"Failed for other reasons, which the details give: {_names(others)}", "bad")
     if lossy := [job for job in by_status["done"] if job.parity == "fail"]:
         yield from (Line(f"Failed parity: {_names(lossy)}", "bad"), Items(list(_faults(lossy, by_status["done"]))))
     unchecked = (job for job in by_status["done"] if job.parity_unchecked)
     for summary, group in grouped(unchecked, lambda job: job.parity_detail and job.parity_detail.summary).items():
         yield from (Line(f"Parity not checked: {_names(group)}", "bad"), Items([f"{summary}. 'run' tries again."]))
-    yield from _unavailable(by_status["unavailable"])
+    yield from _unavailable(by_status["unavailable"], cells or {}, briefly)
     for reason, group in grouped(by_status["waived"], lambda job: str(job.error)).items():
         yield from (Line(f"Waived: {_names(group)}", "strong"), Items([reason]))
     if pending := by_status["pending"]:
-        yield Line(f"Still to run: {_names(pending)}", "strong")
+        yield Line(f"Not run yet: {_names(pending)}", "strong")
 
 
 def _faults(failed: Sequence[JobRecord], done: Sequence[JobRecord]) -> Iterator[str]:
@@ -53,20 +59,27 @@ def _faults(failed: Sequence[JobRecord], done: Sequence[JobRecord]) -> Iterator[
             yield f"{name} on {workload}, at {first.settings.load}: {detail.summary}.{passes}{example}"
 
 
-def _warnings(jobs: Sequence[JobRecord], briefly: bool) -> Iterator[str]:
-    only_what_ifs = {Choice([job]).what_if for job in jobs if job.draft_length} == {True}
-    meant = _MEANT_IN_A_WHAT_IF if briefly and only_what_ifs else ()
+def warnings_in_words(jobs: Sequence[JobRecord], briefly: bool) -> Iterator[str]:
+    jobs = [job for job in jobs if job.current and job.done]
+    imposed = {job.what_if or WarningKind.FAKED in dict(job.warnings) for job in jobs if job.draft_length}
+    meant = _MEANT_IN_A_WHAT_IF if briefly and imposed == {True} else ()
     pairs = ((job, kind, text) for job in jobs for kind, text in job.warnings if kind not in meant)
-    for found in grouped(pairs, lambda each: each[2] if each[1] in _EACH_ITS_OWN else each[1]).values():
+    groups = list(grouped(pairs, lambda each: each[2] if each[1] in _EACH_ITS_OWN else each[1]).values())
+    groups.sort(key=lambda found: found[0][1] in _OF_THE_MACHINE)
+    most = _MOST_WARNINGS if briefly and len(groups) > _MOST_WARNINGS + 1 else len(groups)
+    for found in groups[:most]:
         (first, _, text), concerned = found[0], list(dict.fromkeys(job for job, *_ in found))
+        texts, is_everywhere = dict.fromkeys(warning for *_, warning in found), len(concerned) == len(jobs) > 1
         if briefly and len(concerned) > 1:
-            alike = "In" if len({warning for *_, warning in found}) == 1 else "Likewise in"
-            yield f"{text} {alike} {'every job' if len(concerned) == len(jobs) else counted(len(concerned), 'job')}."
-        elif len({warning for *_, warning in found}) > 1 and len(concerned) > 1:
-            yield f"{text} That is {_names([first])}; similar in {_names(concerned[1:])}."
+            count = len({job.search_id or job.job_id for job in concerned})  # A search's probes are one job.
+            where = "every job" if is_everywhere else counted(count, "job")
+            yield f"{text} ({'In' if len(texts) == 1 else 'Similar in'} {where}.)"
+        elif len(texts) > 1 and len(concerned) > 1:
+            yield f"{text} (In {_names([first])}, and similar in {_names(concerned[1:])}.)"
         else:
-            where = "In every job." if len(concerned) == len(jobs) > 1 else f"In {_names(concerned)}."
-            yield from (f"{warning} {where}" for warning in dict.fromkeys(warning for *_, warning in found))
+            yield from (f"{each} (In {'every job' if is_everywhere else _names(concerned)}.)" for each in texts)
+    if titles := dict.fromkeys(f"'{found[0][1]}'" for found in groups[most:]):
+        yield f"The details also have warnings of {with_and(titles)}."
 
 
 def _logs(jobs: Sequence[JobRecord], folder: str) -> Iterator[Block]:
@@ -78,12 +91,23 @@ def _logs(jobs: Sequence[JobRecord], folder: str) -> Iterator[Block]:
         yield Line(f"'specdec-bench logs' shows the other {len(written) - _LOGS:,}.")
 
 
-def _unavailable(jobs: Sequence[JobRecord]) -> Iterator[Block]:
-    reasons: dict[str | None, dict[str, None]] = defaultdict(dict)
-    for job in jobs:
-        reasons[job.name] |= dict.fromkeys(str(job.error).split("\n"))
-    for needs, group in grouped(jobs, lambda job: tuple(reasons[job.name])).items():
-        yield from (Line(f"Cannot run here: {_names(group)}", "doubt"), Items(needs))
+def _unavailable(jobs: Sequence[JobRecord], cells: Mapping[str, str], briefly: bool) -> Iterator[Block]:
+    """Of many cells, the first screen has only each one's first obstacle, without a remedy that several share."""
+    by_cell = grouped(jobs, lambda job: cells.get(job.job_id) or str(job.name))
+    needs = {
+        cell: list(dict.fromkeys(line for job in same for line in str(job.error).split("\n")))
+        for cell, same in sorted(by_cell.items())
+    }
+    if briefly and len(needs) > _NAMED:
+        yield Line(f"Cannot run here: {counted(len(jobs), 'job')}. The details list all that each cell needs.", "doubt")
+        counts = Counter(lines[0] for lines in needs.values())
+        firsts = {
+            text: text if count == 1 else f"{text.partition('. ')[0].rstrip('.')}." for text, count in counts.items()
+        }
+        yield Items([f"{cell}: {firsts[lines[0]]}" for cell, lines in needs.items()])
+        return
+    for cell, lines in needs.items():
+        yield from (Line(f"Cannot run here: {counted(len(by_cell[cell]), 'job')} of {cell}", "doubt"), Items(lines))
 
 
 def _names(jobs: Sequence[JobRecord]) -> str:

@@ -4,17 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from specdec_bench.analysis.ranking import Contender, Ranking
 from specdec_bench.grouping import grouped
-from specdec_bench.reports.document import Block, Heading, Items, Table
-from specdec_bench.reports.labels import Labels, loads_in_words
+from specdec_bench.reports.document import Block, Heading, Items, Line, Table
+from specdec_bench.reports.labels import Labels, loads_in_words, per_gpu
 from specdec_bench.reports.text import amount, between, money, times
 
 _MOST_IN_FULL = 2
-_BY = {
-    "per_user": "speed per user",
-    "throughput": "tokens/s a GPU",
-    "energy": "tokens per joule",
-    "capacity": "capacity a GPU",
-}
+_BY = {"per_user": "speed per user", "throughput": "tokens/s", "energy": "tokens per joule", "capacity": "capacity"}
+_OVER_LIMIT = " (over a limit)"
 
 
 def rankings_briefly(rankings: Sequence[Ranking], labels: Labels) -> Iterator[Block]:
@@ -22,15 +18,26 @@ def rankings_briefly(rankings: Sequence[Ranking], labels: Labels) -> Iterator[Bl
     if len(rankings) <= _MOST_IN_FULL:
         yield from (block for ranking in rankings for block in ranking_blocks(ranking, labels))
         return
-    for objective, same in grouped(rankings, lambda each: each.goal.objective).items():
-        yield Heading(f"Leaders by {_BY[objective]}")
+    for by, same in grouped(rankings, _by).items():
+        by_row = grouped(same, lambda each: _first_two(each, labels))
+        if len(pairs := {row[2:] for row in by_row}) == 1:
+            leader, second = pairs.pop()
+            yield Line(f"By {by}, {leader} leads at every load. Next is {second}, at up to {_closest(same)} of that.")
+            continue
         rows = [
             [workload, loads_in_words([each.entries[0].experiment for each in alike]), *two, _closest(alike)]
-            for (workload, _, *two), alike in grouped(same, lambda each: _first_two(each, labels)).items()
+            for (workload, _, *two), alike in by_row.items()
         ]
-        yield Table(["workload", "load", "leader", "second"], ["second / leader, at most"], rows)
-    if notes := _notes([entry for ranking in rankings for entry in ranking.entries[:2]], with_proof=False):
-        yield Items(notes)
+        yield Heading(f"Leaders by {by}")
+        yield Table(["workload", "load", "leader", "second"], ["second against\nthe leader, at best"], rows)
+    yield from _models_differ([entry for ranking in rankings for entry in ranking.entries[:2]])
+
+
+def _by(ranking: Ranking) -> str:
+    objective = ranking.goal.objective
+    return _BY[objective] + (
+        per_gpu(e.choice for e in ranking.entries) if objective in ("throughput", "capacity") else ""
+    )
 
 
 def _first_two(ranking: Ranking, labels: Labels) -> tuple[str, ...]:
@@ -39,7 +46,7 @@ def _first_two(ranking: Ranking, labels: Labels) -> tuple[str, ...]:
 
     def name(entry: Contender) -> str:
         setting = f"{names[entry.experiment]}, " if len(names) > 1 else ""
-        return f"{setting}{labels.drafter(entry.choice)}{'' if entry.keeps_limits else ' †'}"
+        return f"{setting}{labels.drafter(entry.choice)}{'' if entry.keeps_limits else _OVER_LIMIT}"
 
     return str(first.anchor.workload), first.load.key, *map(name, ranking.entries[:2])
 
@@ -51,13 +58,13 @@ def _closest(rankings: Sequence[Ranking]) -> str:
 
 def ranking_blocks(ranking: Ranking, labels: Labels) -> Iterator[Block]:
     entries, first, goal = ranking.entries, ranking.entries[0].experiment, ranking.goal
-    yield Heading(f"Ranking by {_BY[ranking.goal.objective]}: {first.anchor.workload}, {first.load}")
+    yield Heading(f"Ranking by {_by(ranking)}: {first.anchor.workload}, {first.load}")
     own = ranking.goal.objective in ("capacity", "energy")
-    titles = [_BY[ranking.goal.objective].replace(" ", "\n", 1)] if own else []
+    titles = [_by(ranking).replace(" ", "\n", 1)] if own else []
     titles += [
         "tokens/s\nper user",
-        "tokens/s\na GPU",
-        *(["cost of a\nmillion"] if goal.gpu_price else []),
+        f"output\ntokens/s{per_gpu(entry.choice for entry in entries)}",
+        *(["cost per\nmillion tokens"] if goal.gpu_price else []),
         "against\nthe leader",
     ]
     titles += ["against\ntoday's"] if any(entry.over_today for entry in entries) else []
@@ -65,7 +72,7 @@ def ranking_blocks(ranking: Ranking, labels: Labels) -> Iterator[Block]:
     rows = [
         [
             *([names[entry.experiment]] if len(names) > 1 else []),
-            labels[entry.choice] + (" *" if entry.lacks_proof else "") + ("" if entry.keeps_limits else " †"),
+            labels[entry.choice] + " (gain unproven)" * entry.lacks_proof + ("" if entry.keeps_limits else _OVER_LIMIT),
             *([between(entry.score) if entry.score else "none"] if own else []),
             amount(entry.per_user.value if entry.per_user else None),
             amount(entry.per_gpu),
@@ -75,15 +82,10 @@ def ranking_blocks(ranking: Ranking, labels: Labels) -> Iterator[Block]:
         ]
         for entry in entries
     ]
-    yield Table([*(["setting"] if len(names) > 1 else []), "at its best"], titles, rows)
-    if notes := _notes(entries):
-        yield Items(notes)
+    yield Table([*(["setting"] if len(names) > 1 else []), "best draft"], titles, rows)
+    yield from _models_differ(entries)
 
 
-def _notes(entries: Sequence[Contender], with_proof: bool = True) -> list[str]:
-    unproven = with_proof and any(each.lacks_proof for each in entries)
-    notes = ["* Its gain over its own baseline is not proven."] if unproven else []
-    notes += [] if all(each.keeps_limits for each in entries) else ["† It breaks a limit, or cannot keep up."]
+def _models_differ(entries: Sequence[Contender]) -> Iterator[Items]:
     if len({each.choice.first.model for each in entries}) > 1:
-        notes.append("The models differ. If their tokenizers do too, their tokens are not of one size.")
-    return notes
+        yield Items(["The models differ. If their tokenizers differ too, their token rates cannot be compared."])

@@ -7,14 +7,15 @@ from specdec_bench.reports.text import counted
 from specdec_bench.results.state import Tuning
 
 _OVER_BUDGET = (
-    "The budget ended the search while another choice could still be better. A larger --budget goes on from here."
+    "The budget ran out while another setting could still be better. Run again with a larger --budget to continue."
 )
-_OUT_OF_PROMPTS = "The doubt that is left comes from the prompts, and the data set has no more. Use a larger one."
-_WITHOUT_MODEL = "The search went on without its model"
+_OUT_OF_PROMPTS = "The remaining uncertainty comes from the prompts, and all have been used. Use a larger data set."
+_WITHOUT_MODEL = "The search could not predict untried draft lengths"
 _CONTRADICTIONS = {
-    "no positions": f"{_WITHOUT_MODEL}: the engine gives no acceptance by position.",
-    "acceptance": f"{_WITHOUT_MODEL}: acceptance at a long draft does not predict a shorter one, as with lookups.",
-    "step cost": "The time of a step jumps between lengths, as at a CUDA-graph size. An untried one may surprise.",
+    "no positions": f"{_WITHOUT_MODEL}: the engine does not report acceptance by position.",
+    "acceptance": f"{_WITHOUT_MODEL}: acceptance changes with the draft length, as it does with lookup.",
+    "step cost": "Step time jumps between draft lengths, as it does at a CUDA graph size, so untried lengths "
+    "may differ from their predictions.",
 }
 
 
@@ -28,10 +29,10 @@ def spending(tuning: Tuning) -> Iterator[Block]:
         if tuning.launches > tuning.grid_launches:
             hours = f" and {tuning.gpu_hours:.3g} GPU-hours" if tuning.gpu_hours else ""
             spent = f"{tuning.launches} launches{hours}, where the full grid takes {tuning.grid_launches} launches"
-        yield Line(f"Tuned in {spent}.", "strong")
+        yield Line(f"Tuned in {spent}.")
     else:
         hours = f", and {tuning.gpu_hours:.3g} GPU-hours" if tuning.gpu_hours else ""
-        yield Line(f"'repeats: auto' took {counted(tuning.launches, 'launch')}{rounds}{hours}.", "strong")
+        yield Line(f"'repeats: auto' took {counted(tuning.launches, 'launch')}{rounds}{hours}.")
     notes = [_OVER_BUDGET] if tuning.over_budget else []
     notes += [_OUT_OF_PROMPTS] if tuning.out_of_prompts else []
     notes += [_CONTRADICTIONS[kind] for kind in tuning.contradictions]

@@ -1,4 +1,4 @@
-"""The first screen of a report: what was run, each outcome, the setting to paste, why, and what needs attention."""
+"""The first screen of a report: what was run, the setting to deploy, each outcome, why, and what needs attention."""
 
 from collections.abc import Iterator
 
@@ -11,11 +11,11 @@ from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Heading, Items, Line, Table
 from specdec_bench.reports.report import Report
 from specdec_bench.reports.sections import details, lasting
-from specdec_bench.reports.sections.attention import attention, said_once
+from specdec_bench.reports.sections.attention import attention, first_few, said_once
 from specdec_bench.reports.sections.capacity import capacities_briefly
 from specdec_bench.reports.sections.deployment import what_to_deploy
 from specdec_bench.reports.sections.explanations import end_of_gain, split_in_words
-from specdec_bench.reports.sections.outcomes import outcomes
+from specdec_bench.reports.sections.outcomes import has_step_costs, marks_in_words, outcomes
 from specdec_bench.reports.sections.quality import what_was_checked
 from specdec_bench.reports.sections.ranking import rankings_briefly
 from specdec_bench.reports.sections.spending import spending
@@ -25,7 +25,7 @@ from specdec_bench.reports.text import at_most, counted, limits_in_words
 from specdec_bench.reports.verdict import gain_name
 from specdec_bench.results.records import JobRecord
 
-_MOST_NAMED = 3
+_MOST_NAMED, _MOST_REASONS = 3, 2
 
 
 def outline(report: Report, with_details: bool = False) -> Iterator[Block]:
@@ -33,24 +33,37 @@ def outline(report: Report, with_details: bool = False) -> Iterator[Block]:
     rest = list(details.whole(report)) if with_details and (report.study.jobs or not report.watched) else []
     yield from summary(report, with_attention=not with_details)
     yield from rest
-    more = "" if with_details or not report.study.jobs else ". 'report --details' has every table."
+    more = "" if with_details or not report.study.jobs else ". For the details, run 'report --details' on it."
     yield Line(f"Results: {', '.join(report.folders)}{more}", "faint")
 
 
-def summary(report: Report, with_attention: bool = True) -> Iterator[Block]:
-    """Making the blocks adds letters to the key, so they are all made before it is shown."""
-    yield from watch_blocks(report.watched) if report.watched else []
+def summary(report: Report, with_attention: bool = True) -> list[Block]:
+    answer, caveats = answer_and_caveats(report, with_attention)
+    return answer + caveats
+
+
+def answer_and_caveats(report: Report, with_attention: bool = True) -> tuple[list[Block], list[Block]]:
+    """A page puts its charts between the two. Making blocks adds letters to the key, so the key is made last."""
+    watched = list(watch_blocks(report.watched)) if report.watched else []
     if report.watched and not report.study.jobs:
-        return
-    table, rest = list(_outcomes(report)), list(_decision(report))
-    rest += attention(report) if with_attention else []
-    yield from _what_was_run(report)
-    yield from table
+        return watched, []
+    answer = [*watched, *_what_was_run(report), *_decision(report), *_outcomes(report)]
+    caveats = [*_evidence(report), *(attention(report) if with_attention else [])]
+    if legend := [*marks_in_words(report), *filter(None, [details.basis(report)])]:
+        answer.append(Line(" ".join(legend), "faint"))
     if key := report.labels.key:
-        yield Table(["", "stands for"], [], [[letter, text] for text, letter in key.items()])
-    yield from rest
-    if basis := details.basis(report):
-        yield Line(basis, "faint")
+        answer.append(Table(["", "stands for"], [], [[letter, text] for text, letter in key.items()]))
+    return answer, caveats
+
+
+def _decision(report: Report) -> Iterator[Block]:
+    answers, labels = report.answers, report.labels
+    yield from what_to_deploy(report)
+    for each in answers.deployments:
+        is_shown = each.verifications.by_setup or each.verifications.outdated or len(answers.deployments) <= _MOST_NAMED
+        if is_shown and (blocks := [b for b in verification_blocks(each, labels) if isinstance(b, Line | Items)]):
+            yield from [Heading(labels[each.sweep]), *blocks] if len(answers.deployments) > 1 else blocks
+    yield from capacities_briefly(answers.capacities, labels, report.row_names)
 
 
 def _outcomes(report: Report) -> Iterator[Block]:
@@ -64,20 +77,15 @@ def _outcomes(report: Report) -> Iterator[Block]:
         yield Line(f"The details have {len(alone) - _MOST_NAMED:,} more loads without a baseline.", "faint")
 
 
-def _decision(report: Report) -> Iterator[Block]:
+def _evidence(report: Report) -> Iterator[Block]:
     answers, labels = report.answers, report.labels
-    yield from what_was_checked(report.study, labels)
-    yield from capacities_briefly(answers.capacities, labels, report.row_names)
     yield from rankings_briefly([*filter(_has_rivals, answers.contested)], labels)
-    yield from what_to_deploy(report)
-    for each in answers.deployments:
-        is_shown = each.verifications.by_setup or each.verifications.outdated or len(answers.deployments) <= _MOST_NAMED
-        if is_shown and (blocks := [b for b in verification_blocks(each, labels) if isinstance(b, Line | Items)]):
-            yield from [Heading(labels[each.sweep]), *blocks] if len(answers.deployments) > 1 else blocks
-    for tuning in answers.tunings:
-        yield from spending(tuning)
     yield from lasting.contexts(report, briefly=True)
     yield from lasting.soaks(report, answers.measured, briefly=True)
+    if not all(each.what_if and not each.parity for each in report.study.latest if each.draft_length and each.done):
+        yield from what_was_checked(report.study, labels)
+    for tuning in answers.tunings:
+        yield from spending(tuning)
     if texts := list(_why(report)):
         yield from (Heading("Why"), Items(texts))
 
@@ -101,11 +109,7 @@ def _what_was_run(report: Report) -> Iterator[Block]:
     when = " to ".join(dict.fromkeys(days[:1] + days[-1:]))
     yield Line("".join([count, devices and f" on {devices}", hosts and f" ({hosts})", when and f", {when}", "."]))
     if any(load.verdict.what_if for load in report.answers.loads.values()):
-        yield Line("What-if: acceptance was imposed, to show what a drafter this good would give. Nothing is to paste.")
-    if shared := {job.launch_id for job in done if job.engines_on_gpu}:
-        launches = f"{len(shared):,} of {len({job.launch_id for job in done}):,} launches"
-        unseen = "That does not show the size of a whole KV cache, nor that a setting starts with one. 'verify' does"
-        yield Line(f"{launches} had small KV caches, so that they could start side by side. {unseen}.", "faint")
+        yield Line("What-if: acceptance was imposed, so the measured speeds hold only for a drafter that is this good.")
     yield from _stored_goals(report.answers)
 
 
@@ -117,9 +121,9 @@ def _stored_goals(answers: Answers) -> Iterator[Line]:
     found = grouped(answers.measured, lambda each: in_words(answers.goal_of(each)))
     for words, same in ((words, same) for words, same in found.items() if words):
         names = at_most(list(dict.fromkeys(str(each.anchor.name) for each in same)), _MOST_NAMED)
-        lifts = ", and '--limit none' lifts the limits" if answers.goal_of(same[0]).limits else ""
-        judged = "Judged" if len(found) == 1 else f"{names}: judged"
-        yield Line(f"{judged} by {words}, as the cell was run. --objective and --limit choose otherwise{lifts}.")
+        lifts = ", or '--limit none' to lift the limits" if answers.goal_of(same[0]).limits else ""
+        judged = "Settings are judged" if len(found) == 1 else f"{names}: settings are judged"
+        yield Line(f"{judged} by {words}, as when the cell was run. Use --objective and --limit to change that{lifts}.")
 
 
 def _model(job: JobRecord) -> str:
@@ -142,15 +146,15 @@ def _device(job: JobRecord) -> str | None:
 def _why(report: Report) -> Iterator[str]:
     everything = report.answers.explanations
     bests = [everything[load.shown] for load in report.answers.loads.values() if load.shown in everything]
-    for each in worth_splitting(bests):
+    for each in [] if has_step_costs(report) else worth_splitting(bests):
         yield from _split(report, each)
-    yield from said_once(report, reasons(bests, everything))
+    yield from first_few(said_once(report, reasons(bests, everything)), _MOST_REASONS, "explanation")
 
 
 def _split(report: Report, found: Explanation) -> Iterator[str]:
     deployment = report.answers.loads[found.experiment].deployment
-    heaviest = [*deployment.verdicts.values()][-1]
-    name = f" ({report.row_names[found.experiment]})" if len(report.answers.deployments) > 1 else ""
+    name = f" ({report.row_names[found.experiment]})" if len(set(report.row_names.values())) > 1 else ""
+    where = f" at {found.experiment.load}{name}" if len(report.answers.loads) > 1 else ""
     if split := split_in_words(found):
-        text = f"With {report.labels[found.choice]} at {found.experiment.load}{name}, {split}"
-        yield text if deployment.refuted else f"{text} {end_of_gain(found, heaviest.rivals)}".rstrip()
+        text = f"With {report.labels[found.choice]}{where}, {split}"
+        yield text if deployment.refuted else f"{text} {end_of_gain(found)}".rstrip()

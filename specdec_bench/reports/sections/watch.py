@@ -12,7 +12,7 @@ from specdec_bench.reports.text import amount, at_most, counted, figure, times
 from specdec_bench.results.readings import Reading
 from specdec_bench.results.served import Activity, Uptime
 
-FIGURES = ["accepted by\nposition", "tokens\na step", "TPOT\nms", "output\ntokens/s", "running", "waiting"]
+FIGURES = ["accepted by\nposition", "tokens\nper step", "TPOT\nms", "output\ntokens/s", "running", "waiting"]
 _MOST_POSITIONS, _MOST_NAMED = 8, 3
 _TRAFFIC = (
     "Counters cannot tell decay from a change of traffic. If a restart brings acceptance back, it was decay. "
@@ -76,7 +76,7 @@ def _verdict(server: WatchedServer) -> Iterator[Line]:
     elif judged:
         last = judged[-1]
         change = f"from {last.early:.2f} to {last.late:.2f}, {times(last.ratio)}"
-        yield Line(f"{url}: no decay is proven. Tokens a step went {change}.", "good")
+        yield Line(f"{url}: no decay is proven. Tokens per step went {change}.", "good")
     elif server.log.as_deployed:
         least = decay.FEWEST_BLOCKS * decay.FEWEST_REQUESTS
         needs = f"{decay.FEWEST_BLOCKS} readings and {least} requests or more between two starts"
@@ -88,7 +88,7 @@ def _verdict(server: WatchedServer) -> Iterator[Line]:
 def _decay(server: WatchedServer, uptime: Uptime) -> str:
     found = server.tests[uptime].latest
     assert found
-    text = f"acceptance has decayed, from {found.early:.2f} tokens a step to {found.late:.2f}, {times(found.ratio)}"
+    text = f"acceptance has decayed, from {found.early:.2f} tokens per step to {found.late:.2f}, {times(found.ratio)}"
     text += f", by {_time(uptime.last.time_s)}."
     later = server.log.uptimes[server.log.uptimes.index(uptime) + 1 :]
     if after := next(filter(None, (each.activity.tokens_per_step for each in later)), None):

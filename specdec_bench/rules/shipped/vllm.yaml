@@ -89,7 +89,7 @@
   reason: vLLM turned async scheduling off for this speculation. On a GPU the baseline keeps it, as a deployment would.
   reference: vllm/config/vllm.py
 
-# By default the graphs hold 512 tokens a step, and more on SM100 and SM103. That is 512 requests of the baseline's.
+# By default the graphs hold 512 tokens per step, and more on SM100 and SM103. That is 512 requests of the baseline's.
 - name: decode-graph-tokens
   when:
     before: 0.34.0rc0

@@ -12,17 +12,21 @@ from specdec_bench.analysis.ranking import Contender, Ranking, speeds_of
 from specdec_bench.analysis.stats.estimate import Estimate
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
-from specdec_bench.reports.render.html.drawing import FAINT, Chart, colour, drawing, label
+from specdec_bench.reports.labels import per_gpu
+from specdec_bench.reports.render.html.colours import Colours
+from specdec_bench.reports.render.html.drawing import FAINT, Chart, drawing, label, marker
 from specdec_bench.reports.report import Report
 from specdec_bench.results.limits import RequestTimes
 
 _NAMES = {
     "decode": "Per-user speed-up",
     "throughput": "Throughput speed-up",
-    "energy": "Tokens per joule against off",
-    "capacity": "Capacity against off",
+    "energy": "Tokens per joule against the baseline",
+    "capacity": "Capacity against the baseline",
 }
 _LOSS_TO_GAIN = LinearSegmentedColormap.from_list("gain", ["#f08c4a", "#f1f1ee", "#5aa2f5"])
+_OF_LOADS = ["#26b0c9", "#8e7cf0", "#8b9a3c", "#b0785a", "#e5739d", "#5f7f96"]
+"""Lines that stand for loads take none of the first drafters' colours."""
 _MOST_CATEGORIES, _MOST_LINES = 24, 9
 
 
@@ -58,17 +62,17 @@ def _by_length(report: Report, metric: str, lines: Sequence[tuple[Experiment, li
     objectives = {report.answers.goal_of(each).of(each.is_search).objective for each, _ in lines}
     predicted = dict(pair for tuning in report.answers.tunings for pair in tuning.predictions(objectives))
     chart = Chart(f"{drafter}{_NAMES[metric]} by draft length, with 95% intervals")
-    several_families = len({choices[0].family for _, choices in lines}) > 1
-    with drawing(chart, "draft length", "× the baseline") as axes:
+    by_drafter = len({experiment for experiment, _ in lines}) == 1
+    with drawing(chart, "draft length", "× the baseline", 2.8) as axes:
         for number, (experiment, choices) in enumerate(lines):
-            name = report.labels.drafter(choices[0]) if several_families else str(experiment.load)
-            color = colour(number)
+            name = report.labels.drafter(choices[0]) if by_drafter else str(experiment.load)
+            color = Colours(report).of_drafter(choices[0]) if by_drafter else _OF_LOADS[number % len(_OF_LOADS)]
             estimates = [study.compare.speedups(choice).estimates[metric] for choice in choices]
             lengths, values = [choice.draft_length for choice in choices], np.array([e.value for e in estimates])
             # With two repeats an interval can be vast, and would flatten everything else.
             errors = [values - [e.low for e in estimates], np.minimum([e.high for e in estimates], 3 * values) - values]
             curve = next((predicted[job.job_id] for c in choices for job in c.jobs if job.job_id in predicted), None)
-            style = "o" if curve else "o-"
+            style = marker(number) + ("" if curve else "-")
             nudge = 0.4 * ((number + 0.5) / len(lines) - 0.5)  # So that intervals do not hide each other.
             axes.errorbar(np.add(lengths, nudge), values, errors, fmt=style, capsize=3, color=color, label=label(name))
             if curve:
@@ -105,18 +109,18 @@ def heat_map(report: Report, sweep: LoadSweep) -> Chart:
 
 
 def frontier(report: Report, sweep: LoadSweep) -> Chart:
-    chart = Chart("Tokens per GPU against speed per user: each line is one choice over the loads")
+    chart = Chart("Throughput against speed per user, with a point for each load")
     done = _legible(report, [choice for each in sweep.experiments for choice in each.choices if choice.done])
-    with drawing(chart, "tokens/s for each user", "output tokens/s a GPU") as axes:
+    with drawing(chart, "tokens/s per user", f"output tokens/s{per_gpu(done)}") as axes:
         for number, (name, choices) in enumerate(grouped(done, lambda choice: report.labels[choice]).items()):
-            _line(axes, _over_loads(report.study, choices), _colour_of(choices[0], number), label(name))
+            _line(axes, _over_loads(report.study, choices), Colours(report).of(choices[0]), label(name), number)
     return chart
 
 
 def ranked_frontier(report: Report, rankings: Sequence[Ranking]) -> Chart:
     """The rankings are those of one workload."""
     chart = Chart(
-        f"{rankings[0].entries[0].choice.first.workload}: every setting over the loads, at its best draft lengths"
+        f"{rankings[0].entries[0].choice.first.workload}: throughput against speed per user, at the best draft lengths"
     )
     entries = [
         (entry, report.labels.apart([e.experiment for e in each.entries]))
@@ -132,12 +136,13 @@ def ranked_frontier(report: Report, rankings: Sequence[Ranking]) -> Chart:
         drafter = report.labels.drafter(entry.choice) if several else ""
         return ", ".join(filter(None, [names[entry.experiment] if len(names) > 1 else "", drafter]))
 
-    with drawing(chart, "tokens/s for each user", "output tokens/s a GPU", 4.2) as axes:
+    throughput = f"output tokens/s{per_gpu(entry.choice for entry, _ in entries)}"
+    with drawing(chart, "tokens/s per user", throughput, 4.2) as axes:
         for number, (text, same) in enumerate(grouped(entries, lambda each: name(*each)).items()):
             choices = [entry.choice for entry, _ in same]
             lengths = ", ".join(dict.fromkeys(str(choice.draft_length or "off") for choice in choices))
-            legend = text if text == lengths else f"{label(text)}, at {lengths}"
-            _line(axes, _over_loads(report.study, choices), colour(number), legend)
+            legend = text if text == lengths else f"{label(text)} ({lengths})"
+            _line(axes, _over_loads(report.study, choices), Colours(report).of_drafter(choices[0]), legend, number)
     return chart
 
 
@@ -156,8 +161,8 @@ def _over_loads(study: Study, choices: Sequence[Choice]) -> list[tuple[float, fl
 
 
 def probes(report: Report, experiment: Experiment) -> Chart:
-    chart = Chart("The probes of each search: at or below 1, the limits are kept")
-    with drawing(chart, str(experiment.load.searched).replace("_", " "), "latency over its limit") as axes:
+    chart = Chart("Latency at each load that the search tried: at or below 1, the limits are met")
+    with drawing(chart, str(experiment.load.searched).replace("_", " "), "latency ÷ its limit") as axes:
         for number, choice in enumerate(experiment.choices):
             found = sorted(
                 (p.settings.load.size, min(p.limit_ratio or 3, 3))
@@ -165,7 +170,7 @@ def probes(report: Report, experiment: Experiment) -> Chart:
                 for p in choice.searches[job].probes
             )
             if found:
-                _line(axes, found, _colour_of(choice, number), label(report.labels[choice]))
+                _line(axes, found, Colours(report).of(choice), label(report.labels[choice]), number)
         axes.axhline(1, color=FAINT, linewidth=1)
         axes.set_ylim(0, 3.1)
     return chart
@@ -176,7 +181,9 @@ def acceptance_by_position(report: Report, experiment: Experiment) -> Chart:
     with drawing(chart, "draft token", "verify steps that accept it") as axes:
         for number, choice in enumerate(_legible(report, experiment.choices)):
             if shares := choice.by_position:
-                _line(axes, list(enumerate(shares, 1)), colour(number), label(report.labels[choice]))
+                _line(
+                    axes, list(enumerate(shares, 1)), Colours(report).of(choice), label(report.labels[choice]), number
+                )
         axes.set_ylim(0, 1.02)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
@@ -192,7 +199,8 @@ def acceptance_by_category(report: Report, experiment: Experiment) -> Chart:
         for number, (choice, found) in enumerate(lengths.items()):
             if found:
                 values = [found.get(name, np.nan) for name in names]
-                axes.plot(values, range(len(names)), "o", color=colour(number), label=label(report.labels[choice]))
+                color, name = Colours(report).of(choice), label(report.labels[choice])
+                axes.plot(values, range(len(names)), marker(number), color=color, label=name)
         axes.set_yticks(range(len(names)), map(label, names))
         axes.set_ylim(len(names) - 0.5, -0.5)
     return chart
@@ -202,7 +210,7 @@ def latencies(
     report: Report, requests: Mapping[tuple[object, ...], RequestTimes], experiment: Experiment, figure: str
 ) -> Chart:
     """`requests` are by job key, and `figure` is TTFT or TPOT."""
-    chart = Chart(f"{figure} of single requests")
+    chart = Chart(f"{figure} of single requests, cumulative")
     shares = np.linspace(0, 1, 101)
     with drawing(chart, f"{figure}, ms", "requests at or below") as axes:
         for number, choice in enumerate(_legible(report, experiment.choices)):
@@ -210,7 +218,8 @@ def latencies(
             values = np.concatenate([[], *(getattr(table, f"{figure.lower()}_ms") for table in tables)])
             if len(values := values[~np.isnan(values)]):
                 points, name = np.quantile(values, shares, method="inverted_cdf"), label(report.labels[choice])
-                axes.step(points, shares, where="post", color=_colour_of(choice, number), label=name)
+                color, style = Colours(report).of(choice), f"{marker(number)}-"
+                axes.step(points, shares, style, where="post", label=name, color=color, markevery=[50])
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     return chart
 
@@ -219,9 +228,5 @@ def _estimates(study: Study, experiment: Experiment, metric: str) -> dict[Choice
     return {c: found for c in experiment.choices if (found := study.compare.speedups(c).estimates.get(metric))}
 
 
-def _line(axes: Axes, points: Sequence[tuple[float, float]], color: str, name: str) -> None:
-    axes.plot(*np.reshape(points, (-1, 2)).T, "o-", color=color, label=name)
-
-
-def _colour_of(choice: Choice, number: int) -> str:
-    return colour(number) if choice.draft_length else FAINT
+def _line(axes: Axes, points: Sequence[tuple[float, float]], color: str, name: str, number: int) -> None:
+    axes.plot(*np.reshape(points, (-1, 2)).T, f"{marker(number)}-", color=color, label=name)

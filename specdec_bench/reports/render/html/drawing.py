@@ -40,6 +40,11 @@ def colour(number: int) -> str:
     return _SERIES[number % len(_SERIES)]
 
 
+def marker(number: int) -> str:
+    """Shades of one colour are hard to tell apart, so each line has a marker of its own."""
+    return "os^Dv<>PX*"[number % 10]
+
+
 def label(text: object) -> str:
     """A legend skips a label that begins with an underscore."""
     plain = " ".join(safe(text).split())

@@ -12,7 +12,8 @@ from specdec_bench.analysis.explain.contexts import ContextSweep
 from specdec_bench.analysis.soak import is_timed, periods_of
 from specdec_bench.analysis.watching import Period, WatchedServer
 from specdec_bench.grouping import grouped
-from specdec_bench.reports.render.html.drawing import FAINT, Chart, colour, drawing, label
+from specdec_bench.reports.render.html.colours import Colours
+from specdec_bench.reports.render.html.drawing import FAINT, Chart, colour, drawing, label, marker
 from specdec_bench.reports.report import Report
 from specdec_bench.reports.sections.lasting import context_name
 from specdec_bench.results.served import Activity
@@ -20,8 +21,8 @@ from specdec_bench.results.served import Activity
 _MOST_LINES, _MOST_SERVERS_BY_POSITION = 10, 4
 _FEWEST_REQUESTS = 10
 _UNITS = ((2 * 86400, 86400, "days"), (2 * 3600, 3600, "hours"), (120, 60, "minutes"), (0, 1, "seconds"))
-_FIGURES = {"tokens_per_step": "tokens a step", "tpot_ms": "TPOT, ms", "requests_running": "requests running"}
-_CAPTIONS = {"tokens_per_step": "Tokens a step", "tpot_ms": "Time per token", "requests_running": "Load"}
+_FIGURES = {"tokens_per_step": "tokens per step", "tpot_ms": "TPOT, ms", "requests_running": "requests running"}
+_CAPTIONS = {"tokens_per_step": "Tokens per step", "tpot_ms": "Time per token", "requests_running": "Load"}
 
 Runs = Sequence[Sequence[Period]]
 """Each run, which is a job or an uptime, is a piece of one line."""
@@ -49,7 +50,7 @@ def of_watch(servers: Sequence[WatchedServer]) -> list[Chart]:
         with drawing(chart, "", "verify steps that accept it") as axes:
             for place in range(min(len(server.log.total.accepted_by_position), _MOST_LINES)):
                 own = {f"token {place + 1}": lines[server.log.url]}
-                _draw(axes, own, _at_position(place), origin_s, since, place)
+                _draw(axes, own, _at_position(place), origin_s, since, [colour(place)])
             axes.set_ylim(0, 1.02)
             axes.yaxis.set_major_formatter(PercentFormatter(1))
     return charts
@@ -74,10 +75,11 @@ def _smoothed(periods: Sequence[Period]) -> list[Period]:
 def of_soak(report: Report, experiment: Experiment) -> Iterator[Chart]:
     timed = {c: list(filter(is_timed, c.jobs)) for c in experiment.choices[:_MOST_LINES] if c.first.current}
     lines = {report.labels[c]: [list(periods_of(job, report.study.paces)) for job in jobs] for c, jobs in timed.items()}
+    colours = list(map(Colours(report).of, timed))
     for name in ("tokens_per_step", "tpot_ms") if any(map(any, lines.values())) else ():
         chart = Chart(f"{report.row_names[experiment]}, {experiment.load}: {_CAPTIONS[name].lower()} over time")
         with drawing(chart, "", _FIGURES[name]) as axes:
-            _draw(axes, lines, lambda activity, name=name: getattr(activity, name), 0, " into the job")
+            _draw(axes, lines, lambda activity, name=name: getattr(activity, name), 0, " into the job", colours)
         yield chart
 
 
@@ -87,16 +89,16 @@ def _draw(
     figure: Callable[..., float | None],
     origin_s: float,
     since: str,
-    first: int = 0,
+    colours: Sequence[str] = (),
 ) -> float:
     """Return the seconds in a unit of the axis."""
     span_s = max(period.end_s for runs in lines.values() for run in runs for period in run) - origin_s
     unit_s, unit = next((size, name) for least, size, name in _UNITS if span_s >= least)
-    for number, (name, runs) in enumerate(lines.items(), first):
+    for number, (name, runs) in enumerate(lines.items()):
         pieces = ([((p.start_s + p.end_s) / 2 - origin_s, figure(p.activity)) for p in run] for run in runs)
         points = np.array([point for piece in pieces for point in (*piece, (None, None))], dtype=float).reshape(-1, 2)
         if not np.isnan(points[:, 1]).all():
-            color = FAINT if name == "off" else colour(number)
+            color = colours[number] if colours else colour(number)
             axes.plot(points[:, 0] / unit_s, points[:, 1], ".-", markersize=4, color=color, label=label(name))
     axes.set(xlabel=unit + since, xlim=(0, span_s / unit_s or 1), ylim=(0, 1.1 * max(axes.dataLim.ymax, 1e-3)))
     return unit_s
@@ -111,18 +113,18 @@ def of_contexts(report: Report, sweeps: Sequence[ContextSweep]) -> list[Chart]:
                 [(e.speedup.low, e.speedup.value, e.speedup.high) for e in sweep.by_length.values()]
             )
             errors, name = [value - low, np.minimum(high, 3 * value) - value], label(context_name(report, sweep))
-            axes.errorbar(list(sweep.by_length), value, errors, fmt="o-", capsize=3, color=colour(number), label=name)
+            color, style = Colours(report).of(sweep.first.choice), f"{marker(number)}-"
+            axes.errorbar(list(sweep.by_length), value, errors, fmt=style, capsize=3, color=color, label=name)
         axes.axhline(1, color=FAINT, linewidth=1)
         _by_length(axes, sweeps)
-    parts = Chart("Tokens a step (solid) and a step's cost (dashed): the gain ends where they cross")
-    with drawing(parts, "prompt tokens", "tokens, and plain steps") as axes:
+    parts = Chart("Tokens per step (solid) and step cost (dashed): the gain ends where they cross")
+    with drawing(parts, "prompt tokens", "tokens, and baseline steps") as axes:
         for number, sweep in enumerate(sweeps):
             pairs = [(e.tokens_per_step, e.step_cost and e.step_cost.value) for e in sweep.by_length.values()]
             tokens, costs = np.array(pairs, dtype=float).T
-            axes.plot(
-                list(sweep.by_length), tokens, "o-", color=colour(number), label=label(context_name(report, sweep))
-            )
-            axes.plot(list(sweep.by_length), costs, "s--", color=colour(number), markerfacecolor="none")
+            color, name = Colours(report).of(sweep.first.choice), label(context_name(report, sweep))
+            axes.plot(list(sweep.by_length), tokens, f"{marker(number)}-", color=color, label=name)
+            axes.plot(list(sweep.by_length), costs, f"{marker(number)}--", color=color, markerfacecolor="none")
         _by_length(axes, sweeps)
     return [gains, parts]
 

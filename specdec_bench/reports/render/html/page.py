@@ -1,4 +1,4 @@
-"""Put the page together: the summary and its charts, and then the details, folded."""
+"""Put the page together: the answer, its chart, its caveats, more charts, and then the details, folded."""
 
 import shlex
 from collections.abc import Iterator
@@ -11,12 +11,13 @@ from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Code, Heading, Line, Table
 from specdec_bench.reports.labels import shown
 from specdec_bench.reports.render.html import charts, lasting
+from specdec_bench.reports.render.html.answer import answer_charts
 from specdec_bench.reports.render.html.blocks import template
 from specdec_bench.reports.render.html.drawing import Chart
 from specdec_bench.reports.report import Report
 from specdec_bench.reports.sections import details
 from specdec_bench.reports.sections.lasting import contexts
-from specdec_bench.reports.sections.summary import summary
+from specdec_bench.reports.sections.summary import answer_and_caveats
 from specdec_bench.reports.text import counted
 from specdec_bench.results.limits import TIMING_COLUMNS, RequestTimes
 from specdec_bench.results.records import JobRecord
@@ -49,10 +50,17 @@ def page(report: Report) -> str:
         ("Warnings and failures", [*details.faults(report)]),
         ("Provenance", [*details.time_spent(report), *_provenance(provenances)]),
     ]
+    first = [each for each in answer_charts(report) if each.svg]
+    if len(first) == 1 and len(deployments) == 1 and len(report.answers.loads) > 1 and not ranked:
+        first.append(overview.pop(0))  # It shows the other draft lengths.
+    further = [*_lasting(report), *overview[:_MOST_IN_OVERVIEW]]
+    if not first:  # A watch, or jobs without a baseline, have no speed-up to draw.
+        first, further = further, []
+    answer, caveats = answer_and_caveats(report)
     return template("page.html").render(
         title="Does the gain last?" if report.watched and not report.study.jobs else "Which draft length?",
-        answer=list(summary(report)),
-        overview=[[*_lasting(report), *overview[:_MOST_IN_OVERVIEW]]],
+        answer=[*answer, first, *caveats],
+        overview=[each for each in further if each.svg],
         sections=[(name, parts) for name, parts in sections if parts],
     )
 
@@ -100,7 +108,7 @@ def _of_loads(report: Report, deployment: Deployment, drawn: list[Chart]) -> Ite
                 *lasting.of_soak(report, experiment),
             ]
     if own and own[-1] not in measured[:_MOST_LOADS_DRAWN]:
-        yield Line(f"Only the first {_MOST_LOADS_DRAWN} of {len(measured):,} loads have charts of their own.", "faint")
+        yield Line(f"Only the first {_MOST_LOADS_DRAWN} of {len(measured):,} loads have their own charts.", "faint")
 
 
 def _provenance(jobs: dict[JobRecord, Provenance]) -> Iterator[Block]:

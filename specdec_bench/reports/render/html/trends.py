@@ -13,7 +13,7 @@ _MOST_CHARTS = 12
 
 def page(history: History) -> str:
     charts = [_trend(history, trend) for trend in history.gate.worst_first[:_MOST_CHARTS]]
-    return template("page.html").render(title="Has it regressed?", answer=history.blocks(), overview=[charts])
+    return template("page.html").render(title="Has it regressed?", answer=[*history.blocks(), charts])
 
 
 def _trend(history: History, trend: Trend) -> Chart:
