@@ -1,6 +1,6 @@
 """Bring real prompts to a length: keep the question, and cut the document or join others to it.
 
-No line is used twice in a prompt, since a lookup method would draft from the repeat.
+No sentence or line is used twice in a prompt, since a lookup method would draft from the repeat.
 """
 
 import random
@@ -16,6 +16,7 @@ SPARE_CHARACTERS_PER_TOKEN = 8
 _QUESTION, _PART_OF_A_LINE = 500, 200
 _MAY_RECUR = 30
 """A shorter line, such as a closing bracket, recurs in any text."""
+_SENTENCE_ENDS = re.compile(r"(?<=[.!?] )|(?<=[\n。！？])")  # noqa: RUF001
 _POOL_CHARACTERS, _MOST_DOCUMENTS = 2**24, 20_000
 
 
@@ -53,22 +54,47 @@ def documents_of(conversations: Iterable[Conversation], tokens: int) -> list[str
 def with_length(conversation: Conversation, tokens: int, documents: Sequence[str], seed: int) -> Conversation:
     """The prompt's own document comes first. The others follow in an order that is the same at every length."""
     start, own, end = split(conversation.turns[0])
-    room, seen = tokens * SPARE_CHARACTERS_PER_TOKEN, {line.strip() for line in conversation.turns[0].splitlines()}
+    room, seen = tokens * SPARE_CHARACTERS_PER_TOKEN, _SeenSentences()
+    seen.add(conversation.turns[0])
+    seen.add(own)
     parts, left = [own], room - len(own)
     for document in _shuffled(documents, seed_from(seed, conversation.prompt_id)):
         if left <= 0:
             break
-        lines = [each for each in document.splitlines() if len(each.strip()) < _MAY_RECUR or each.strip() not in seen]
-        # What is left of a copy, as of the same document under another question, is only its short lines.
-        if not all(each.strip() in seen for each in lines):
-            seen.update(each.strip() for each in lines)
-            parts.append("\n".join(lines))
-            left -= len(parts[-1])
+        if new := seen.take_new(document):
+            parts.append(new)
+            left -= len(new)
     middle = own if len(parts) == 1 else "\n\n".join(filter(None, parts))
     if middle[:room] != own:
         end = end if end[:1].isspace() else f"\n\n{end}"
     turns = (start + middle[:room] + end, *conversation.turns[1:])
     return replace(conversation, turns=turns, to_cut=(tokens, len(start), len(end)))
+
+
+class _SeenSentences:
+    def __init__(self) -> None:
+        self._whole, self._ends = set[str](), set[str]()
+
+    def add(self, document: str) -> None:
+        for text in map(str.strip, _SENTENCE_ENDS.split(document)):
+            self._whole.add(text)
+            self._ends.update((text[:_MAY_RECUR], text[-_MAY_RECUR:]))
+
+    def take_new(self, document: str) -> str:
+        """Return the document without what was seen, or nothing if it is a copy, as under another question."""
+        sentences = _SENTENCE_ENDS.split(document)
+
+        def is_repeat(place: int, text: str) -> bool:
+            # Taking the question off may have cut the first and the last sentence, so their ends must be new too.
+            ends = (text[:_MAY_RECUR], text[-_MAY_RECUR:]) if place in (0, len(sentences) - 1) else ()
+            return len(text) >= _MAY_RECUR and (text in self._whole or not self._ends.isdisjoint(ends))
+
+        kept = [each for place, each in enumerate(sentences) if not is_repeat(place, each.strip())]
+        unseen = sum(len(each) for each in kept if each.strip() not in self._whole)
+        if unseen < min(_QUESTION, len(document) / 4):
+            return ""
+        self.add(document)
+        return "".join(kept)
 
 
 def _shuffled(documents: Sequence[str], seed: int) -> Iterator[str]:

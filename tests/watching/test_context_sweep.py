@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 
 import jsonschema
@@ -11,7 +12,8 @@ import yaml
 import specdec_bench
 from specdec_bench.api.schemas import cell_schema
 from specdec_bench.results.kinds import WarningKind
-from specdec_bench.workloads.documents import split
+from specdec_bench.workloads.conversation import Conversation
+from specdec_bench.workloads.documents import documents_of, split, with_length
 from tests.bench import cli
 from tests.simulation import changed, experiment, joined, stored
 
@@ -38,6 +40,19 @@ def test_prompts_are_cut_or_joined_to_the_engines_count_with_their_question_and_
     for text in (body["messages"][0]["content"] for body in server.requests):
         assert text.startswith("Sum up text") != text.endswith("?") and text.count("text") == 1
         assert max(Counter(line for line in text.splitlines() if len(line) > 30).values()) == 1
+
+
+@pytest.mark.parametrize("stop", [". ", "。", " "])
+@pytest.mark.parametrize("form", ["{question} {text}", "{text} {question}"])
+def test_a_document_on_one_line_is_not_joined_to_itself_under_another_question(stop, form):
+    questions = ["Who wrote it?", "Sum this text up in a single sentence, please.", "Why?"]
+    texts = [document(number, 60).replace("\n", stop) for number in range(4)]
+    asked = (form.format(question=question, text=text) for text in texts for question in questions)
+    prompts = [Conversation(prompt_id=str(n), category="c", turns=(text,)) for n, text in enumerate(asked)]
+    for each in prompts:
+        words = re.findall(r"d\dl\d+w\d", with_length(each, 8000, documents_of(prompts, 8000), seed=0).turns[0])
+        # Each of the four has 480 words, and the other three lose about 50 with their questions.
+        assert len(set(words)) == len(words) > 1700
 
 
 def test_an_engine_that_cannot_count_gets_an_estimate_and_a_warning(bench, serve, documents):
@@ -85,11 +100,12 @@ def test_a_split_loses_nothing(text):
     assert start + middle + end == text and max(len(start), len(end)) <= 500
 
 
-def swept(folder, *lengths):
+def swept(folder, *lengths, method="mtp"):
     """Each length has its tokens per step, and the cost of a step."""
     tables = []
     for length, tokens, cost in lengths:
-        jobs, requests = changed(experiment({3: tokens / cost}, workload=f"d@{length}"), 3, tokens_per_step=tokens)
+        measured = experiment({3: tokens / cost}, workload=f"d@{length}", method=method)
+        jobs, requests = changed(measured, 3, tokens_per_step=tokens)
         settings = [json.loads(text) | {"prompts_hash": str(length)} for text in jobs["settings"]]
         jobs["settings"] = [json.dumps(s | {"workload": s["workload"] | {"prompt_tokens": length}}) for s in settings]
         tables.append((jobs, requests))
@@ -105,6 +121,16 @@ def test_the_report_says_where_the_gain_ends_and_what_ends_it(tmp_path, last, ca
     # From 1.25 to 0.8, the logarithm crosses 0 half way.
     assert found["gain_ends_at"][0] == pytest.approx(math.sqrt(8000 * 32000), rel=0.03) and found["end_is_proven"].all()
     assert "mtp 3 on d, concurrency 1: its gain ends at about 16,000 tokens." in cli("report", tmp_path).stdout
+
+
+@pytest.mark.parametrize(
+    ("method", "last", "advice"),
+    [("mtp", (1.2, 1.5), ["trained on"]), ("ngram", (1.2, 1.5), ["longer match"]), ("mtp", (3, 3.75), [])],
+)
+def test_a_gain_that_acceptance_ends_has_a_remedy_that_fits_the_method(tmp_path, method, last, advice):
+    swept(tmp_path, (1000, 3, 1.5), (32000, *last), method=method)
+    said = " ".join(cli("report", tmp_path).stdout.split())
+    assert [words for words in ("trained on", "longer match") if words in said] == advice
 
 
 @pytest.mark.long

@@ -5,8 +5,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from specdec_bench.analysis.explain.causes import Explanation, end_of_gain_over
+from specdec_bench.analysis.explain.causes import Cause, Explanation, end_of_gain_over
 from specdec_bench.analysis.stats import decide
+from specdec_bench.engines.protocol import LOOKUP_METHODS
 from specdec_bench.grouping import grouped
 from specdec_bench.planning.identity import context_key
 
@@ -51,6 +52,12 @@ class ContextSweep:
         share = math.log(ahead.tokens_per_step / behind.tokens_per_step)
         share /= math.log(ahead.speedup.value / behind.speedup.value)
         return "acceptance" if share > _MOSTLY else "step cost" if share < 1 - _MOSTLY else "both"
+
+    @property
+    def cause(self) -> Cause | None:
+        if self.ended_by not in ("acceptance", "both") or self.first.choice.what_if:
+            return None
+        return Cause("context", is_remedy_moot=self.first.choice.first.method in LOOKUP_METHODS)
 
 
 def find_context_sweeps(explanations: Iterable[Explanation]) -> list[ContextSweep]:

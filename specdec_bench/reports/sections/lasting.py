@@ -8,6 +8,7 @@ from specdec_bench.analysis.explain.contexts import ContextSweep
 from specdec_bench.analysis.soak import Soak
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Heading, Items, Line, Table
+from specdec_bench.reports.notes import what_to_try
 from specdec_bench.reports.report import Report
 from specdec_bench.reports.text import between, figure, times
 
@@ -71,7 +72,8 @@ def contexts(report: Report, briefly: bool) -> Iterator[Block]:
         ]
     if shown := found[: _MOST_ROWS if briefly else None]:
         yield Heading("By length of prompt")
-        yield Items([f"{context_name(report, each)}: {_end_in_words(each)}" for each in shown])
+        remedies = {same[0]: f" {what_to_try(c)}" for c, same in grouped(shown, lambda each: each.cause).items() if c}
+        yield Items([f"{context_name(report, e)}: {_end_in_words(e)}{remedies.get(e, '')}" for e in shown])
     if len(found) > len(shown):
         yield Line(f"The details have {len(found) - len(shown):,} more.", "faint")
     for sweep in [] if briefly else shown:
