@@ -23,7 +23,12 @@ from specdec_bench.text_files import decode, read_bytes
 
 _IN_A_CHECKPOINT = "speculation_profile.json"
 _FEWEST_WITH_DRAFT, _FEWEST_STEPS = 0.8, 1000
+_UNLIKE = 1.15
 _REMEDY = "Write one with 'report DIR --format acceptance'."
+
+
+class _StoredWorkload(msgspec.Struct):
+    mean_accept_length: float | None = None
 
 
 class _StoredProfile(msgspec.Struct):
@@ -39,6 +44,7 @@ class _StoredProfile(msgspec.Struct):
     steps_with_draft: float | None = None
     mean_draft_length: float | None = None
     verify_steps: float | None = None
+    per_workload: dict[str, _StoredWorkload] | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,8 @@ class _Assumption:
     mean_draft_length: float | None
     verify_steps: float | None
     is_per_length: bool
+    by_workload: Mapping[str, float | None]
+    """The rates are pooled over workloads with these acceptance lengths."""
 
 
 class AssumedAcceptance:
@@ -73,6 +81,11 @@ class AssumedAcceptance:
         remarks = {f"the what-if imposes {found.rates}, of {found.what} in {path}.": False}
         if found.verify_steps and found.verify_steps < _FEWEST_STEPS:
             remarks[f"these rates rest on only {found.verify_steps:,.0f} steps. Measure or watch for longer."] = True
+        ranked = sorted((length, name) for name, length in found.by_workload.items() if length)
+        if ranked and ranked[-1][0] > _UNLIKE * ranked[0][0]:
+            ends = " to ".join(f"{length:.2f} on {name}" for length, name in (ranked[0], ranked[-1]))
+            remedy = "For one workload, list its own rates, which a profile has under 'per_workload'."
+            remarks[f"these rates are a mix of acceptance lengths from {ends}. {remedy}"] = True
         if found.is_per_length and str(speculation.get("draft_length")) != str(len(found.rates)):
             cause = (
                 f"these rates are of draft length {len(found.rates)}, and this method may accept otherwise at others"
@@ -101,8 +114,9 @@ def _of_file(path: Path) -> _Assumption:
         raise BadInput.at(path, f"this profile {fault}. {_REMEDY}")
     is_per_length = bool(profile.method) and profile.accept_length_model == "measured_per_k"
     what = profile.method or "the drafter"
+    lengths = {name: each.mean_accept_length for name, each in (profile.per_workload or {}).items()}
     return _Assumption(
-        rates, what, profile.steps_with_draft, profile.mean_draft_length, profile.verify_steps, is_per_length
+        rates, what, profile.steps_with_draft, profile.mean_draft_length, profile.verify_steps, is_per_length, lengths
     )
 
 
@@ -118,9 +132,9 @@ def _chosen(
     for key in ("method", "draft_model"):
         found = [each for each in found if getattr(each, key) == speculation.get(key)] or found
     one = only_one(found, jobs, str(path), "Write one's profile with 'report --format acceptance --drafter NAME'.")
-    workloads = ", ".join(dict.fromkeys(str(job.workload) for job in one.jobs))
-    what = one.name + (f" on {workloads}" if workloads else "")
+    lengths = {name: 1 + sum(counts.acceptance_by_position) for name, counts in one.by_workload.items()}
+    what = one.name + (f" on {', '.join(lengths)}" if lengths else "")
     is_per_length = bool(one.method) and not one.holds_when_cut
     return _Assumption(
-        one.rates, what, one.steps_with_draft, one.mean_draft_length, one.counts.verify_steps, is_per_length
+        one.rates, what, one.steps_with_draft, one.mean_draft_length, one.counts.verify_steps, is_per_length, lengths
     )

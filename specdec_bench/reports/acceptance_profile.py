@@ -55,7 +55,7 @@ def profile_of(found: MeasuredAcceptance, study: Study, breakdowns: Breakdowns) 
                 "mean_accept_length": _accept_length(own),
                 "marginal_accept_rates": [*map(_rounded, own.acceptance_by_position)],
             }
-            for name, own in ((name, counts_of(same)) for name, same in grouped(jobs, lambda job: job.workload).items())
+            for name, own in found.by_workload.items()
         },
         "measurement_conditions": _conditions(jobs) | {"requests": int(counts.requests)},
         "jobs_left_out": {reason: len(same) for reason, same in left_out.items()},

@@ -38,6 +38,10 @@ class MeasuredAcceptance:
         return self.counts.drafted_tokens / self.counts.verify_steps or None
 
     @property
+    def by_workload(self) -> dict[str, Activity]:
+        return {name: counts_of(same) for name, same in grouped(self.jobs, lambda job: str(job.workload)).items()}
+
+    @property
     def holds_when_cut(self) -> bool:
         """A shorter draft is the start of a longer one. A drafter of whole blocks may draft otherwise."""
         return self.method in _DRAFT_TOKEN_BY_TOKEN and not any(j.warns_of(WarningKind.DRAFT_SHAPE) for j in self.jobs)

@@ -1,6 +1,7 @@
 """Acceptance as a ranking, as a profile, and as the rates of a what-if."""
 
 import json
+import re
 
 import jsonschema
 import pytest
@@ -66,6 +67,17 @@ def test_a_real_run_has_categories_and_contexts_even_if_only_the_server_counts(b
     assert profile["marginal_accept_rates"] == [1, 0.3333, 0.3333]
     assert {name: each["tokens_per_step"] for name, each in profile["per_category"].items()} == {"easy": 4, "hard": 2}
     assert [(each["start"], each["tokens_per_step"]) for each in profile["per_context"]] == [(0, 4), (128, 2)]
+
+
+def test_rates_that_mix_unlike_workloads_say_so(bench):
+    parts = {"short": 0.9, "long": 0.1}
+    jobs, requests = joined(*(with_acceptance(experiment({3: 1}, workload=w), parts[w]) for w in parts))
+    stored(bench.folder / "real", (jobs.assign(tokens_per_step=None), requests))
+    assert cli("report", "real", "--format", "acceptance", "-o", "real.json").returncode == 0
+    for source in ("real", "real.json"):
+        result = cli("plan", bench.cell(speculation={"assume_acceptance": source}))
+        said = " ".join((result.stdout + result.stderr).split())
+        assert re.search(r"a mix of acceptance lengths from 1\.1\d on long to 3\.4\d on short", said)
 
 
 def test_imposed_acceptance_makes_no_profile(tmp_path):
