@@ -16,7 +16,8 @@ class Traffic:
     requests_per_s: float
     """The rate swings between 0.2 and 1.8 times this over the day."""
     mix: float = 0.0
-    """The kind of text wanders, and moves tokens per step by this deviation, with a memory of half an hour."""
+    """The kind of text wanders, and moves tokens per step by this deviation, with this correlation time."""
+    memory_s: float = 1800
 
 
 TRAFFIC = {
@@ -25,6 +26,7 @@ TRAFFIC = {
     "1 request in 10 s": Traffic(0.1),
     "1 a second, and a mix that wanders by 1%": Traffic(1, 0.01),
     "1 a second, and a mix that wanders by 3%": Traffic(1, 0.03),
+    "1 a second, and a mix that wanders by 3% over 4 hours": Traffic(1, 0.03, 4 * 3600),
 }
 SHAPES = {
     "steady": lambda day: np.ones_like(day),
@@ -43,7 +45,7 @@ def changes(traffic, shape, seed, days=1):
         traffic.requests_per_s * EVERY_S * (1 + 0.8 * np.sin(2 * np.pi * (day + random.random())))
     )
     steps = np.ceil(random.gamma(requests, REQUEST_STEPS))
-    keeps = np.exp(-EVERY_S / 1800)
+    keeps = np.exp(-EVERY_S / traffic.memory_s)
     shocks = random.normal(0, traffic.mix, len(day))
     mix = lfilter([np.sqrt(1 - keeps**2)], [1, -keeps], shocks, zi=[random.normal(0, traffic.mix)])[0]
     # Lengths are exponential, which doubles the variance of a mean that is weighted by them.
@@ -54,9 +56,9 @@ def changes(traffic, shape, seed, days=1):
 
 def outcome(traffic, shape, seed):
     """Say whether the watch ever raised an alarm, and whether it ended with one."""
-    test, ever = decay.DecayTest(decay.levels(decide.WATCH_ALPHA)), False
+    test, ever = decay.DecayTest(decide.WATCH_ODDS), False
     for tokens, steps, requests in np.transpose(changes(traffic, shape, seed)).tolist():
-        test.add(tokens, steps, requests, requests / 2)
+        test.add(tokens, steps, requests, requests / 2, EVERY_S)
         ever |= test.has_decayed
     return ever, test.has_decayed
 

@@ -11,12 +11,12 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from specdec_bench.analysis.stats.decide import WATCH_ALPHA
+from specdec_bench.analysis.stats.decide import WATCH_ODDS
 from specdec_bench.analysis.watching import WatchedServer
 from tests.watched_days import DAY_S, EVERY_S, SHAPES, TRAFFIC, Traffic, outcome, readings
 
 # The test's thresholds were chosen on seeds below 100.
-STEADY_SEEDS, DECAY_SEEDS = range(100_000, 100_500), range(200_000, 200_100)
+STEADY_SEEDS, DECAY_SEEDS = range(300_000, 300_500), range(400_000, 400_100)
 
 
 def main() -> None:
@@ -27,7 +27,7 @@ def main() -> None:
         steady = np.sum([outcome(traffic, "steady", seed) for seed in STEADY_SEEDS], axis=0)
         found = [sum(outcome(traffic, shape, seed)[1] for seed in DECAY_SEEDS) for shape in decays]
         print(f"| {name} | {' | '.join(map(str, [*steady, *found]))} |", flush=True)
-    server, week = WatchedServer("", WATCH_ALPHA), readings(Traffic(1), "steady", 0, days=7)
+    server, week = WatchedServer("", WATCH_ODDS), readings(Traffic(1), "steady", 0, days=7)
     server.add(next(week))
     tracemalloc.start()
     for number, reading in enumerate(week, 2):

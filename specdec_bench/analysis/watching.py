@@ -27,8 +27,8 @@ class Period:
 
 
 class WatchedServer:
-    def __init__(self, url: str, alpha: float) -> None:
-        self.log, self._alphas = ServerLog(url), decay.levels(alpha)
+    def __init__(self, url: str, odds: float) -> None:
+        self.log, self._odds = ServerLog(url), odds
         self.tests: dict[Uptime, decay.DecayTest] = {}
         """A restart cures decay, so each uptime is compared only with itself."""
         self._periods: dict[tuple[int, int], Period] = {}
@@ -42,9 +42,9 @@ class WatchedServer:
                     each.clear()
             return
         if (uptime := self.log.uptimes[-1]) not in self.tests:
-            self.tests[uptime] = decay.DecayTest(self._alphas)
+            self.tests[uptime] = decay.DecayTest(self._odds)
             self._recent.clear()
-        self.tests[uptime].add(*change.tokens_and_steps, change.requests, change.running)
+        self.tests[uptime].add(*change.tokens_and_steps, change.requests, change.running, change.duration_s)
         self._recent.append(change)
         self.loads[round(change.running + change.waiting)] += 1
         self._file(Period(reading.time_s - change.duration_s, reading.time_s, len(self.log.uptimes) - 1, change))
@@ -107,7 +107,7 @@ def usual_loads(servers: Iterable[WatchedServer]) -> list[int]:
 def watched_servers(readings: Callable[[], Iterable[Reading]], more: Iterable[str] = ()) -> dict[str, WatchedServer]:
     """The servers share the allowance for false alarms."""
     urls = dict.fromkeys(each.url for each in readings()) | dict.fromkeys(more)
-    servers = {url: WatchedServer(url, decide.WATCH_ALPHA / len(urls)) for url in urls}
+    servers = {url: WatchedServer(url, decide.WATCH_ODDS * len(urls)) for url in urls}
     for reading in readings():
         if reading.url in servers:  # A watch that is running may have added one since the first pass.
             servers[reading.url].add(reading)

@@ -106,7 +106,8 @@ class ServerLog:
             return None
         before = self.uptimes[-1].last
         restarted = _has_restarted(before, reading)
-        self._resets.append(restarted and not was_down)
+        # A server that has started since the reading before cannot have been taking turns with that one.
+        self._resets.append(restarted and not was_down and (reading.started_s or 0) < before.time_s)
         came_back = restarted and reading.started_s and any(u.last.started_s == reading.started_s for u in self.uptimes)
         if (came_back and reading.started_s != before.started_s) or sum(self._resets) >= _TOO_MANY_RESETS:
             self.is_shared, self.uptimes = True, []

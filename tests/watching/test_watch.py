@@ -4,10 +4,13 @@ import json
 import re
 import tracemalloc
 
+import numpy as np
 import pytest
 import yaml
 
 import specdec_bench
+from specdec_bench.analysis.stats.decay import DecayTest
+from specdec_bench.analysis.stats.decide import WATCH_ODDS
 from specdec_bench.analysis.watching import WatchedServer
 from specdec_bench.engines.registry import get_engine
 from specdec_bench.results.readings import Reading
@@ -164,7 +167,7 @@ TRTLLM = 'trtllm_spec_decode_{}_tokens_total{{token_position="0"}} {}\n'
     [
         ("sglang", f"{SGLANG}sglang:spec_verify_calls_total 12", 2.5),
         ("sglang", SGLANG, None),
-        ("llamacpp", LLAMACPP, 3),
+        ("llamacpp", f"{LLAMACPP}\nllamacpp:predicted_tokens_seconds inf", 3),
         ("trtllm", TRTLLM.format("drafted", 10) + TRTLLM.format("accepted", 7), 1.7),
         ("vllm", (CAPTURES / "metrics-after.txt").read_text(), 1 + 11 / 4),
     ],
@@ -178,8 +181,8 @@ def test_each_engines_page_gives_its_tokens_per_step(engine, text, pace):
 
 @pytest.mark.long
 def test_a_report_draws_a_watch_and_a_what_if_takes_its_rates(bench):
-    first = list(readings(Traffic(50), "at noon", 0, days=0.01, url="http://<b>:1"))
-    folder = store(bench.folder / "seen", first, readings(Traffic(50), "steady", 1, 0.01, 1.8e9 + 900, "http://<b>:1"))
+    first = list(readings(Traffic(50), "at noon", 0, days=0.1, url="http://<b>:1"))
+    folder = store(bench.folder / "seen", first, readings(Traffic(50), "steady", 1, 0.1, 1.8e9 + 9000, "http://<b>:1"))
     html = cli("report", folder, "--format", "html").stdout
     assert html.count("<svg") == 4 and "acceptance has decayed" in html and "<b>" not in html
     assert json.loads(cli("report", folder, "--format", "json").stdout)["over_time"][0]["url"] == "http://<b>:1"
@@ -198,8 +201,65 @@ def test_a_decay_of_a_tenth_is_found_and_steady_days_raise_hardly_any_alarm():
 
 
 @pytest.mark.long
+def test_a_quiet_server_and_a_wandering_mix_are_judged_too():
+    assert sum(outcome(TRAFFIC["1 request in 10 s"], "early", seed)[1] for seed in range(7000, 7020)) >= 16
+    assert sum(outcome(Traffic(1, 0.03), "steady", seed)[0] for seed in range(7000, 7040)) <= 3
+
+
+def judged(*levels):
+    """Each level is its hours and its tokens a step. Return the test after a reading every minute."""
+    test, random = DecayTest(WATCH_ODDS), np.random.default_rng(0)
+    for hours, pace in levels:
+        for luck in random.normal(1, 0.02, round(60 * hours)):
+            test.add(6000 * pace * luck, 6000, 60, 5, 60)
+    return test
+
+
+@pytest.mark.parametrize(
+    ("levels", "has_decayed", "recoveries"),
+    [
+        ([(2, 3), (166, 2.7)], True, 0),
+        ([(167, 3), (1, 2)], True, 0),
+        ([(8, 3), (6, 2.5), (10, 3)], False, 1),
+        ([(4, 2.5), (16, 3), (4, 2)], True, 0),
+        ([(12, 3), (12, 2.9)], False, 0),
+        ([(12, 2.5), (12, 3)], False, 0),
+    ],
+    ids=["in a week's first hours", "in its last", "and back", "after a rise", "by 3%", "only a rise"],
+)
+def test_a_fall_is_judged_wherever_it_lies(levels, has_decayed, recoveries):
+    test = judged(*levels)
+    assert (test.has_decayed, test.recoveries) == (has_decayed, recoveries)
+
+
+def test_easy_requests_in_a_servers_first_minute_are_no_decay():
+    assert not judged((1 / 60, 4), (24, 3)).has_decayed
+
+
+def test_a_fall_that_is_not_proven_is_no_good_news_even_after_a_restart(bench):
+    before = list(readings(Traffic(0.1), "at noon", 1, days=0.15))
+    store(bench.folder / "seen", before, readings(Traffic(1), "steady", 0, 0.01, 1.8e9 + 20_000))
+    said = " ".join(cli("report", "seen").stdout.split())
+    assert "no decay is proven" in said and "before a restart. Chance or a change of traffic" in said
+
+
+def test_restarts_between_short_watches_are_no_load_balancer():
+    def watched(day, steps):
+        return Reading(time_s=day * 86400 + steps, started_s=day * 86400 - 600, steps=steps, step_tokens=2 * steps)
+
+    [log] = server_logs(watched(day, steps) for day in range(1, 6) for steps in (10, 20))
+    assert len(log.uptimes) == 5 and log.total.tokens_per_step == 2
+
+
+def test_an_engine_that_counts_no_requests_is_asked_for_readings(bench, host):
+    server = host(Scripted(LLAMACPP, LLAMACPP.replace("90", "180").replace("20", "40")))
+    said = " ".join(cli("watch", server.url, "--duration", 0.05).stdout.split())
+    assert "takes 160 readings with new tokens" in said and "does not speculate" not in said
+
+
+@pytest.mark.long
 def test_memory_stays_flat_for_a_week():
-    server, week = WatchedServer("", 0.01), readings(Traffic(1), "steady", 0, days=7)
+    server, week = WatchedServer("", WATCH_ODDS), readings(Traffic(1), "steady", 0, days=7)
     server.add(next(week))
     for number, reading in enumerate(week):
         server.add(reading)

@@ -39,8 +39,8 @@ ALLOWED_LOSS = 0.05
 """This is the gates' default threshold."""
 DECAYED, DECAY_ALPHA = 0.97, 0.005
 """In a soak, tokens per step have decayed if they are proven to be below this share of their start."""
-LARGE_DECAY, WATCH_ALPHA = 0.95, 0.005
-"""Live traffic wanders, so a watch needs a proven fall to below this share. Its level is for all looks together."""
+LARGE_DECAY, WATCH_ODDS = 0.95, 20
+"""Live traffic wanders, so a watch needs a fall to below this share, with this Bayes factor after a day."""
 
 
 def proven_above(estimates: Sequence[Estimate], bound: float = 1.0, alpha: float = ALPHA) -> list[bool]:

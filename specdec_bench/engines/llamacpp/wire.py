@@ -71,7 +71,9 @@ def read_counters(text: str) -> Counters:
 
 def reading(text: str) -> Reading | None:
     """Passes times their mean of busy slots are the steps. A prefill is one of them, and so its token counts too."""
-    series = read_series(text, ("llamacpp:",), "position")
+    # Its gauges of speed are left out. They divide by a time, and need not be finite.
+    kinds = ("tokens_predicted_", "n_decode_", "n_busy_", "requests_", "spec_decode_")
+    series = read_series(text, tuple(f"llamacpp:{kind}" for kind in kinds), "position")
     own = {name.removeprefix("llamacpp:"): value for name, value in series.unrounded.items()}
     if (tokens := series.totals.get("llamacpp:tokens_predicted_total")) is None:
         return None

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
-from specdec_bench.analysis.stats import decay
+from specdec_bench.analysis.stats import decay, decide
 from specdec_bench.analysis.watching import HARDLY_EVER, WatchedServer, usual_loads
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Code, Heading, Items, Line, Table, Toned
@@ -14,6 +14,7 @@ from specdec_bench.results.served import Activity, Uptime
 
 FIGURES = ["accepted by\nposition", "tokens\nper step", "TPOT\nms", "output\ntokens/s", "running", "waiting"]
 _MOST_POSITIONS, _MOST_NAMED = 8, 3
+_SPECULATES = 1.05
 _TRAFFIC = (
     "Counters cannot tell decay from a change of traffic. If a restart brings acceptance back, it was decay. "
     "A soak, which sends the same prompts early and late, can tell."
@@ -74,12 +75,17 @@ def _verdict(server: WatchedServer) -> Iterator[Line]:
         if more := decayed[:-_MOST_NAMED]:
             yield Line(f"{url}: it also decayed after {counted(len(more), 'earlier start')}.", "bad")
     elif judged:
-        last = judged[-1]
-        change = f"from {last.early:.2f} to {last.late:.2f}, {times(last.ratio)}"
-        yield Line(f"{url}: no decay is proven. Tokens per step went {change}.", "good")
+        falls = [each for each in judged if each.ratio.value < decide.LARGE_DECAY and decide.is_below(each.ratio)]
+        shown = (falls or judged)[-1]
+        change = f"from {shown.early:.2f} to {shown.late:.2f}, {times(shown.ratio)}"
+        change += "" if server.test and shown is server.test.latest else ", before a restart"
+        doubt = " Chance or a change of traffic may explain that. Watch for longer." if falls else ""
+        yield Line(f"{url}: no decay is proven. Tokens per step went {change}.{doubt}", "doubt" if falls else "good")
     elif server.log.as_deployed:
         least = decay.FEWEST_BLOCKS * decay.FEWEST_REQUESTS
         needs = f"{decay.FEWEST_BLOCKS} readings and {least} requests or more between two starts"
+        if server.log.as_deployed[-1].last.requests is None:
+            needs = f"{least} readings with new tokens between two starts, since this engine counts no requests"
         yield Line(f"{url}: too little traffic to judge decay, which takes {needs}. Watch for longer.", "doubt")
     else:
         yield Line(f"{url}: it counted no decode steps, so it was idle, or it does not speculate.", "doubt")
@@ -109,7 +115,9 @@ def _notes(server: WatchedServer) -> Iterator[str]:
         which = f"token {length} is" if useful + 1 == length else f"tokens {useful + 1} to {length} are"
         yield f"draft {which} accepted in under {HARDLY_EVER:.0%} of verify steps, so a shorter draft may be faster."
     if log.as_deployed and not deployed.accepted_by_position:
-        yield "it counts no acceptance by position. Either it does not speculate, or its engine has no such counters."
+        cause = "its engine has no such counters"
+        cause = cause if (deployed.tokens_per_step or 1) > _SPECULATES else f"either it does not speculate, or {cause}"
+        yield f"it gives no acceptance by position: {cause}."
 
 
 def _cell(last: Reading, lengths: list[int], loads: list[int]) -> str:
