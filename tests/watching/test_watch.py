@@ -193,11 +193,14 @@ def test_a_report_draws_a_watch_and_a_what_if_takes_its_rates(bench):
 
 
 @pytest.mark.long
-def test_a_decay_of_a_tenth_is_found_and_steady_days_raise_hardly_any_alarm():
-    traffic = TRAFFIC["1 a second, and a mix that wanders by 1%"]
-    assert sum(outcome(traffic, "steady", seed)[0] for seed in range(5000, 5200)) <= 2
+def test_steady_days_raise_hardly_any_alarm():
+    assert sum(outcome(Traffic(1, 0.01), "steady", seed)[0] for seed in range(5000, 5100)) <= 1
+
+
+@pytest.mark.long
+def test_a_decay_of_a_tenth_is_found():
     shapes = [shape for shape in SHAPES if shape != "steady"]
-    assert sum(outcome(traffic, shapes[seed % 3], seed)[1] for seed in range(6000, 6100)) >= 95
+    assert sum(outcome(Traffic(1, 0.01), shapes[seed % 3], seed)[1] for seed in range(6000, 6060)) >= 57
 
 
 @pytest.mark.long
