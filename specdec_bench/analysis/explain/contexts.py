@@ -7,7 +7,7 @@ from typing import Literal
 
 from specdec_bench.analysis.explain.causes import Cause, Explanation, end_of_gain_over
 from specdec_bench.analysis.stats import decide
-from specdec_bench.engines.protocol import LOOKUP_METHODS
+from specdec_bench.cells.schema import LOOKUP_METHODS
 from specdec_bench.grouping import grouped
 from specdec_bench.planning.identity import context_key
 
