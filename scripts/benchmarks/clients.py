@@ -24,7 +24,7 @@ import specdec_bench
 from specdec_bench.machine.claims import reserved_port
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"  # The peers want a tokenizer. No model is loaded.
-STREAMS, WAVES, SHORT, TOKENS, STEP_MS = 256, 3, 64, 512, 40
+STREAMS, WAVES, SHORT, TOKENS, STEP_MS = 256, 3, 20, 820, 40
 QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 Outcome = tuple[Usage, float, float]
@@ -83,11 +83,11 @@ def vllm(program: str, url: str, folder: Path, tokens: int) -> Outcome:
 
 
 def compare(clients: dict[str, Callable[[str, Path, int], Outcome]], folder: Path) -> None:
-    """Two runs last equally long, and one has fewer events. A client's start and idling are not in their difference."""
+    """Two runs differ in the length of their replies, so a client's start is not in their difference. Its idling is."""
     print("| Client | Each further event, µs | Whole command, µs an event | Mean TTFT, ms | Mean TPOT, ms |")
-    with paced(STEP_MS) as url, paced(STEP_MS * TOKENS / SHORT) as slow:
+    with paced(STEP_MS) as url:
         for name, client in clients.items():
-            short_s, short_events = client(slow, folder, SHORT)[0].cpu_s, own_pace(slow)["events"]
+            short_s, short_events = client(url, folder, SHORT)[0].cpu_s, own_pace(url)["events"]
             usage, ttft_ms, tpot_ms = client(url, folder, TOKENS)
             events = own_pace(url)["events"]
             further_us, whole_us = (usage.cpu_s - short_s) / (events - short_events) * 1e6, usage.cpu_s / events * 1e6
