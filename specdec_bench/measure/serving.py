@@ -29,7 +29,7 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 async def serve(launches: Sequence[Launch], folder: Path, on_progress: OnProgress) -> None:
-    """A small launch gets a small KV cache even without neighbours, since its size may move the time of a step."""
+    """A launch that could have neighbours is served in the same way without any, so that all lengths compare."""
     gpu = next(iter(visible_gpus(launches[0].setup.engine.env) if launches[0].setup.gpus else []), Gpu(""))
     idle_bytes, most = used_bytes(gpu), most_engines()
     while launches:
@@ -39,7 +39,7 @@ async def serve(launches: Sequence[Launch], folder: Path, on_progress: OnProgres
         works = [LaunchWork(launch, folder, on_progress) for launch in group]
         sizes = [size for each in group if most > 1 and (size := footprint(each)) and size.is_small(memory_bytes)]
         if len(sizes) == len(group):
-            turns = Turns([launch.launch_id for launch in group])
+            turns = Turns([launch.launch_id for launch in group], gpu)
             await _all_of(
                 [work.serve_beside_others(GpuShare(turns, size)) for work, size in zip(works, sizes, strict=True)]
             )

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 
 from specdec_bench.engines.protocol import EngineFailure, Facts, Setup
 from specdec_bench.engines.registry import get_engine
+from specdec_bench.machine.gpus import Gpu
+from specdec_bench.machine.second_context import run_second_context
 from specdec_bench.planning.footprints import Footprint
 from specdec_bench.results.records import JobRecord
 
 
 class Turns:
-    def __init__(self, launch_ids: list[str]) -> None:
-        self.size = len(launch_ids)
+    def __init__(self, launch_ids: list[str], gpu: Gpu) -> None:
+        self.size, self._gpu = len(launch_ids), gpu
         self._starting, self._unfinished = set(launch_ids), list(launch_ids)
         self._changed = asyncio.Condition()
 
@@ -22,6 +24,8 @@ class Turns:
 
     async def all_started(self, launch_id: str) -> None:
         async with self._changed:
+            if self._starting == {launch_id}:
+                await asyncio.to_thread(run_second_context, self._gpu)
             self._starting.discard(launch_id)
             self._changed.notify_all()
             await self._changed.wait_for(lambda: not self._starting)

@@ -1,5 +1,6 @@
 """Engines that fit one GPU together start together, and are measured in turn."""
 
+import asyncio
 import itertools
 import json
 import signal
@@ -10,9 +11,10 @@ import pytest
 
 import specdec_bench
 from specdec_bench.analysis.gpu_time import gpu_hours
-from specdec_bench.machine.gpus import shareable_bytes, visible_gpus
+from specdec_bench.machine.gpus import Gpu, shareable_bytes, visible_gpus
 from specdec_bench.machine.model_shape import read_shape
 from specdec_bench.measure.progress import Progress
+from specdec_bench.measure.turns import Turns
 from specdec_bench.measure.worker import work
 from specdec_bench.planning.footprints import footprint, side_by_side
 from specdec_bench.results.parts import list_parts
@@ -183,3 +185,23 @@ def test_an_interrupted_run_leaves_no_engine_and_is_resumed(gated, card, number)
     sweep.open_gate()
     assert "5 to run, 1 already done" in sweep.run()
     sweep.assert_each_job_done_once()
+
+
+def test_another_context_uses_the_gpu_once_after_the_last_start_and_before_any_turn(monkeypatch):
+    events, gpu = [], Gpu("0")
+    monkeypatch.setattr("specdec_bench.measure.turns.run_second_context", events.append)
+    turns = Turns(["slow", "quick"], gpu)
+
+    async def launch(name, start_s):
+        await asyncio.sleep(start_s)
+        events.append(f"{name} started")
+        await turns.all_started(name)
+        async with turns.turn(name):
+            events.append(f"{name} measured")
+        await turns.all_started(name)
+
+    async def both():
+        await asyncio.gather(launch("slow", 0.01), launch("quick", 0))
+
+    asyncio.run(both())
+    assert events == ["quick started", "slow started", gpu, "slow measured", "quick measured"]
