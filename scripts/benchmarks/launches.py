@@ -12,7 +12,7 @@ import pandas as pd
 import specdec_bench
 from specdec_bench.analysis.study import Study
 
-RUNS = Path(__file__).parents[2] / "results/h200"
+RUNS = Path(__file__).parents[2] / "results"
 
 
 def one_launch_intervals(folder: Path) -> pd.DataFrame:
@@ -42,4 +42,4 @@ def main(folders: list[Path]) -> None:
 
 
 if __name__ == "__main__":
-    main([*map(Path, sys.argv[1:])] or sorted(each for each in RUNS.iterdir() if each.is_dir()))
+    main([*map(Path, sys.argv[1:])] or [RUNS / "example", *sorted(RUNS.glob("h?00/*/"))])
