@@ -26,7 +26,7 @@ def checked_goal(
         raise BadInput.at(f"{option_prefix}objective", f"there is no objective {brief(objective)}. {remedy}")
     if gpu_price is not None and not (isinstance(gpu_price, int | float) and 0 < gpu_price < math.inf):
         place = "--gpu-price" if option_prefix else "gpu_price"
-        raise BadInput.at(place, f"{brief(gpu_price)} is no price. Give that of a GPU-hour, above 0, as in 3.50.")
+        raise BadInput.at(place, f"{brief(gpu_price)} is not a price. Give the price of a GPU-hour, such as 3.50.")
     checked = {column: _limit(f"{option_prefix}limit {column}", column, ms) for column, ms in (limits or {}).items()}
     return CellGoal(name, None if limits is None else checked)
 
@@ -37,7 +37,7 @@ def _limit(place: str, column: str, written: float | str) -> float:
     with contextlib.suppress(TypeError, ValueError):
         if 0 < float(written) < math.inf:
             return float(written)
-    raise BadInput.at(place, f"{brief(written)} is no limit. Give milliseconds above 0, as in {column}=500.")
+    raise BadInput.at(place, f"{brief(written)} is not a valid limit. Give milliseconds above 0, as in {column}=500.")
 
 
 def read_budget(written: int | str | None) -> Budget | None:

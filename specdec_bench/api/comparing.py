@@ -54,7 +54,7 @@ def history(
     results = (each if isinstance(each, Results) else Results(each) for each in named)
     opened = [*{each.names[0] if is_url(each.names[0]) else each.folder.resolve(): each for each in results}.values()]
     if len(opened) < 2:
-        raise BadInput.at("history", "a trend takes two runs or more. Name each one's folder, as in nightly/*.")
+        raise BadInput.at("history", "a trend needs at least two runs. Name each one's folder, as in nightly/*.")
     opened = _oldest_first(opened)
     if not (gate := TrendGate([each.study for each in opened], threshold)).trends:
         raise BadInput.at("history", "none of these folders has a finished job. Run their cells first.")
@@ -75,4 +75,4 @@ def _oldest_first(runs: list[Results]) -> list[Results]:
 
 def _check(threshold: float) -> None:
     if not (isinstance(threshold, int | float) and 0 <= threshold < 1):
-        raise BadInput.at("threshold", f"{brief(threshold)} is no share. Give one from 0 to below 1: 0.05 is 5%.")
+        raise BadInput.at("threshold", f"{brief(threshold)} is not a fraction from 0 to below 1. For 5%, give 0.05.")

@@ -107,7 +107,7 @@ def _read(source: Path, imported: Imported, launchers: list[Launcher], mistakes:
         results = list(filter(foreign_results.is_vllm_result, foreign_results.read_json(source, imported.notes)))
         imported.jobs += [foreign_results.from_vllm(result, source) for result in results]
         if not results:
-            raise BadInput.at(source, "it is no result of vllm bench serve, so it is not imported.")
+            raise BadInput.at(source, "it is not a result of vllm bench serve, so it is not imported.")
     elif "pipeline" in (root := read_yaml(source, mistakes)).entries:
         launchers.append(read_launcher(source, root))
 

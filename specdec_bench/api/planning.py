@@ -51,7 +51,7 @@ def plan_with_runner(
     profile = read_profile(runner_name, vault, mistakes)
     planner = Planner(vault, mistakes)
     if not (paths := list(map(Path, as_texts(cells)))):
-        raise BadInput.at("cells", "none is given. Name at least one YAML file.")
+        raise BadInput.at("cells", "no cell is given. Name at least one YAML file.")
     overrides = as_texts(overrides)
     for path in {os.path.abspath(path): path for path in paths}.values():
         planner.add(path, overrides)

@@ -171,7 +171,7 @@ class Results:
         if every and not found:
             remedy = suggest(str(drafter), (each.name for each in every))
             raise BadInput.at(f"--drafter {drafter}", f"no drafter has this in its name. {remedy}")
-        one = only_one(found, self.records, ", ".join(self.names), "Give a part of one's name to --drafter.")
+        one = only_one(found, self.records, ", ".join(self.names), "Choose one with --drafter and a part of its name.")
         return profile_of(one, self.study, self._steps)
 
     def over_time(self) -> pd.DataFrame:

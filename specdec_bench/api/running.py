@@ -96,7 +96,7 @@ def _results(folder: Path) -> "Results":
 def folder_for(launch_file: Path, out: Path | None) -> Path:
     if folder := out or folder_of(launch_file):
         return folder
-    raise BadInput.at(launch_file, "this file does not lie in a results folder. Say where to store with --out.")
+    raise BadInput.at(launch_file, "this file is not in a results folder. Name one with --out.")
 
 
 def work_by_hand(launch: Launch, folder: Path, on_progress: OnProgress) -> list[JobRecord]:

@@ -7,7 +7,7 @@ from specdec_bench.engines.registry import engine_names
 from specdec_bench.runners.profile import Profile
 
 _TEMPLATE = {"type": "string", "pattern": r"\{[{%]"}
-_EXTENDS = {"extends": {"type": "string", "description": "A file that this one is laid over."}}
+_EXTENDS = {"extends": {"type": "string", "description": "A base file, whose keys this one overrides."}}
 
 
 def cell_schema() -> dict[str, Any]:

@@ -23,7 +23,8 @@ from specdec_bench.text_files import decode, read_bytes
 _FIRST_LINE = re.compile(r"(?m)^[ \t]*(?![#;]|---|version *=)(\S.*)")
 _YAML = re.compile(r"""(- +)?["']?[\w.-]+["']?:(\s|$)|\{\s*("|$)""")
 _NO_SERVER = (
-    "no server starts here. Give a line with 'vllm serve', 'sglang.launch_server', 'trtllm-serve' or 'llama-server', a "
+    "no command that starts a server was found. "
+    "Give a line with 'vllm serve', 'sglang.launch_server', 'trtllm-serve' or 'llama-server', a "
     "'docker run' line, a Compose file, a Kubernetes manifest or a config file. For your own image, add --engine."
 )
 

@@ -41,9 +41,7 @@ class SweepRequest:
                 cells[0], "this cell has changed since its sweep began, so no round follows. Run it again."
             )
         if self.goal.limits and any(job.load.searched for job in plan.jobs):
-            observer.notify(
-                "--limit does not steer a search, and only judges its probes. Put it in the cell's 'limits'."
-            )
+            observer.notify("--limit only judges a search afterwards. To guide it, use the cell's 'limits'.")
         sweep = Sweep(plan, runner, folder, replace(options, goal=self.goal), observer)
         if not (candidates := (to_search if self.command == "tune" else to_repeat)(plan, budget)):
             sweep.run(Grid())

@@ -45,7 +45,7 @@ def check_consistency(cell: Cell, mistake_log: MistakeLog) -> None:
             and workload.load_key == "concurrency"
             and not workload.sizes
         ):
-            cause = "only TPOT has a limit, which any number of users keep while they wait in the engine's queue"
+            cause = "only TPOT has a limit, which queued requests always meet, so the search would not end"
             mistake_log.add(("workloads", index, "concurrency"), f"{cause}. Add 'ttft_ms' or 'e2e_ms' to 'limits'.")
     if cell.limits and not cell.limits.latencies and not any(path[:1] == ("limits",) for path in mistake_log.paths):
         mistake_log.add(("limits",), "'limits' names no latency. Add 'ttft_ms', 'tpot_ms' or 'e2e_ms'.")
@@ -93,12 +93,12 @@ def _check_running_server(cell: Cell, mistake_log: MistakeLog) -> None:
         for key in (key for key in ("baseline_url", "api_key", "headers", "ca_file") if getattr(engine, key)):
             mistake_log.add(("engine", key), f"'engine.{key}' is for a running server. Add 'engine.url', or remove it.")
     elif engine.baseline_url and engine.baseline_url == engine.url:
-        remedy = "Give 'url' the server to judge, and 'baseline_url' the one to set it beside."
+        remedy = "Give 'url' the server to judge, and 'baseline_url' the one to compare it with."
         mistake_log.add(("engine", "baseline_url"), f"both addresses are the same. {remedy}")
     elif engine.baseline_url and cell.speculation.method is None:
         remedy = "Say what the server at 'url' does, such as 'speculation: {method: eagle3, draft_length: 3}'."
         mistake_log.add(
-            ("engine", "baseline_url"), f"the cell has no speculation to set beside this baseline. {remedy}"
+            ("engine", "baseline_url"), f"the cell has no speculation to compare with this baseline. {remedy}"
         )
 
 
@@ -113,7 +113,9 @@ def _check_workload(workload: Workload, index: int, mistake_log: MistakeLog) -> 
         if workload.arrivals:
             refuse(key, f"'arrivals' gives the times, so '{key}' has no effect. Remove it; 'speed' scales the load.")
     if workload.requests == AUTO and (workload.duration_s or workload.arrivals or not workload.sizes):
-        refuse("requests", "'auto' is for loads that have no time of their own. Give a number, or remove 'requests'.")
+        refuse(
+            "requests", "'auto' cannot be used with a duration or recorded times. Give a number, or remove 'requests'."
+        )
     if workload.speed and not workload.arrivals:
         refuse("speed", "'speed' scales recorded times. Add 'arrivals: recorded' or a trace, or use 'request_rate'.")
     for key in (key for key in ("time_key", "time_unit") if getattr(workload, key) and not workload.arrivals):
@@ -124,20 +126,23 @@ def _check_workload(workload: Workload, index: int, mistake_log: MistakeLog) -> 
         refuse("keep_fields", f"'{key}' cannot be kept, since the harness sets it. Remove it.")
     for key in filter(is_secret, workload.keep_fields):
         refuse(
-            "keep_fields", f"'{key}' is a credential, and a log's are never sent. Put yours in 'sampling.extra_body'."
+            "keep_fields",
+            f"'{key}' is a credential, and those in a log are never sent. Put yours in 'sampling.extra_body'.",
         )
     for key in ("system_prompt", "chat_template") if workload.replay else ():
         if key in workload.model_fields_set:
             refuse(key, f"'replay' sends requests as they were recorded, so '{key}' has no effect. Remove it.")
     if random and (workload.replay or workload.arrivals == RECORDED):
-        refuse("replay" if workload.replay else "arrivals", "random prompts have no record. Name a log as 'dataset'.")
+        refuse(
+            "replay" if workload.replay else "arrivals", "random prompts cannot be replayed. Name a log as 'dataset'."
+        )
     elif random and workload.arrivals and workload.prompt_tokens:
         refuse("prompt_tokens", "the trace gives the lengths. Remove 'prompt_tokens'.")
     elif random and not (workload.prompt_tokens or workload.arrivals):
         refuse("prompt_tokens", "random prompts need a length. Add it, such as 'prompt_tokens: 1024'.")
     if workload.score and (random or workload.arrivals not in (None, RECORDED)):
         cause = "random prompts have no reference" if random else "a trace sets each reply's length"
-        refuse("score", f"{cause}, so no reply can be marked. Remove 'score'.")
+        refuse("score", f"{cause}, so no reply can be scored. Remove 'score'.")
     if workload.prompt_tokens and not random and (workload.replay or workload.arrivals):
         refuse("prompt_tokens", "a log or a trace has lengths of its own. Remove 'prompt_tokens'.")
     if workload.warm_cache and (random or (workload.sizes and not workload.duration_s and not workload.arrivals)):
@@ -170,7 +175,7 @@ def _timing_mistakes(workload: Workload, has_limits: bool) -> Iterator[tuple[str
     elif not lowest <= (workload.search_start or lowest) <= highest:
         yield "search_start", f"'search_start' is outside the search's range, {lowest:g} to {highest:g}. Change one."
     if not has_limits:
-        yield key, "a search needs limits to keep. Add them to the cell, such as 'limits: {ttft_ms: 500, tpot_ms: 30}'."
+        yield key, "a search needs latency limits. Add them to the cell, such as 'limits: {ttft_ms: 500, tpot_ms: 30}'."
 
 
 def _check_secrets(cell: Cell, mistake_log: MistakeLog) -> None:

@@ -29,7 +29,7 @@ def read_mapping(path: Path, mistakes: list[Mistake], children: tuple[Path, ...]
         raise BadInput(Mistake(extends.place, "'extends' takes one path, relative to this file."))
     parent = path.parent / os.path.expanduser(extends.value)
     if not os.path.isfile(parent):
-        raise BadInput(Mistake(extends.place, f"'extends' names {parent}, which is no file. Check the path."))
+        raise BadInput(Mistake(extends.place, f"'extends' names {parent}, which is not a file. Check the path."))
     chain = (*children, path.resolve())
     if parent.resolve() in chain or len(chain) > _MAX_CHAIN:
         cause = f"'extends' goes in a circle, or through more than {_MAX_CHAIN} files, at {parent}"

@@ -189,5 +189,5 @@ def whole(name: str, value: Any) -> int:
 
 def mapping(name: str, value: Any) -> Settings:
     if not isinstance(value, dict):
-        raise Unreadable(f"the value of '{name}' is no JSON object. Check its quotes, and fill in any placeholder.")
+        raise Unreadable(f"the value of '{name}' is not a JSON object. Check its quotes, and fill in any placeholder.")
     return dict(value)

@@ -56,7 +56,7 @@ def review_args(section: str, args: Mapping[str, Any], reserved: Mapping[str, st
         elif seen.setdefault(name, key) != key:
             yield Remark("refuse", path, f"'{key}' and '{seen[name]}' are the same setting. Keep one.")
         elif not name or " " in name or "=" in name:
-            yield Remark("refuse", path, f"'{key}' is no flag's name. Write 'name: value'.")
+            yield Remark("refuse", path, f"'{key}' is not a flag's name. Write 'name: value'.")
 
 
 def review_cache_flag(settings: EngineSettings, flag: str) -> Iterator[Remark]:

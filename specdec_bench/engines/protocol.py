@@ -291,7 +291,7 @@ class Scoring:
     def with_prompt(self, prompt_ids: list[int]) -> "Scoring":
         """A chat template's special tokens often lie at the vocabulary's end, and so tell its size."""
         if len(prompt_ids) != self.prompt_tokens:
-            raise Unscorable("the engine tokenizes the prompt otherwise than when it answered")
+            raise Unscorable("the engine tokenizes the prompt differently from when it answered")
         return replace(self, vocabulary=max(self.vocabulary, *prompt_ids))
 
 

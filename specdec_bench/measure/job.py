@@ -204,7 +204,7 @@ class Measurement:
         kept = (self.record.limit_ratio or 0) <= 1 and self.record.keeps_up is not False
         if kept and max(sent_s) - min(sent_s) < (load.duration_s or math.inf) / 2:
             cause = f"the {queue.fresh:,} conversations ran out within {max(sent_s) - min(sent_s):.2g} s at {load}"
-            why = "this engine would gain from a prompt that is sent twice"
+            why = "this engine caches prompts, so none is sent twice"
             self.record.fail("prompts", f"{cause}, and {why}. Use more prompts, or lower 'duration_s' or 'search_max'.")
 
     async def _drain(self, replies: Sequence[Reply]) -> None:

@@ -38,7 +38,7 @@ def read_launch(path: Path) -> Launch:
     except ValidationError as failure:
         first = failure.errors()[0]
         cause = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
-        raise BadInput.at(path, f"this is no launch file that this release can read ({cause}). {remedy}") from None
+        raise BadInput.at(path, f"this is not a launch file that this release can read ({cause}). {remedy}") from None
     if launch.setup.engine.name not in engine_names():
         raise BadInput.at(path, f"there is no engine '{launch.setup.engine.name}' here. Install its package.")
     if launch.private_prompts:

@@ -57,7 +57,7 @@ def load_marker(score: str) -> Marker:
     except Exception as error:  # A module of the user's may raise anything.
         raise NoMarker(f"'score: {score}' cannot be loaded ({error!r}). Correct it, or set PYTHONPATH.") from None
     if not callable(marker):
-        raise NoMarker(f"'score: {score}' is no function. Name one that takes a reply and a reference.")
+        raise NoMarker(f"'score: {score}' is not a function. Name one that takes a reply and a reference.")
     return marker
 
 

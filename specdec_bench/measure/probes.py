@@ -66,7 +66,7 @@ def probe_id(search_id: str, number: int) -> str:
 
 def probe_outcome(probe: JobRecord) -> str:
     if probe.left_early:
-        return "over the limits, so left early"
+        return "stopped early, over the limits"
     if probe.keeps_up is False:
         return "the engine cannot keep up"
     share = f"{math.floor((probe.attainment or 0) * 1000) / 10:g}% within the limits"

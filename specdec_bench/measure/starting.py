@@ -170,8 +170,10 @@ def start_warnings(server: Server, setup: Setup, facts: Facts) -> Iterator[JobWa
     without_graphs = {"graph_tokens"} if facts.cuda_graphs == "off" else set()
     unread = [name for name in engine.tells if getattr(facts, name) is None and name not in without_graphs]
     if unread and setup.gpus and not setup.engine.url:
-        seen = f"{engine.name} did not tell {', '.join(unread)} in words that we know"
-        yield WarningKind.UNREAD_FACTS.warning(f"{seen}, so no cause rests on that. Keep its log level at 'info'.")
+        seen = f"{engine.name} did not tell {', '.join(unread)} in a form that this release can read"
+        yield WarningKind.UNREAD_FACTS.warning(
+            f"{seen}, so the report's explanations cannot use that. Keep its log level at 'info'."
+        )
 
 
 def _check_version(setup: Setup, found: str | None) -> None:

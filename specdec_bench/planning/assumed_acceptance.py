@@ -87,9 +87,7 @@ class AssumedAcceptance:
             remedy = "For one workload, list its own rates, which a profile has under 'per_workload'."
             remarks[f"these rates are a mix of acceptance lengths from {ends}. {remedy}"] = True
         if found.is_per_length and str(speculation.get("draft_length")) != str(len(found.rates)):
-            cause = (
-                f"these rates are of draft length {len(found.rates)}, and this method may accept otherwise at others"
-            )
+            cause = f"these rates are of draft length {len(found.rates)}, and may differ at other lengths"
             remarks[f"{cause}. Measure the length that wins."] = True
         self._findings += [Finding("warn" if warns else "adjust", str(place), text) for text, warns in remarks.items()]
         return found.rates
@@ -100,7 +98,7 @@ def _of_file(path: Path) -> _Assumption:
         profile = msgspec.convert(json.loads(decode(read_bytes(path, 16), path)), _StoredProfile, strict=False)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         line = getattr(error, "lineno", None)
-        raise BadInput.at(path, f"this is no acceptance profile ({error}). {_REMEDY}", line) from None
+        raise BadInput.at(path, f"this is not an acceptance profile ({error}). {_REMEDY}", line) from None
     conditional = (rate or 0.0 for rate in profile.conditional_accept_rates or ())
     rates = profile.marginal_accept_rates or [round(rate, 6) for rate in accumulate(conditional, operator.mul)]
     faults = {

@@ -107,7 +107,7 @@ def _baseline_setup(point: Point, setup: Setup, remarks: list[Remark]) -> Setup:
     if cell.current and cell.engine.url and cell.engine.baseline_url:
         today = setups.resolve(as_deployed(point))[0]
         if today.speculation.enabled:
-            message = "no parity: both servers speculate, and the check needs one that does not."
+            message = "parity is not checked, because both servers speculate."
             remarks += [Remark("warn", ("current",), message)] if cell.parity is not False else []
             return today
     return setup.model_copy(update={"speculation": NO_SPECULATION})
@@ -158,7 +158,7 @@ def _replaying(workload: Workload, index: int, load: Load, prompts: Prompts) -> 
         stored = "with 'store_text: true', the results folder and any upload will hold these requests and their replies"
         yield Remark("adjust", ("workloads", index, "store_text"), f"{stored}.")
     if workload.warm_cache:
-        hits = "with 'warm_cache', a prompt that is sent again comes from the prefix cache, which flatters TTFT"
+        hits = "with 'warm_cache', a prompt that is sent again comes from the prefix cache, which lowers TTFT"
         yield Remark("adjust", ("workloads", index, "warm_cache"), f"{hits}.")
     if workload.arrivals and load.duration_s:
         part = f"where {load.duration_s:g} s are too short for all of these times, a job sends their busiest stretch"
@@ -190,7 +190,7 @@ def _refuse_what_would_fail(engine: Engine, point: Point, index: int, setup: Set
         point.mistake_log.add(key, f"{cause}. {remedy}")
     fresh = next((place for place, each in enumerate(prompts.conversations) if each.lap), None)
     if fresh and not may_send_again(engine, setup, point.cell.workloads[index]):
-        cause = f"from row {fresh + 1:,} on, this trace needs prompts again, and the engine would gain from that"
+        cause = f"from row {fresh + 1:,} on, this trace needs prompts again, and the engine would have them cached"
         remedy = f"Use a data set with more prompts of these lengths, or set 'requests' to {fresh:,}."
         point.mistake_log.add(("workloads", index, "arrivals"), f"{cause}. {remedy}")
 
@@ -200,9 +200,7 @@ def _running_out(engine: Engine, setup: Setup, workload: Workload, load: Load, p
     if not (load.duration_s and count) or prompts.conversations[0].random_tokens:
         return
     if (load.request_rate or math.inf) * load.duration_s > count and not may_send_again(engine, setup, workload):
-        cause = (
-            f"this engine would gain from a prompt that is sent twice, so {count:,} must last for {load.duration_s:g} s"
-        )
+        cause = f"this engine caches prompts, so none is sent twice, so {count:,} must last for {load.duration_s:g} s"
         yield Remark("warn", ("speculation", "method"), f"{cause}. A job ends when they run out, and a search fails.")
 
 

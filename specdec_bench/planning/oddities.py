@@ -35,7 +35,7 @@ def odd_prompts(conversations: Sequence[Conversation]) -> Iterator[JobWarning]:
     if sum(bool(_LOG_LINE.match(text)) for text in firsts) > count / 2:
         yield _odd("most prompts look like lines of a server's log. Use the requests themselves.")
     if sum(bool(_STRUCTURE.match(text)) for text in firsts) > count / 2:
-        yield _odd("most prompts are JSON, which is sent as text. If the prompt lies within it, set 'request_key'.")
+        yield _odd("most prompts are JSON, which is sent as text. If the prompt is inside it, set 'request_key'.")
     if count < _ENOUGH:
         return
     texts = [_texts(each) for each in conversations]

@@ -293,7 +293,7 @@ def _template_warnings(conversations: Sequence[Conversation], workload: Workload
         return [WarningKind.UNUSUAL.warning(f"{cause}. Only a 'prompt' is completed as it is: see 'request_key'.")]
     remedy = "'chat_template: false' sends them as they are"
     if count > len(conversations) / 2 and "chat_template" not in workload.model_fields_set:
-        raise _Refused("dataset", f"{cause}. {remedy}, and 'true' wraps them all the same.")
+        raise _Refused("dataset", f"{cause}. {remedy}, and 'true' applies the template anyway.")
     return [WarningKind.UNUSUAL.warning(f"{cause}. {remedy}.")]
 
 

@@ -76,7 +76,7 @@ class Source:
     extent: Extent | None = None
 
     def with_tally(self, tally: EntryTally) -> "Source":
-        counts = {"that are no calls of a model": tally.no_calls, "by 'where'": tally.unwanted}
+        counts = {"that are not model calls": tally.no_calls, "by 'where'": tally.unwanted}
         left_out = {what: count for what, count in counts.items() if count}
         return replace(self, models=tally.models.most_common(), left_out=left_out)
 
@@ -145,7 +145,7 @@ def tally_warnings(tally: EntryTally, remedy: str = "") -> Iterator[JobWarning]:
 
 def replay_warnings(conversations: Sequence[Conversation], fields: Fields) -> Iterator[JobWarning]:
     if (lacking := len(conversations) - fields.names["temperature"]) and fields.names:
-        cause = f"{lacking:,} request(s) have no temperature, so the engine's own holds, which is usually 1"
+        cause = f"{lacking:,} request(s) have no temperature, so the engine's default applies, which is usually 1"
         yield WarningKind.UNRECORDED.warning(f"{cause}. If your servers have another, set 'sampling.temperature'.")
 
 
@@ -157,7 +157,7 @@ def tick_warning(tick_s: int) -> JobWarning:
 def trace_warning(trace: Trace, conversations: Sequence[Conversation]) -> JobWarning:
     ratios = [estimated_tokens(each) / each.traced_tokens[0] for each in conversations if each.traced_tokens]
     misses = sorted(abs(ratio - 1) for ratio in ratios)
-    text = f"the prompts' estimated lengths are off the trace's by {statistics.median(misses):.0%} at the median"
+    text = f"the prompts' estimated lengths differ from the trace's by {statistics.median(misses):.0%} at the median"
     text += f", and by up to {misses[-1]:.0%}."
     if statistics.median(ratios) < 0.8:
         text += " They are too short: use a data set with longer ones."

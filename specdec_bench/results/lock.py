@@ -26,7 +26,7 @@ def holding(folder: Path, patient: bool = False) -> Iterator[int]:
     A `patient` command waits a while for another, which on Slurm may be planning the same sweep's next round.
     """
     if os.path.exists(folder / "jobs.parquet") and not any((folder / n).is_dir() for n in ("parts", "rosters")):
-        cause = "this folder has tables without their parts, which a run would replace"
+        cause = "this folder has combined tables but no parts/ folder, and a run would replace them"
         raise BadInput.at(folder, f"{cause}. Choose another --out.")
     try:
         folder.mkdir(parents=True, exist_ok=True)

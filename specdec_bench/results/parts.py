@@ -33,7 +33,7 @@ class Part:
     def record(self) -> JobRecord:
         with opening(self.path) as file:
             if (stored := (file.metadata.metadata or {}).get(_ROW_KEY)) is None:
-                raise BadInput.at(self.path, "this file is no job's part. Move it out of the folder.")
+                raise BadInput.at(self.path, "this file does not belong to any job. Move it out of the folder.")
             try:
                 return JobRecord.from_row(json.loads(stored))
             except (KeyError, TypeError, msgspec.DecodeError) as error:

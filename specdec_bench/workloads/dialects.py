@@ -59,7 +59,7 @@ def chat_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 def _from_responses(fields: dict[str, Any]) -> None:
     if key := next((key for key in _ON_THE_SERVER if fields.get(key)), None):
-        cause = f"this request of OpenAI's Responses API has '{key}', so a part of its prompt lies on the server"
+        cause = f"this request of OpenAI's Responses API has '{key}', so a part of its prompt is stored on the server"
         raise BadEntry(f"{cause}. Log requests with their whole input.")
     if "instructions" in fields and "system" not in fields:
         fields["system"] = fields.pop("instructions")
@@ -98,7 +98,7 @@ def _split(message: dict[str, Any], parts: list[Any], left_out: set[str]) -> Ite
     content, calls = [], []
     for part in ({"text": each} if isinstance(each, str) else each for each in parts):
         if not isinstance(part, dict):
-            raise BadEntry(f'{brief(part)} is no part of a message. Write {{"type": "text", "text": "…"}}.')
+            raise BadEntry(f'{brief(part)} is not a valid part of a message. Write {{"type": "text", "text": "…"}}.')
         if (kind := part.get("type")) in _CALLS:
             call = {"name": part.get("name"), "arguments": _first(part, "arguments", "args", "input") or "{}"}
             calls.append(from_json(part.get("value")) or call | {"id": _first(part, "call_id", "id")})

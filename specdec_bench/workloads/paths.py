@@ -46,7 +46,9 @@ class EntryPath:
         if self._key in plain:
             return from_json(plain[self._key])
         if self._expression is None:
-            cause = f"'{self._setting}' is {self.written!r}, which is no key of this file and no JMESPath expression"
+            cause = (
+                f"'{self._setting}' is {self.written!r}, which is neither a key of this file nor a JMESPath expression"
+            )
             raise BadFile(f"{cause}. Write it like request.body, or like model == 'a' for 'where'.")
         try:
             return from_json(self._expression.search({**entry} | {k: from_json(v) for k, v in (plain | named).items()}))

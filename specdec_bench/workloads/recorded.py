@@ -179,7 +179,7 @@ def _call(written: Any, default_id: str, left_out: set[str]) -> dict[str, Any]:
     if isinstance(written, dict) and written.get("type") == "custom":
         return {"id": default_id} | written
     if not (isinstance(function, dict) and function.get("name")):
-        raise BadEntry(f"{brief(written)} is no tool call: it names no function.")
+        raise BadEntry(f"{brief(written)} is not a tool call: it names no function.")
     arguments = _one_of(_ARGUMENT_KEYS, function, "a tool call's", left_out) or function.get("arguments", "{}")
     function = {
         "name": function["name"],
@@ -192,7 +192,7 @@ def _tool(written: Any, left_out: set[str]) -> dict[str, Any] | None:
     """Other APIs and data sets give bare functions, the latter with Python's names for types."""
     written = from_json(written)
     if not (isinstance(written, dict) and any(map(written.get, ("function", "name", "type")))):
-        raise BadEntry(f"{brief(written)} is no tool. Give it a 'name' and 'parameters'.")
+        raise BadEntry(f"{brief(written)} is not a tool. Give it a 'name' and 'parameters'.")
     kind, schema = str(written.get("type") or "function"), written.get("input_schema") or written.get("inputSchema")
     if kind in ("function", "custom") and written.get(kind):
         return {key: _without_nulls(item) for key, item in written.items() if key in ("type", kind) and item}

@@ -120,7 +120,7 @@ class Shaper:
             if later:
                 raise BadEntry("its later turns have no recorded replies to follow. Remove 'replay' for such a file.")
             if key == "input" and not entry.is_wrapped and isinstance(from_json(first), dict):
-                raise BadEntry("'input' holds a structure that is no request. Say where that lies with 'request_key'.")
+                raise BadEntry("'input' is not a request. Point to the request with 'request_key'.")
             items = [{"role": "user", "content": first}]
         elif key != "prompt" and "prompt" in fields:
             unused.add("prompt")
@@ -185,7 +185,7 @@ def _items(fields: dict[str, Any], key: str, unused: set[str]) -> tuple[list[Any
         raise BadEntry(f"'{key}' is empty. Have the logger store prompts, as with store_prompts_in_spend_logs.")
     if isinstance(written, dict) and not written.keys() & {"role", "from"}:
         cause = f"'{key}' holds {brief(', '.join(written))}, and no messages"
-        raise BadEntry(f"{cause}. Say where the prompt lies with 'request_key'.")
+        raise BadEntry(f"{cause}. Point to the prompt with 'request_key'.")
     items = written if isinstance(written, list) else [written]
     if items and all(isinstance(item, list) and item and isinstance(item[0], dict) for item in items):
         items = [message for turn in items for message in turn]  # BFCL groups its messages by turn.

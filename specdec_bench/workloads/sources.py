@@ -33,7 +33,7 @@ def fetch(address: str) -> Path:
 
     parts = _HUB.fullmatch(address)
     if not parts:
-        raise NoSuchDataset(f"'{address}' is no hub address. Write hf://OWNER/NAME/PATH.")
+        raise NoSuchDataset(f"'{address}' is not a hub address. Write hf://OWNER/NAME/PATH.")
     inside = parts["inside"]
 
     class Quiet(tqdm):

@@ -123,7 +123,9 @@ def _length_keys(fields: Mapping[str, Any]) -> tuple[str, str]:
     first, second = (next((key for key in known if key in fields), "") for known in kinds)
     lacking = ", ".join(kinds[bool(first)][:3])
     if not (first or second):
-        raise BadEntry(f"this is no row of a trace: it has none of {lacking}. For a log, write 'arrivals: recorded'.")
+        raise BadEntry(
+            f"this is not a row of a trace: it has none of {lacking}. For a log, write 'arrivals: recorded'."
+        )
     if not (first and second):
         raise BadEntry(f"this row has no value under any of {lacking}. Fill it in, or remove the row.")
     return first, second

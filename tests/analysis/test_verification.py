@@ -187,7 +187,7 @@ def test_a_schedule_that_costs_nothing_passes_on_a_busy_gpu_with_two_repeats(tmp
 
 def test_the_report_says_how_fast_a_given_length_was(tmp_path):
     verified(tmp_path, sweep({1: {2: 1.7}, 8: {2: 1.2}}), given=True)
-    said = r"passed.* 1\.70× \S+ \S+ against off at concurrency 1; 1\.20× \S+ \S+ against off at concurrency 8"
+    said = r"passed.* 1\.70× \S+ \S+ against the baseline at concurrency 1; 1\.20× .* at concurrency 8"
     assert re.search(said, report(tmp_path))
 
 

@@ -93,7 +93,7 @@ def test_mistakes_of_several_files_and_options_come_together(bench):
         ({"vars": {"a": "{{ b }}", "b": "{{ a }}"}, "seed": "{{ a }}"}, "in a circle"),
         ({"seed": "{{ env.SURELY_NOT_SET }}"}, "SURELY_NOT_SET is not set"),
         ({"extends": "cell.yaml"}, "in a circle"),
-        ({"extends": "nowhere.yaml"}, "no file"),
+        ({"extends": "nowhere.yaml"}, "not a file"),
         ({"repeats": 10**9}, "the limit is 100,000"),
         ({"matrix": {"k": "{{ range(60000) | list }}"}, "repeats": 2}, "120,000 jobs"),
     ],

@@ -266,7 +266,7 @@ def test_nothing_runs_and_text_stays_text(bench, read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("vllm bench serve --model a/b", "deployment: no server starts here"),
+        ("vllm bench serve --model a/b", "deployment: no command that starts a server"),
         ("#\nvllm serve $NO_SUCH_MODEL", "deployment:2: $NO_SUCH_MODEL has no certain value"),
         ("N=1\nif true; then N=2; fi\nvllm serve a/b -tp $N", "deployment:3: $N has no certain value"),
         ("N=1\ngrep -q H100 gpus && N=2\nvllm serve a/b -tp $N", "deployment:3: $N has no certain value"),
@@ -275,7 +275,7 @@ def test_nothing_runs_and_text_stays_text(bench, read):
         ("vllm serve a/b -tp $(nproc)", "only a shell could tell"),
         ("vllm serve a/b \\\n# -tp 2\n --dtype half", "deployment:3: this line begins with a flag"),
         ("vllm serve a/b --dtype 'half", "deployment:1: a quote is not closed"),
-        ("vllm serve a/b -sc {method:mtp}", "is no JSON object"),
+        ("vllm serve a/b -sc {method:mtp}", "is not a JSON object"),
         ("vllm serve a/b -sc.method mtp", "leaves the draft length to the engine"),
         ("vllm serve a/b --config none.yaml", "none.yaml is not here"),
         ("kv_cache_config: {dtype: fp8}", "give it with --model"),

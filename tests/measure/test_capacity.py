@@ -195,7 +195,7 @@ def test_choices_share_what_they_found_and_the_gate_and_verify_take_capacities(b
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"workload": {"request_rate": "search"}}, "a search needs limits"),
+        ({"workload": {"request_rate": "search"}}, "a search needs latency limits"),
         ({"workload": {"request_rate": "serach"}}, "a list of numbers, or 'search'"),
         ({"workload": {"concurrency": [4, "search"]}}, "a list of numbers, or 'search'"),
         ({"limits": {"attainment": 0.9}}, "'limits' names no latency"),

@@ -64,7 +64,10 @@ def test_a_job_that_may_stop_early_never_stands_for_one_that_sends_all(bench):
 
 @pytest.mark.parametrize(
     ("workload", "words"),
-    [({"requests": "auto", "duration_s": 5}, "no time of their own"), ({"requests": "all"}, "a number or 'auto'")],
+    [
+        ({"requests": "auto", "duration_s": 5}, "cannot be used with a duration"),
+        ({"requests": "all"}, "a number or 'auto'"),
+    ],
 )
 def test_what_auto_cannot_do_is_refused(bench, workload, words):
     assert words in bench.mistakes(bench.cell(workload=workload))[0]

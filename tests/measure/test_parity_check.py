@@ -189,7 +189,9 @@ def test_wrong_tokens_fail_the_run_unless_they_are_meant(bench, changes, state, 
     results = specdec_bench.load(bench.out)
     assert results.quality()["state"].item() == state
     assert all(("checking parity" in job.provenance.phases_s) == (state != "unchecked") for job in results.records)
-    assert state != "lossy" or "at this price: 60 of 200 scored tokens are wrong" in results.quality()["summary"].item()
+    assert (
+        state != "lossy" or "with this effect: 60 of 200 scored tokens are wrong" in results.quality()["summary"].item()
+    )
 
 
 @pytest.mark.parametrize(

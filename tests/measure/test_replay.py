@@ -110,7 +110,7 @@ def test_a_trace_is_filled_with_the_nearest_prompts(bench, serve, name):
     server = serve()
     results = bench.measure(server, workload={"arrivals": str(bench.write(name, TRACES[name])), "warmup": 0})
     assert list(results.requests["prompt_tokens"]) == [110, 1000] and list(results.requests["output_tokens"]) == [3, 7]
-    assert results.jobs["request_rate"][0] == pytest.approx(4) and "off the trace's by 13%" in str(
+    assert results.jobs["request_rate"][0] == pytest.approx(4) and "from the trace's by 13%" in str(
         results.records[0].warnings
     )
     [mistake] = bench.mistakes(bench.cell(workload={"dataset": name}))

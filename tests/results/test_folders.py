@@ -25,7 +25,7 @@ def test_the_two_tables_alone_open_but_are_not_overwritten(bench, stored):
     requests = before.requests
     shutil.rmtree(stored / "parts")
     assert load(stored).jobs.equals(before.jobs) and load(stored).requests.equals(requests)
-    with pytest.raises(BadInput, match="tables without their parts"):
+    with pytest.raises(BadInput, match="tables but no parts/ folder"):
         run("cell.yaml")
 
 

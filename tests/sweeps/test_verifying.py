@@ -95,7 +95,7 @@ def test_an_engine_that_refuses_schedules_gets_its_best_length_verified(bench):
     assert refused.returncode == 2 and "It is too old" in refused.stderr
     assert cli("verify", "cell.yaml").returncode == 0 and len(bench.starts()) == before + 2
     report = words(cli("report", bench.out))
-    assert "at concurrency 1, 2 and 4, some took part in the choice" in report
+    assert "at concurrency 1, 2 and 4, some were also used to choose" in report
     assert (
         "mtp 3 passed at concurrency 1" in report and "cannot be launched, so none is offered: It is too old" in report
     )

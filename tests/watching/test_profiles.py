@@ -95,7 +95,7 @@ def test_another_tools_profile_may_have_only_conditional_rates_and_lie_in_a_chec
     ("content", "named"),
     [
         (None, "p.json does not exist"),
-        ("{\n[", "p.json:2: this is no acceptance profile"),
+        ("{\n[", "p.json:2: this is not an acceptance profile"),
         ([0.5], "Expected `object`"),
         ({"jobs": []}, "has no 'marginal_accept_rates'"),
         ({"marginal_accept_rates": [0.5, 0.6, 0.1]}, "rates that rise"),

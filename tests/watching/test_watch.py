@@ -108,7 +108,7 @@ def test_a_decay_of_one_replica_exits_with_1_until_it_has_restarted(bench, host)
     assert [bool(each.decayed()) for each in found.servers] == [False, True] and found.decayed
     again = ["watch", steady.url, falling.url, "--duration", 0.05]
     result = cli(*again)
-    assert result.returncode == 1 and "cannot tell decay from a change of traffic" in result.stdout
+    assert result.returncode == 1 and "cannot tell decay from a change in traffic" in result.stdout
     falling.pages = [page(100, 80, born=200)]
     result = cli(*again)
     assert result.returncode == 0 and "After the restart, it gave 1.80" in " ".join(result.stdout.split())

@@ -194,7 +194,7 @@ def saying(text):
         (saying("Sum up this lo… (1203 more characters)"), "a logger has cut"),
         ({"input": "<truncated due to size exceeding limit>"}, "a logger has cut"),
         ({"input": json.dumps([SYSTEM, ASK])[:50]}, "JSON text that a logger has cut"),
-        ({"input": '{"args": [], "kwargs": {"question": "Weather?"}}'}, "no request.*'request_key'"),
+        ({"input": '{"args": [], "kwargs": {"question": "Weather?"}}'}, "not a request.*'request_key'"),
         ({"model": "m", "input": "And?", "previous_response_id": "r"}, "Responses API has 'previous_response_id'"),
         ({"request": {"contents": [{"parts": [{"text": "Hi"}]}]}}, "Gemini"),
         ({"call_type": "aembedding", "messages": [ASK]}, "only chats and completions"),
@@ -260,7 +260,7 @@ def test_paths_find_a_column_and_a_list_of_entries(read):
     table = read("Problem,Text\nOne?,a", name="p.csv", request_key="problem", replay=False)
     assert (table.conversations[0].turns, set(table.tally.unused)) == (("One?",), {"text"})
     assert requests(read({"set": {"rows": [BODY, BODY]}}, entries_key="set.rows")) == [BODY, BODY]
-    with pytest.raises(BadInput, match="no key of this file and no JMESPath"):
+    with pytest.raises(BadInput, match="neither a key of this file nor a JMESPath"):
         read(BODY, request_key="a b[")
 
 

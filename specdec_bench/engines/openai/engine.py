@@ -27,8 +27,8 @@ class OpenAi(Engine):
     def review(self, settings: EngineSettings, speculation: Speculation, sampling: Sampling) -> Iterator[Remark]:
         for key in (key for key in _NOT_STANDARD if getattr(sampling, key) != getattr(Sampling(), key)):
             remedy = "If the server takes it, move it under 'sampling.extra_body'."
-            yield Remark("refuse", ("sampling", key), f"'{key}' is no field of OpenAI's API. {remedy}")
-        cause = "OpenAI's API cannot empty a cache, so each job's prompts begin with a mark of their own"
+            yield Remark("refuse", ("sampling", key), f"'{key}' is not a field of OpenAI's API. {remedy}")
+        cause = "OpenAI's API cannot empty a cache, so each job's prompts begin with a unique prefix"
         yield Remark("adjust", ("engine", "name"), f"{cause}, such as '[3f9a1c]'.")
 
     async def describe(self, control: Control, setup: Setup, served_name: str | None) -> Served:

@@ -71,7 +71,7 @@ def change_in_words(change: Change, match: Match) -> str:
         now, before = (each.mean("failed_requests") or 0 for each in (new, old))
         return f"{now:g} of {new.mean('requests'):g} requests fail; it was {before:g}"
     return {
-        "load shape": "only one run staggered its slots, so their speeds are not compared",
+        "load shape": "only one of the runs staggered its first requests, so their speeds are not compared",
         "less valid": "significantly fewer of its replies are valid JSON or valid tool calls",
         "rerun failed": "its last attempt failed, and only an earlier result stands",
         "missing": f"its status is now {new.first.status}" + (f": {_error(new.first)}" if new.first.error else ""),
@@ -143,12 +143,12 @@ def gate(found: Gate) -> Iterator[Block]:
         remedy = (
             ""
             if all(match.covers_launches for match in matches if match.ratios)
-            else " 'repeats: 3' sees smaller ones."
+            else " 'repeats: 3' detects smaller ones."
         )
         what = " or ".join(METRIC_NAMES[m] for m in ("decode", "capacity") if any(m in each.ratios for each in matches))
         yield Line(f"It could not have detected a loss of {what} below {least}.{remedy}")
     if doubts := [f"{labels[match]}: {doubt}." for match in matches for doubt in _findings(match, failing=False)]:
-        yield from (Line("Unsure", "doubt"), Items(doubts))
+        yield from (Line("Possible problems", "doubt"), Items(doubts))
     names = [name for name in METRIC_NAMES if any(name in match.ratios for match in matches)]
     rows = [[labels[match], *(times(match.ratios.get(name)) for name in names), match.verdict] for match in matches]
     yield Table(["new / old"], [*(METRIC_NAMES[name] for name in names), ""], rows)

@@ -70,7 +70,9 @@ class History:
     def blocks(self) -> Iterator[Block]:
         over = f"{counted(len(self.runs), 'run')}, from {self.runs[0]} to {self.runs[-1]}"
         if self.gate.faults:
-            yield Line(f"Failed: the first run that regressed is {self.first_regression}. These are {over}.", "bad")
+            yield Line(
+                f"Failed: the first run that regressed is {self.first_regression}. The trend covers {over}.", "bad"
+            )
             yield Items(
                 _at_most([text for _, text in sorted((each.since, self._fault(each)) for each in self.gate.faults)])
             )
@@ -82,7 +84,7 @@ class History:
             yield Items(_at_most([self._loss(each) for each in self.gate.likely]))
         else:
             yield Line(f"Passed: no significant loss beyond {self.gate.threshold * 100:g}% over {over}.", "good")
-            few = "With so few runs, it sees no more than 'compare' does. A trend takes five."
+            few = "With so few runs, this detects no more than 'compare' does. A trend needs five runs."
             unseen = self.gate.unseen_loss
             yield Line(
                 f"In its noisiest job, it could not have detected a loss below {unseen:.0%}." if unseen else few,

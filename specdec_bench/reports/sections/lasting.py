@@ -41,7 +41,7 @@ def soaks(report: Report, experiments: Sequence[Experiment], briefly: bool) -> I
     ]
     if rows:
         titles = ["tokens per step,\nfirst → last", "last over\nfirst", "speed-up,\nfirst → last"]
-        yield Table(["the same prompts,\nin their laps", ""], titles, rows)
+        yield Table(["first and last passes\nover the same prompts", ""], titles, rows)
     if len(found) > len(rows):
         yield Line(f"The details have {len(found) - len(rows):,} more.", "faint")
 
@@ -97,8 +97,8 @@ def _end_in_words(sweep: ContextSweep) -> str:
     longest, last = [*sweep.by_length.items()][-1]
     if not (sweep.turn and sweep.gain_ends_at):
         if last.speedup.value > 1:
-            return f"by the estimates, it is still ahead at {longest:,} tokens, {times(last.speedup)}."
-        return f"by the estimates, it gains at no length from {min(sweep.by_length):,} to {longest:,} tokens."
+            return f"it is estimated to be still ahead at {longest:,} tokens, {times(last.speedup)}."
+        return f"no gain was measured at any length from {min(sweep.by_length):,} to {longest:,} tokens."
     (short, ahead), (long, behind) = ((length, sweep.by_length[length]) for length in sweep.turn)
     text = f"its gain ends at about {float(f'{sweep.gain_ends_at:.2g}'):,.0f} tokens"
     text += "" if sweep.is_proven else ", though that is not proven"
@@ -106,10 +106,10 @@ def _end_in_words(sweep: ContextSweep) -> str:
     if not (ahead.step_cost and behind.step_cost and sweep.ended_by):
         return text
     cause = {
-        "acceptance": "Acceptance ends",
-        "step cost": "The step's cost ends",
-        "both": "Acceptance and cost both end",
+        "acceptance": "Falling acceptance ends",
+        "step cost": "Rising step cost ends",
+        "both": "Acceptance and step cost together end",
     }
     tokens = f"{ahead.tokens_per_step:.2f} to {behind.tokens_per_step:.2f}"
     costs = f"{ahead.step_cost.value:.2f} to {behind.step_cost.value:.2f}"
-    return f"{text} {cause[sweep.ended_by]} it: tokens per step go from {tokens}, and a step's cost from {costs}."
+    return f"{text} {cause[sweep.ended_by]} it: tokens per step go from {tokens}, and the step cost from {costs}."

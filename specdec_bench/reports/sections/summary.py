@@ -57,13 +57,22 @@ def answer_and_caveats(report: Report, with_attention: bool = True) -> tuple[lis
 
 
 def _decision(report: Report) -> Iterator[Block]:
+    yield from (*what_to_deploy(report), *_verifications(report, verified=True))
+    yield from capacities_briefly(report.answers.capacities, report.labels, report.row_names)
+
+
+def _verifications(report: Report, verified: bool) -> Iterator[Block]:
+    """A verification belongs to the answer. A proposal to verify something is a caveat."""
     answers, labels = report.answers, report.labels
-    yield from what_to_deploy(report)
     for each in answers.deployments:
         is_shown = each.verifications.by_setup or each.verifications.outdated or len(answers.deployments) <= _MOST_NAMED
-        if is_shown and (blocks := [b for b in verification_blocks(each, labels) if isinstance(b, Line | Items)]):
+        is_verified = bool(each.verifications.by_setup)
+        if (
+            is_shown
+            and is_verified == verified
+            and (blocks := [b for b in verification_blocks(each, labels) if isinstance(b, Line | Items)])
+        ):
             yield from [Heading(labels[each.sweep]), *blocks] if len(answers.deployments) > 1 else blocks
-    yield from capacities_briefly(answers.capacities, labels, report.row_names)
 
 
 def _outcomes(report: Report) -> Iterator[Block]:
@@ -84,6 +93,7 @@ def _evidence(report: Report) -> Iterator[Block]:
     yield from lasting.soaks(report, answers.measured, briefly=True)
     if not all(each.what_if and not each.parity for each in report.study.latest if each.draft_length and each.done):
         yield from what_was_checked(report.study, labels)
+    yield from _verifications(report, verified=False)
     for tuning in answers.tunings:
         yield from spending(tuning)
     if texts := list(_why(report)):

@@ -38,8 +38,8 @@ def verification_blocks(deployment: Deployment, labels: Labels) -> Iterator[Bloc
         if found.refusal:
             yield Line(f"The schedule {name} cannot be launched, so none is offered: {found.refusal}")
         else:
-            check = "'specdec-bench verify CELL' launches it beside the best fixed length"
-            yield Line(f"The schedule {name} may do better, or far worse. {check}.")
+            untested = f"The schedule {name} (the draft length up to each batch size) may do better, or far worse"
+            yield Line(f"{untested}. Test it with 'specdec-bench verify CELL'.")
     if found.outdated:
         cause = "the answer, the engine, the GPU or a checkpoint has changed since"
         yield Line(f"An earlier verification no longer counts: {cause}. Run 'verify' again.")
@@ -65,7 +65,7 @@ def _headline(verification: Verification, labels: Labels) -> str:
     if verification.outcome == "undecided":
         return f"{start}: {subject} is undecided" + (", and so is not offered." if verification.schedule else ".")
     if verification.schedule:
-        others_named = f"{fixed} and off" if verification.must_match_off else fixed
+        others_named = f"{fixed} and the baseline" if verification.must_match_off else fixed
         return f"{start}: {subject} passed. It matched or beat {others_named} at every load."
     return f"{start}: {subject} passed at {_loads([check for check in checks if check.state == 'holds'])}."
 
@@ -86,17 +86,15 @@ def _notes(verification: Verification, labels: Labels) -> Iterator[str]:
         if verification.choice.what_if:
             yield "Its acceptance was imposed, so there is no setting to paste."
         if slower := [check for check in checks if check.is_slower_than_off]:
-            yield f"It is still slower than off at {_loads(slower)}."
+            yield f"It is still slower than the baseline at {_loads(slower)}."
     if reused := [check for check in checks if check.run.reused_prompts]:
         whole = all(check.run.reused_prompts == check.run.prompts for check in reused)
-        cause = (
-            f"Too few fresh prompts exist: at {_loads(reused)}, {'all' if whole else 'some'} took part in the choice"
-        )
-        yield f"{cause}. A larger data set, with 'requests' set, leaves some over."
+        cause = f"at {_loads(reused)}, {'all' if whole else 'some'} were also used to choose the setting"
+        yield f"Too few fresh prompts exist: {cause}. A larger data set, with 'requests' set, leaves some unused."
 
 
 def _gain(check: LoadCheck) -> str:
-    other = "today's" if check.run.is_against_today else "off"
+    other = "today's setting" if check.run.is_against_today else "the baseline"
     return f"{times(check.gain)} against {other} at {_loads([check])}"
 
 
@@ -112,7 +110,7 @@ def _after_rejection(verification: Verification) -> Iterator[str]:
 def _how_to_settle(verification: Verification, labels: Labels) -> Iterator[str]:
     lacking = [check for check in verification.checks if check.state == "lacking"]
     if verification.schedule and not verification.fixed:
-        yield "No fixed length has a result to set it beside. Add one to the cell, or run 'verify'."
+        yield "No fixed length has a result to compare it with. Add one to the cell, or run 'verify'."
         lacking = []
     for why, same in grouped(lacking, lambda check: finding(check, _name(verification.fixed, labels))).items():
         yield f"At {_loads(same)}, {why}. '{'verify' if verification.fresh else 'run'}' launches what is missing."
@@ -121,11 +119,11 @@ def _how_to_settle(verification: Verification, labels: Labels) -> Iterator[str]:
         need = "its gain is neither proven again nor ruled out"
         if verification.schedule:
             match = f"{decide.MATCHES:.2f}× with an interval above {decide.MATCH_FLOOR:.2f}"
-            need = f"it is not clearly slower, but a match takes {match}"
+            need = f"it is not clearly slower, but to pass it needs {match}"
         command = f"{'verify' if verification.fresh else 'run'} with --set repeats={repeats}"
         yield f"At {_loads(unclear)}, {need}. To settle it, repeat {command}: stored launches are kept."
     if reused := [check for check in verification.checks if check.state == "reused"]:
-        yield f"At {_loads(reused)}, its gain held in a new launch, but that is no check of the choice of prompts."
+        yield f"At {_loads(reused)}, its gain held in a new launch, but on the same prompts that it was chosen on."
     for first, last, length in verification.unreached:
         cause = f"No load reached batch sizes {first} to {last}, where it drafts {length}"
         yield f"{cause}. Add such a load to the cell and run it, or leave that tier out."
@@ -135,7 +133,7 @@ def _table(verification: Verification, labels: Labels) -> Table:
     titles = [f"against\n{_name(verification.fixed, labels)}"] if verification.fixed else []
     has_today = any(check.run.today and check.run.today.draft_length for check in verification.checks)
     titles += ["against\ntoday's"] if has_today else []
-    titles += ["against\noff", "launches", *(["fresh\nprompts"] if verification.fresh else [])]
+    titles += ["against the\nbaseline", "launches", *(["fresh\nprompts"] if verification.fresh else [])]
     rows = []
     for check in verification.checks:
         run, launches = check.run, check.launches

@@ -16,8 +16,8 @@ FIGURES = ["accepted by\nposition", "tokens\nper step", "TPOT\nms", "output\ntok
 _MOST_POSITIONS, _MOST_NAMED = 8, 3
 _SPECULATES = 1.05
 _TRAFFIC = (
-    "Counters cannot tell decay from a change of traffic. If a restart brings acceptance back, it was decay. "
-    "A soak, which sends the same prompts early and late, can tell."
+    "The server's metrics cannot tell decay from a change in traffic. If a restart brings acceptance back, "
+    "it was decay. To be sure, run a soak test, which sends the same prompts early and late."
 )
 
 

@@ -44,7 +44,7 @@ def judge_compared(own: Sequence[HashedReply], base: Sequence[HashedReply], cont
     if detectable:
         detail.detectable_share = detectable
     if fails:
-        detail.summary += ", and the others part from it more abruptly than rounding explains"
+        detail.summary += ", and the others diverge from it more abruptly than rounding explains"
         later = [pair for pair in pairs if pair.shared >= start]
         add_onset(detail, [(pair.reply, round(pair.shared) if pair.parts else None) for pair in later])
         first = next(pair for pair in later if pair.parts and round(pair.shared) + 1 == detail.begins_at)

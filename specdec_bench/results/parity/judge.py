@@ -23,7 +23,11 @@ def judge_parity(own: ParityPass, base: ParityPass, is_lossy: bool = False) -> J
         return Judged(None, ParityDetail(f"not checked, as the {side}'s pass failed: {error}"))
     parity, detail = _of_tokens(own, base)
     if is_lossy and parity == "fail" and detail.prompts:
-        parity, detail.lossy, detail.summary = "warn", True, f"it is lossy on purpose, at this price: {detail.summary}"
+        parity, detail.lossy, detail.summary = (
+            "warn",
+            True,
+            f"it is lossy on purpose, with this effect: {detail.summary}",
+        )
     if parity and own.unscored:
         reasons = ", ".join(f"{count:,} because {reason}" for reason, count in own.unscored.items())
         detail.summary += f". Replies that were not scored whole: {reasons}"
@@ -68,7 +72,7 @@ def _why_not(own: ParityPass, base: ParityPass) -> str:
     if not (own.scored or own.hashed or own.unscored or own.together):
         return "no token was checked, since parity is off"
     if not (unscored := (base.unscored if own.scored else own.unscored)):
-        return "the baseline ran without this check. --rerun makes it"
+        return "the baseline ran without this check. Use --rerun to add it"
     rest = (
         "these replies are too few to compare" if own.hashed else "only greedy replies to equal prompts can be compared"
     )

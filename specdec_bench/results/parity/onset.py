@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from specdec_bench.results.parity.evidence import ParityDetail, TimedReply
 
-KINDS = {"cached": "requests with cache hits", "batched": "requests that ran beside others"}
+KINDS = {"cached": "requests with cache hits", "batched": "requests that ran in a batch"}
 _STRAYS = 0.1
 """This share of the faulty replies may be rounding's."""
 _CHANCE = 0.05

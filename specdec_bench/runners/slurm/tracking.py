@@ -141,7 +141,7 @@ class Tracker:
                 self.look()
             except SlurmError as error:
                 if answering:
-                    notify(f"Slurm does not answer ({error}). Its jobs go on; waiting for it.")
+                    notify(f"Slurm does not answer ({error}). Its jobs keep running. Waiting for it.")
                 answering = False
                 time.sleep(2)
             else:

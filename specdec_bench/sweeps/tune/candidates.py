@@ -61,7 +61,7 @@ def refuse_capacity_without_search(given: CellGoal, plan: Plan, folder: Path) ->
     stored = stored_goals(folder, plan.cells)
     for cell, jobs in plan.cells.items():
         if given.over(stored[cell]).objective == "capacity" and not all(job.load.searched for job in jobs):
-            cause = "further launches cannot narrow the bracket that a list of loads gives"
+            cause = "more launches cannot make a capacity from a list of loads more precise"
             other = "" if given.objective else " Or give --objective per_user, in place of the stored one."
             remedy = f"Write 'request_rate: search' or 'concurrency: search'.{other}"
             raise BadInput.at("--objective capacity", f"{cause}. {remedy}")
