@@ -44,7 +44,7 @@ def logs(
         int | None, typer.Option(metavar="N", min=0, help="Print only the last N lines of each log.")
     ] = None,
 ) -> None:
-    """Print the logs of a job's launch: Slurm's, the worker's and the engine's."""
+    """Print a job's logs from Slurm, the worker and the engine."""
     from specdec_bench.api import following
     from specdec_bench.reports.text import safe
 
@@ -69,7 +69,7 @@ def cancel(folder: options.Folder) -> None:
 
 
 def collect(folder: options.Folder, go_on: Annotated[bool, typer.Option("--go-on", hidden=True)] = False) -> None:
-    """Rebuild jobs.parquet and requests.parquet from what has finished so far."""
+    """Rebuild jobs.parquet and requests.parquet from the finished jobs."""
     from specdec_bench.api import following, sweeping
     from specdec_bench.cli.terminal import Terminal
 

@@ -31,8 +31,9 @@ def run(
     objective: options.Objective = None,
     limit: options.Limits = None,
 ) -> None:
-    """Run the jobs that are missing, failed or stale, and print the report.
+    """Run cells, and print the report.
 
+    Only the jobs that are missing, failed or stale are run.
     A cell with 'repeats: auto' runs in rounds, until each load is decided or --budget is spent.
     """
     from specdec_bench.api import running
@@ -88,7 +89,7 @@ def plan(
         bool, typer.Option("--details", help="Show every job and command, even in a large plan.")
     ] = False,
 ) -> None:
-    """Show the jobs, launches and engine commands of cells, and start nothing.
+    """Show the jobs and engine commands of cells, without running them.
 
     It takes every option of 'run', and lists finished jobs too. If --out holds comparable jobs, it also
     estimates the cost of the jobs that have not run yet.
@@ -138,7 +139,7 @@ def tune(
     limit: options.Limits = None,
     detach: options.Detach = False,
 ) -> None:
-    """Find the best draft length for each load, without launching the lengths that cannot win."""
+    """Find the best draft length for each load. Lengths that cannot win are not launched."""
     from specdec_bench.api import running
     from specdec_bench.cli.terminal import Terminal
 

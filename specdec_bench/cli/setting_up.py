@@ -29,7 +29,7 @@ def init(
         str | None, typer.Option(metavar="NAME", help="The model, if FILE has none or its path differs here.")
     ] = None,
 ) -> None:
-    """Write starter cells and runner profiles, or a cell of what you deploy today. No file is overwritten."""
+    """Write starter files, or a cell of what you deploy today. No file is overwritten."""
     if deployment is not None:
         _init_from(deployment, folder, engine, model)
     elif engine or model:
@@ -79,7 +79,7 @@ def import_(
         Path, typer.Option(metavar="DIR", help="Where to write cells/, runners/ and the results.", show_default=False)
     ],
 ) -> None:
-    """Turn NVIDIA's launcher YAML into cells, and its results and vLLM's into Parquet."""
+    """Import NVIDIA's launcher YAML, or NVIDIA's or vLLM's results."""
     from specdec_bench.api.importing import import_paths
     from specdec_bench.reports.text import console_for, counted, say
 
@@ -100,7 +100,7 @@ class Kind(StrEnum):
 
 
 def schema(kind: Annotated[Kind, typer.Argument(case_sensitive=False)] = Kind.cell) -> None:
-    """Print the JSON Schema of a cell or a runner profile, for completion in editors."""
+    """Print the JSON Schema of a cell or a runner profile. Editors use it for completion."""
     from specdec_bench.api.schemas import cell_schema, profile_schema
 
     print(json.dumps(cell_schema() if kind == Kind.cell else profile_schema(), indent=1))

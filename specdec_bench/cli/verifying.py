@@ -31,7 +31,7 @@ def verify(
     detach: options.Detach = False,
     waivers: options.Waivers = None,
 ) -> None:
-    """Check the recommended setting in new launches, on prompts that were not used to choose it.
+    """Check the recommended setting. It runs in new launches, on prompts that were not used to choose it.
 
     The setting is compared with the baseline, and a schedule also with the best fixed length. It exits with status 1
     if the setting is rejected.

@@ -272,7 +272,7 @@ _PHRASES: dict[str, Callable[[Any], str]] = {
     "and": with_and,
     "settings": _settings_of,
     "finding": finding,
-    "winner loses": partial(_at_stake, "Choosing it"),
+    "winner loses": partial(_at_stake, "Choosing the winner"),
     "off loses": partial(_at_stake, "Leaving speculation off"),
     "today loses": partial(_at_stake, "Keeping it"),
     "runs": _runs,

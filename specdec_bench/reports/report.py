@@ -32,5 +32,6 @@ class Report:
     def row_names(self) -> dict[Experiment, str]:
         """Name each load's workload and settings, in no more words than tell it from the others."""
         judged = self.labels.briefly([each.sweep for each in self.answers.deployments if has_run_at_all(each.sweep)])
-        names = self.labels.briefly([*filter(has_run_at_all, self.study.sweeps)]) | judged
+        whole = {sweep: self.labels[sweep] for sweep in (*self.study.sweeps, *self.study.brackets.values())}
+        names = whole | self.labels.briefly([*filter(has_run_at_all, self.study.sweeps)]) | judged
         return {experiment: name for sweep, name in names.items() for experiment in sweep.experiments}

@@ -61,12 +61,14 @@ def gain_name(goal: Goal) -> str:
     return _GAINS[goal.objective].removeprefix("the ")
 
 
-def compromise_in_words(best: Compromise, labels: Labels) -> str:
+def compromise_in_words(best: Compromise, labels: Labels, undecided: int = 0) -> str:
     choice = best.choice
     action = f"Use {choice.first.method}{labels.suffix(choice)} with draft length {choice.draft_length}"
     if choice.is_deployed or not choice.draft_length:
         action = f"Keep {labels[choice] if choice.draft_length else 'speculation off'}"
         action = action if choice.is_deployed else "Turn speculation off"
+    if undecided and not best.slowest:
+        return f"{action} for all loads. But {undecided} of them {'is' if undecided == 1 else 'are'} still undecided."
     if not best.slowest:
         return f"{action} for all loads. It is within about {max(best.worst_loss, 0.01):.0%} of the best at each."
     experiment, estimate = best.slowest

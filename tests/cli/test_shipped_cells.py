@@ -25,6 +25,7 @@ def test_the_result_and_a_line_for_each_cell_that_cannot_run_take_at_most_50_lin
     assert re.match("concurrency 1: ", result.stdout.splitlines()[2]) and "cells/" not in result.stderr
     assert_a_line_for_each_gpu_cell(result.stdout)
     assert "needs TensorRT-LLM" in cli("report", bench.out, "--details").stdout
+    assert "<svg" in cli("report", bench.out, "--format", "html").stdout
 
 
 @pytest.mark.parametrize("runner", ["local", "slurm"])

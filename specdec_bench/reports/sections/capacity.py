@@ -49,7 +49,7 @@ def capacities_briefly(
     notes = ((note, names[each.sweep.experiments[0]]) for each in found for note in each.notes())
     kinds = grouped(notes, lambda each: (each[0].kind, each[0].variant)).values()
     texts = [
-        f"{name}: {in_words(note, labels)}" + (f" The same applies to {len(more)} more." if more else "")
+        f"{name}: {in_words(note, labels)}" + (f" It is similar for {len(more)} more." if more else "")
         for (note, name), *more in kinds
     ]
     yield from [Items(texts)] if texts else []

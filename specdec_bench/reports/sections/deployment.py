@@ -65,9 +65,9 @@ def _advice(report: Report, deployment: Deployment, loads: Sequence[LoadAnswer])
     if not (won := deployment.most_won):
         return None
     if (best := deployment.compromise) and not deployment.refuted:
-        is_open = any(load.verdict.outcome == "undecided" for load in loads)
-        tone: Tone = "doubt" if best.slowest or is_open else "good" if best.choice.draft_length else "settled"
-        return _Advice(compromise_in_words(best, labels), tone, deployment.compromise_setting)
+        undecided = sum(load.verdict.outcome == "undecided" for load in loads)
+        tone: Tone = "doubt" if best.slowest or undecided else "good" if best.choice.draft_length else "settled"
+        return _Advice(compromise_in_words(best, labels, undecided), tone, deployment.compromise_setting)
     where = "every load" if len(won) == len(deployment.verdicts) else loads_in_words([each.experiment for each in won])
     lightest = report.answers.loads[won[0].experiment]
     doubts = but(lightest.verification_doubts(), labels)

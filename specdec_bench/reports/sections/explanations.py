@@ -61,7 +61,7 @@ def why_blocks(found: Sequence[Explanation], labels: Labels) -> Iterator[Block]:
     by_kind = grouped(((each.choice, cause) for each in found for cause in each.causes), lambda pair: pair[1].kind)
     texts = [
         f"With {labels[choice]}, {evidence(cause)}. {what_to_try(cause)}"
-        + (f" The same applies to {labels.listed(each for each, _ in others)}." if others else "")
+        + (f" It is similar with {labels.listed(each for each, _ in others)}." if others else "")
         for (choice, cause), *others in by_kind.values()
     ]
     yield from [Items(texts)] if texts else []

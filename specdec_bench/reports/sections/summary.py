@@ -9,6 +9,7 @@ from specdec_bench.analysis.goals import Goal
 from specdec_bench.analysis.ranking import Ranking
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Heading, Items, Line, Table
+from specdec_bench.reports.labels import has_run_at_all
 from specdec_bench.reports.report import Report
 from specdec_bench.reports.sections import details, lasting
 from specdec_bench.reports.sections.attention import attention, first_few, said_once
@@ -64,15 +65,16 @@ def _decision(report: Report) -> Iterator[Block]:
 def _verifications(report: Report, verified: bool) -> Iterator[Block]:
     """A verification belongs to the answer. A proposal to verify something is a caveat."""
     answers, labels = report.answers, report.labels
-    for each in answers.deployments:
-        is_shown = each.verifications.by_setup or each.verifications.outdated or len(answers.deployments) <= _MOST_NAMED
+    deployments = [each for each in answers.deployments if has_run_at_all(each.sweep)]
+    for each in deployments:
+        is_shown = each.verifications.by_setup or each.verifications.outdated or len(deployments) <= _MOST_NAMED
         is_verified = bool(each.verifications.by_setup)
         if (
             is_shown
             and is_verified == verified
             and (blocks := [b for b in verification_blocks(each, labels) if isinstance(b, Line | Items)])
         ):
-            yield from [Heading(labels[each.sweep]), *blocks] if len(answers.deployments) > 1 else blocks
+            yield from [Heading(labels[each.sweep]), *blocks] if len(deployments) > 1 else blocks
 
 
 def _outcomes(report: Report) -> Iterator[Block]:
@@ -163,7 +165,11 @@ def _why(report: Report) -> Iterator[str]:
 
 def _split(report: Report, found: Explanation) -> Iterator[str]:
     deployment = report.answers.loads[found.experiment].deployment
-    name = f" ({report.row_names[found.experiment]})" if len(set(report.row_names.values())) > 1 else ""
+    name = (
+        f" ({report.row_names[found.experiment]})"
+        if len({*map(report.row_names.get, report.answers.loads)}) > 1
+        else ""
+    )
     where = f" at {found.experiment.load}{name}" if len(report.answers.loads) > 1 else ""
     if split := split_in_words(found):
         text = f"With {report.labels[found.choice]}{where}, {split}"

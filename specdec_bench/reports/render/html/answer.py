@@ -41,11 +41,11 @@ def _of_choices(report: Report, load: LoadAnswer) -> list[_Bar]:
     verdict = load.verdict
     gains = verdict.over_today if verdict.today else verdict.rivals
     kept = sorted(gains, key=lambda choice: (choice is not load.shown, -gains[choice].value))[:_MOST_BARS]
-    return [
-        _Bar(report.labels[choice], f"{gain.value:.2f}×", choice, gain, choice is verdict.winner)
-        for choice, gain in gains.items()
-        if choice in kept
-    ]
+    shown = {choice: gain for choice, gain in gains.items() if choice in kept}
+    if shown and (reference := verdict.today or verdict.experiment.off):
+        shown = {reference: Estimate(1, math.nan)} | shown
+    advised = None if verdict.outcome == "undecided" else verdict.winner
+    return [_Bar(report.labels[c], f"{gain.value:.2f}×", c, gain, c is advised) for c, gain in shown.items()]
 
 
 def _of_loads(report: Report, loads: Sequence[LoadAnswer], is_named: bool) -> list[_Bar]:

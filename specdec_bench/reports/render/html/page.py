@@ -9,7 +9,7 @@ import pandas as pd
 from specdec_bench.analysis.deployment import Deployment
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Code, Heading, Line, Table
-from specdec_bench.reports.labels import shown
+from specdec_bench.reports.labels import has_run_at_all, shown
 from specdec_bench.reports.render.html import charts, lasting
 from specdec_bench.reports.render.html.answer import answer_charts
 from specdec_bench.reports.render.html.blocks import template
@@ -36,7 +36,7 @@ def page(report: Report) -> str:
     report = report.for_readers()
     by_workload = grouped(report.answers.contested, lambda each: each.entries[0].choice.first.workload).values()
     ranked = [charts.ranked_frontier(report, same) for same in by_workload]
-    deployments = report.answers.deployments
+    deployments = [each for each in report.answers.deployments if has_run_at_all(each.sweep)]
     by_sweep = {each.sweep: _of_sweep(report, each) for each in deployments[:_MOST_SWEEPS_DRAWN]}
     overview = [*ranked, *(by_sweep.pop(deployments[0].sweep) if len(by_sweep) == 1 else [])]
     if not overview:
@@ -51,8 +51,11 @@ def page(report: Report) -> str:
         ("Provenance", [*details.time_spent(report), *_provenance(provenances)]),
     ]
     first = [each for each in answer_charts(report) if each.svg]
-    if len(first) == 1 and len(deployments) == 1 and len(report.answers.loads) > 1 and not ranked:
-        first.append(overview.pop(0))  # It shows the other draft lengths.
+    if len(first) == 1 and len(deployments) == 1 and not ranked:
+        if len(report.answers.loads) > 1:
+            first.append(overview.pop(0))  # It shows the other draft lengths.
+        elif deployments[0].measured_sweep.experiments[0].is_search:
+            first.append(overview.pop(-2))  # It shows the probes.
     further = [*_lasting(report), *overview[:_MOST_IN_OVERVIEW]]
     if not first:  # A watch, or jobs without a baseline, have no speed-up to draw.
         first, further = further, []
