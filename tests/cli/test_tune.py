@@ -26,7 +26,7 @@ def test_tune_finds_the_best_in_few_launches_and_agrees_with_report(bench, cell)
     assert f"Tuned in {launches} of the full grid's 13 launches, and" in result.stdout
     assert cli("report", "results/local").stdout == result.stdout == cli("tune", cell).stdout
     assert len(bench.starts()) == launches
-    assert "predicted, concurrency 2" in cli("report", bench.out, "--format", "html").stdout
+    assert "predicted, mtp" in cli("report", bench.out, "--format", "html").stdout
     estimate = json.loads(cli("plan", cell, "--json").stdout)["estimate"]
     untried = 12 - len(set(specdec_bench.load(bench.out).jobs.query("status == 'done'")["draft_length"]) - {0})
     assert estimate["launches"] == untried and estimate["gpu_hours"] == estimate["hours"] > 0
