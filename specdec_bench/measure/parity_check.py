@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import Any
 
 from specdec_bench.engines.control import CallFailed
-from specdec_bench.engines.protocol import Facts, Request, Scoring, Unscorable
+from specdec_bench.engines.protocol import Engine, Facts, Request, Scoring, Unscorable
 from specdec_bench.measure.job import Measurement
 from specdec_bench.measure.marking import MarkerFailed, mark_replies
 from specdec_bench.measure.parity_pass import ParityPasses
@@ -68,6 +68,9 @@ class ParityCheck:
         return made
 
     async def _score_some(self, job: Job, found: Sequence[Exchange], made: ParityPass, patience_s: float) -> None:
+        if type(engine := self._server.engine).score is Engine.score:
+            made.unscored = {f"{engine.name} cannot score a given text": len(found)}
+            return
         if job.setup.url and not job.parity_asked:
             made.unscored = {"a running server scores replies only with 'parity: true'": len(found)}
             return

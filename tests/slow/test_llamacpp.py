@@ -83,6 +83,7 @@ def test_output_is_the_baselines_and_counts_are_the_servers(bench, cell, model, 
         # The parity pass sends all prompts at once. Which of them share a batch varies, and can turn a near-tie.
         detail = json.loads(job["parity_detail"])
         assert job["parity"] == "pass" and detail["identical"] + detail["near_ties"] == len(PROMPTS)
+        assert "because llamacpp cannot score a given text" in detail["summary"]
         log = (bench.out / "launches" / job["launch_id"] / "engine.log").read_text()
         steps, fruitful, drafted, accepted = map(int, TOTALS.findall(log)[len(PROMPTS) - 1])
         assert (job["verify_steps"], job["drafted_tokens"], job["accepted_tokens"]) == (steps, drafted, accepted)
