@@ -193,8 +193,9 @@ def test_a_report_draws_a_watch_and_a_what_if_takes_its_rates(bench):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(600)
 def test_steady_days_raise_hardly_any_alarm():
-    assert sum(outcome(Traffic(1, 0.01), "steady", seed)[0] for seed in range(5000, 5100)) <= 1
+    assert sum(outcome(Traffic(1, 0.01), "steady", seed)[0] for seed in range(5000, 5200)) <= 2
 
 
 @pytest.mark.long
