@@ -28,9 +28,9 @@ Placed = tuple[Experiment, Note]
 
 def attention(report: Report) -> Iterator[Block]:
     loads = report.answers.loads
-    cautions = [*said_once(report, _cautions(report)), *small_caches(report)]
+    cautions = said_once(report, _cautions(report))
     texts = said_once(report, _doubts(report), ".") + first_few(cautions, _MOST_CAUTIONS, "note")
-    texts += warnings_in_words(report.study.jobs, briefly=True)
+    texts += [*small_caches(report), *warnings_in_words(report.study.jobs, briefly=True)]
     naming = (load for load in loads.values() if load.verdict.speculates or _gives_its_reason(report, load))
     named = {job for load in naming for choice in load.pending for job in choice.jobs}
     found: list[Block] = [Heading("Needs attention"), Items(texts)] if texts else []

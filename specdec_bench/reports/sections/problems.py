@@ -15,7 +15,11 @@ _NAMED = 2
 _LOGS = 4
 _MOST_FAILURES = 4
 _MOST_WARNINGS = 3
-_OF_THE_MACHINE = (WarningKind.BUSY_CLIENT, WarningKind.BUSY_HOST, WarningKind.THROTTLING)
+_ROUTINE = (
+    WarningKind.BUSY_CLIENT, WarningKind.BUSY_HOST, WarningKind.THROTTLING, WarningKind.CUT_OFF,
+    WarningKind.NO_FINGERPRINT,
+)  # fmt: skip
+"""These are the first to be left to the details."""
 _MEANT_IN_A_WHAT_IF = (WarningKind.WHAT_IF, WarningKind.FAKED, WarningKind.LOOPING, WarningKind.CUT_OFF)
 _EACH_ITS_OWN = (WarningKind.RULE, WarningKind.SETTING, WarningKind.IMPORTED, WarningKind.RERUN_FAILED)
 
@@ -65,7 +69,7 @@ def warnings_in_words(jobs: Sequence[JobRecord], briefly: bool) -> Iterator[str]
     meant = _MEANT_IN_A_WHAT_IF if briefly and imposed == {True} else ()
     pairs = ((job, kind, text) for job in jobs for kind, text in job.warnings if kind not in meant)
     groups = list(grouped(pairs, lambda each: each[2] if each[1] in _EACH_ITS_OWN else each[1]).values())
-    groups.sort(key=lambda found: found[0][1] in _OF_THE_MACHINE)
+    groups.sort(key=lambda found: found[0][1] in _ROUTINE)
     most = _MOST_WARNINGS if briefly and len(groups) > _MOST_WARNINGS + 1 else len(groups)
     for found in groups[:most]:
         (first, _, text), concerned = found[0], list(dict.fromkeys(job for job, *_ in found))
