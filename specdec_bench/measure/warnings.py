@@ -70,7 +70,7 @@ def _replies(evidence: Evidence) -> Iterator[JobWarning]:
         and evidence.text_matters
         and not (job.settings.sampling.ignore_eos or job.settings.workload.replay or job.speed)
     ):
-        detail = f"{_percent(share)} of the replies stop at max_tokens. Raise it to measure whole replies."
+        detail = f"{_percent(share)} stop at max_tokens. Raise it to measure whole replies."
         yield Kind.CUT_OFF.warning(detail)
     if failed := job.failed_requests:
         detail = f"{failed} of {job.requests} failed, and are left out of the figures. See 'error' in requests.parquet."

@@ -19,7 +19,7 @@ from specdec_bench.reports.verdict import verdict_in_words
 _MOST_CAUTIONS = 3
 _FIRST: tuple[NoteKind, ...] = (
     "required runs", "search goes on", "cannot win", "lock-step", "reply lengths", "cache hits", "drift", "hosts",
-    "crowded", "waits for host", "unsteady", "longest", "shortest", "only", "ties",
+    "waits for host", "unsteady", "longest", "shortest", "only", "ties",
 )  # fmt: skip
 """The first screen has room for few cautions: what to do next, and then what may bias a figure."""
 
@@ -77,7 +77,7 @@ def _cautions(report: Report) -> list[Placed]:
 def _is_said_elsewhere(note: Note) -> bool:
     if note.kind == "adjusted":
         return any(note.values["change"] in text for job in note.choices[0].jobs for _, text in job.warnings)
-    return note.kind in ("imposed", "parity warns")
+    return note.kind in ("imposed", "parity warns", "crowded")
 
 
 def said_once(report: Report, notes: Iterable[Placed], end: str = "") -> list[str]:
