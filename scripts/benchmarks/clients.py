@@ -2,7 +2,7 @@
 
     .venv/bin/python scripts/benchmarks/clients.py AIPERF VLLM
 
-AIPERF and VLLM are those programs, each in an environment of its own. It takes about twelve minutes.
+AIPERF and VLLM are those programs, each in an environment of its own. It takes about five minutes.
 A third argument is another release's `specdec-bench`, to set beside this one.
 """
 
@@ -24,7 +24,8 @@ import specdec_bench
 from specdec_bench.machine.claims import reserved_port
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"  # The peers want a tokenizer. No model is loaded.
-STREAMS, WAVES, SHORT, TOKENS, STEP_MS = 256, 3, 20, 820, 40
+STREAMS, SHORT, TOKENS, STEP_MS = 256, 20, 820, 40
+"""Each stream carries one request. While more wait for a slot, AIPerf spins on a core, which would flatter us."""
 QUIET = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 Outcome = tuple[Usage, float, float]
@@ -48,7 +49,7 @@ def own_pace(url: str) -> dict[str, Any]:
 
 
 def ours(
-    url: str, folder: Path, tokens: int, streams: int = STREAMS, requests: int = STREAMS * WAVES, command: Any = COMMAND
+    url: str, folder: Path, tokens: int, streams: int = STREAMS, requests: int = STREAMS, command: Any = COMMAND
 ) -> Outcome:
     workload = {"dataset": "prompts.json", "concurrency": streams, "requests": requests, "warmup": 0}
     cell = {"model": MODEL, "engine": {"name": "vllm", "url": url}, "sampling": {"max_tokens": tokens}}
@@ -61,7 +62,7 @@ def ours(
 
 def aiperf(program: str, url: str, folder: Path, tokens: int) -> Outcome:
     options = {"model": MODEL, "url": url, "endpoint-type": "chat", "concurrency": STREAMS, "isl": 9, "osl": tokens}
-    options |= {"request-count": STREAMS * WAVES, "artifact-dir": folder / "aiperf", "ui": "none"}
+    options |= {"request-count": STREAMS, "artifact-dir": folder / "aiperf", "ui": "none"}
     switches = ["--streaming", "--no-gpu-telemetry", "--no-server-metrics", "--use-server-token-count"]
     usage = measured(program, "profile", *switches, *(f"--{name}={value}" for name, value in options.items()))
     result = json.loads((folder / "aiperf/profile_export_aiperf.json").read_text())
@@ -75,7 +76,7 @@ def vllm(program: str, url: str, folder: Path, tokens: int) -> Outcome:
         "dataset-path": f"{folder}/prompts.json",
         "result-filename": f"{folder}/v.json",
     }
-    sizes = {"sharegpt-output-len": tokens, "num-prompts": STREAMS * WAVES, "max-concurrency": STREAMS}
+    sizes = {"sharegpt-output-len": tokens, "num-prompts": STREAMS, "max-concurrency": STREAMS}
     flags = (f"--{name}={value}" for name, value in {**options, **sizes}.items())
     usage = measured(program, "bench", "serve", "--save-result", "--disable-tqdm", *flags)
     result = json.loads((folder / "v.json").read_text())

@@ -1,5 +1,6 @@
 """How well the stretches of a job agree on the time of a step, which shows how steady its machine was."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ from specdec_bench.results.records import STRETCHES, JobRecord
 from specdec_bench.traffic.reply import Reply
 
 _FEWEST_STEPS = 3
-_MOST_REPLIES = 2000
+_MOST_CHUNKS = 100_000
 SAME_STEP_MS = 0.2
 """Some servers send each token of a step as an event of its own."""
 _BUSY = 0.7
@@ -24,7 +25,7 @@ def step_times(job: JobRecord, good: Sequence[Reply]) -> NDArray[np.float64]:
     A slow spell shows both in the median gap between chunks and in the time per token. The first also moves when a
     busy server merges steps into one chunk, and the second with acceptance, so the one that agrees better is taken.
     """
-    sampled = good[:: -(-len(good) // _MOST_REPLIES)]
+    sampled = good[:: math.ceil(sum(len(reply.chunk_ms) for reply in good) / _MOST_CHUNKS)]
     ends_s = np.concatenate([reply.sent_s + np.asarray(reply.chunk_ms)[1:] / 1000 for reply in sampled])
     gaps_ms = np.concatenate([np.diff(reply.chunk_ms) for reply in sampled])
     tokens = np.concatenate([np.diff(tokens_so_far(reply)) for reply in sampled])

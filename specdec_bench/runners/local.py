@@ -41,7 +41,7 @@ from specdec_bench.runners.supervisor import Supervisor, report
 from specdec_bench.runners.watchdog import describe_survivors, end_launches, launch_processes
 from specdec_bench.secrets import Vault
 
-_POLL_S = 0.05
+_POLL_S = 0.1
 _LOOK_AGAIN_S = 1.0
 _LOOK_AHEAD = 64
 _STOP_PATIENCE_S = 60

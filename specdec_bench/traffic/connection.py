@@ -105,8 +105,20 @@ class Connection(asyncio.Protocol):
                 self._fail(self._refused())
             return
         for kind, data in self._events.feed(body):
-            if self._reply is not None:
-                self._on_event(self._reply, kind, data)
+            if (reply := self._reply) is None:
+                return
+            if (kind or data[:1] != b"{") and self._handle_without_decoding(kind, data):
+                continue
+            self._last_event_s = self.now_s
+            try:
+                chunk = self._decode(data)
+            except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                self._fail(f"the server sent an event that cannot be read ({error}): {brief(data)}")
+                return
+            if chunk.error is None:
+                reply.add(chunk, self.now_s)
+            else:
+                self._fail(f"the server sent an error: {chunk.error}")
 
     def on_message_complete(self) -> None:
         status, refusal = self._status, self._refused()
@@ -120,25 +132,18 @@ class Connection(asyncio.Protocol):
         else:
             self.close()
 
-    def _on_event(self, reply: Reply, kind: bytes, data: bytes) -> None:
+    def _handle_without_decoding(self, kind: bytes, data: bytes) -> bool:
+        """Return False for an event that has a chunk after all."""
         if kind == b"error":
             self._fail(f"the server sent an error: {error_text(data)}")
         elif (kind and kind != b"message") or not data:
-            return  # A keep-alive is no progress: the silence limit still runs.
+            pass  # A keep-alive is no progress: the silence limit still runs.
         elif data.startswith(b"[DONE]"):
             self._end(None)
             self._timer = self._loop.call_later(_LINGER_S, self.close)
         else:
-            self._last_event_s = self.now_s
-            try:
-                chunk = self._decode(data)
-            except (msgspec.DecodeError, UnicodeDecodeError) as error:
-                self._fail(f"the server sent an event that cannot be read ({error}): {brief(data)}")
-                return
-            if chunk.error is None:
-                reply.add(chunk, self.now_s)
-            else:
-                self._fail(f"the server sent an error: {chunk.error}")
+            return False
+        return True
 
     def _refused(self) -> str | None:
         if self._refusal is None:

@@ -148,7 +148,7 @@ class Traffic:
             await self._client.prepare(connections)
             gc.freeze()
             self._start_s = start_s = await self.wait_for_start()
-            async with timing_the_loop(self.lags_ms):
+            with timing_the_loop(self.lags_ms):
                 yield start_s
         finally:
             gc.unfreeze()
@@ -219,14 +219,22 @@ class Traffic:
         return any(each.chunk_ms and each.sent_s + each.chunk_ms[-1] / 1000 > since_s for each in self.replies)
 
 
-def timing_the_loop(lags_ms: list[float]) -> contextlib.AbstractAsyncContextManager[None]:
-    async def tick() -> None:
-        while True:
-            due_s = perf_counter() + _TICK_S
-            await asyncio.sleep(_TICK_S)
-            lags_ms.append(max(0.0, perf_counter() - due_s) * 1000)
+@contextlib.contextmanager
+def timing_the_loop(lags_ms: list[float]) -> Iterator[None]:
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
 
-    return _meanwhile(tick())
+    def tick(due_s: float) -> None:
+        nonlocal timer
+        now_s = perf_counter()
+        lags_ms.append(max(0.0, now_s - due_s) * 1000)
+        timer = loop.call_later(_TICK_S, tick, now_s + _TICK_S)
+
+    timer = loop.call_later(_TICK_S, tick, perf_counter() + _TICK_S)
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def watching_the_queue(server: Server, waiting: list[int]) -> contextlib.AbstractAsyncContextManager[None]:

@@ -59,11 +59,11 @@ class Reply:
     _finished_ms: float | None = None
 
     def add(self, chunk: Chunk, now_s: float) -> None:
-        if chunk.token_ids:
-            self.token_ids.extend(chunk.token_ids)
-            self.chunk_tokens.append(len(chunk.token_ids))
+        if token_ids := chunk.token_ids:
+            self.token_ids.fromlist(token_ids)
+            self.chunk_tokens.append(len(token_ids))
             self.chunk_ms.append((now_s - self.sent_s) * 1000)
-        elif chunk.token_ids is None and not self.token_ids:
+        elif token_ids is None and not self.token_ids:
             self._add_without_ids(chunk, now_s)
         if chunk.text:
             self.text += chunk.text.encode()

@@ -25,8 +25,8 @@ class EventParser:
     def feed(self, fragment: bytes) -> list[tuple[bytes, bytes]]:
         # Nearly always, a fragment is one whole event of one line.
         if fragment[:6] == b"data: " and not (self._size or self._kind) and len(fragment) < _SHORT:
-            data, end = fragment[6:-2], fragment[-2:]
-            if end == b"\n\n" and _LF not in data and _CR not in data:
+            data = fragment[6:-2]
+            if fragment[-1] == fragment[-2] == _LF and _LF not in data and _CR not in data:
                 self._after_cr = self._first_line = False
                 return [(b"", data)]
         if not fragment:

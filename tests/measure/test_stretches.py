@@ -1,5 +1,9 @@
 """What a job's stretches show of its machine, and the second try that a slow spell gets."""
 
+import tracemalloc
+from array import array
+
+import numpy as np
 import pytest
 
 from specdec_bench.measure.stretches import has_slow_spell, step_times
@@ -44,3 +48,17 @@ def test_a_job_with_a_slow_spell_is_measured_again_in_its_launch(bench):
     [job] = results.records
     assert job.measured_again and job.stretch_deviation < 0.1 and job.tpot_ms_p99 < 60
     assert len(results.requests) == job.requests == 6 and len(bench.starts()) == 1
+
+
+def test_a_long_job_is_sampled_and_still_shows_its_slow_spell():
+    """Of 300 replies in a row, with 3 million chunks, the last 50 are a fifth slower."""
+    replies, sizes = [], array("i", [1] * 10_000)
+    for number in range(300):
+        times_ms = array("d", np.arange(1, 10_001) * (1.2 if number >= 250 else 1.0))
+        reply = Reply("p", 0, "", 0, sent_s=20.0 * number, chunk_ms=times_ms, chunk_tokens=sizes, output_tokens=10_000)
+        replies.append(reply)
+    tracemalloc.start()
+    stretches = step_times(JobRecord.from_row({"job_id": ""}), replies)
+    _, peak_bytes = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert has_slow_spell(stretches) and peak_bytes < 60e6
