@@ -13,7 +13,7 @@ from specdec_bench.analysis.required_runs import MANY_LAUNCHES, RequiredRuns
 from specdec_bench.analysis.verify import LoadCheck
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.labels import Labels
-from specdec_bench.reports.text import changes, counted, times, with_and
+from specdec_bench.reports.text import changes, counted, gpu_time, times, with_and
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.settings import differences
 
@@ -259,9 +259,7 @@ def _runs(need: RequiredRuns | None) -> str:
     launches = min(need.launches, MANY_LAUNCHES)
     hours = need.gpu_hours / need.launches * launches
     amount = f"{'Over' if need.is_many else 'About'} {counted(launches, 'more launch')}"
-    amount += (
-        "" if not hours else f" ({hours:.1f} GPU-hours)" if hours >= 1 else f" ({math.ceil(hours * 60)} GPU-minutes)"
-    )
+    amount += f" ({gpu_time(hours)})" if hours else ""
     amount += f", with about {need.prompts:,} prompts in all," if need.prompts and not need.is_many else ""
     assumed = ", at the assumed variance" if need.assumed else ""
     return f"{amount} would probably decide this{assumed}"

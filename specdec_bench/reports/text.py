@@ -50,6 +50,10 @@ def paragraph(console: Console, text: str, bullet: str = "- ", style: str | None
     say(console, wrapper.fill(safe(text)), style)
 
 
+def gpu_time(hours: float) -> str:
+    return f"{hours:.1f} GPU-hours" if hours >= 1 else counted(math.ceil(hours * 60), "GPU-minute")
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("ch") else "s")
 

@@ -156,8 +156,6 @@ class Tuning(msgspec.Struct):
     launches: int
     grid_launches: int
     gpu_hours: float
-    grid_gpu_hours: float
-    """The grid's hours are estimated from the launches that ran."""
     curves: list[Curve]
     notes: list[str] = []
     """An earlier release stored these sentences in place of the two fields below."""

@@ -82,7 +82,9 @@ def small_caches(report: Report) -> Iterator[str]:
     done = [job for job in report.study.jobs if job.current and job.done]
     if shared := {job.launch_id for job in done if job.engines_on_gpu}:
         launches = f"{len(shared):,} of {len({job.launch_id for job in done}):,} launches"
-        remedy = "Run 'verify' to check that a setting also starts with a full-size cache"
+        remedy = (
+            "Their steps can be a few percent shorter than a deployment's. 'verify' runs a setting as it is deployed"
+        )
         yield f"{launches} had small KV caches, so that they could start side by side. {remedy}."
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from specdec_bench.reports.document import Block, Items, Line
-from specdec_bench.reports.text import counted
+from specdec_bench.reports.text import counted, gpu_time
 from specdec_bench.results.state import Tuning
 
 _OVER_BUDGET = (
@@ -21,17 +21,13 @@ _CONTRADICTIONS = {
 
 def spending(tuning: Tuning) -> Iterator[Block]:
     rounds = f" in {counted(tuning.rounds, 'round')}" if tuning.rounds else ""
+    hours = f", and {gpu_time(tuning.gpu_hours)}" if tuning.gpu_hours else ""
     if tuning.searched:
-        hours = (
-            f", and {tuning.gpu_hours:.3g} of about {tuning.grid_gpu_hours:.3g} GPU-hours" if tuning.gpu_hours else ""
-        )
         spent = f"{tuning.launches} of the full grid's {tuning.grid_launches} launches{hours}"
         if tuning.launches > tuning.grid_launches:
-            hours = f" and {tuning.gpu_hours:.3g} GPU-hours" if tuning.gpu_hours else ""
             spent = f"{tuning.launches} launches{hours}, where the full grid takes {tuning.grid_launches} launches"
         yield Line(f"Tuned in {spent}.")
     else:
-        hours = f", and {tuning.gpu_hours:.3g} GPU-hours" if tuning.gpu_hours else ""
         yield Line(f"'repeats: auto' took {counted(tuning.launches, 'launch')}{rounds}{hours}.")
     notes = [_OVER_BUDGET] if tuning.over_budget else []
     notes += [_OUT_OF_PROMPTS] if tuning.out_of_prompts else []

@@ -53,7 +53,6 @@ class Spending:
                 job_ids = [state.tried[job].first.job_id for job in state.families[family] if job in state.measured]
                 speedups = {length: float(np.median(draws)) for length, draws in posterior.speedups.items()}
                 curves += [Curve(job_ids, speedups)] if posterior.contradiction in (None, "step cost") else []
-        as_in_grid = [job for job in self._ran if not job.settings.first_prompts_hash] or self._ran
         is_decided = candidates.searches and not end.over_budget
         return Tuning(
             objective=states[0].goal.objective if states else "per_user",
@@ -61,7 +60,6 @@ class Spending:
             launches=self.launches,
             grid_launches=candidates.grid_launches,
             gpu_hours=gpu_hours(self._ran),
-            grid_gpu_hours=gpu_hours(as_in_grid) / _launches(as_in_grid) * candidates.grid_launches,
             curves=curves,
             contradictions=list(dict.fromkeys(filter(None, contradictions))),
             over_budget=end.over_budget,
