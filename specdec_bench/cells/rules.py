@@ -93,7 +93,7 @@ class Rule(Section):
 
     @property
     def message(self) -> str:
-        return f"{self.reason} [rule {self.name}" + (f"; {self.reference}]" if self.reference else "]")
+        return f"{self.reason} [rule {self.name}" + (f"; source: {self.reference}]" if self.reference else "]")
 
     @property
     def stops(self) -> bool:

@@ -22,12 +22,11 @@ def understood(job: Job, prompts: Prompts) -> Iterator[str]:
     taken = f"{len(sent):,} of {counted(source.count, 'conversation')}"
     if job.workload.arrivals:
         taken = _traffic(len(sent), span_s(sent), len(sent) / span_s(sent))
-    yield (
-        f"{taken}, of about {lengths[0]:,} to {lengths[-1]:,} tokens (median {statistics.median_low(lengths):,})."
-        + ("" if job.workload.store_text else " No text is stored.")
-    )
+    sizes = f"{lengths[0]:,} to {lengths[-1]:,} tokens (median {statistics.median_low(lengths):,})"
+    sizes = f"{lengths[0]:,} tokens each" if lengths[0] == lengths[-1] else sizes
+    yield f"{taken}, of about {sizes}." + ("" if job.workload.store_text else " No text is stored.")
     if log := source.extent:
-        yield f"Times are read from {source.time_source}: {_traffic(log.count, log.span_s, log.rate)}."
+        yield f"Times are read from {source.time_source}. The log has {_traffic(log.count, log.span_s, log.rate)}."
     if source.left_out:
         yield f"Left out: {', '.join(f'{count:,} {what}' for what, count in source.left_out.items())}."
     if source.models:

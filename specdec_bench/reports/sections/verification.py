@@ -38,7 +38,9 @@ def verification_blocks(deployment: Deployment, labels: Labels) -> Iterator[Bloc
         if found.refusal:
             yield Line(f"The schedule {name} cannot be launched, so none is offered: {found.refusal}")
         else:
-            untested = f"The schedule {name} (the draft length up to each batch size) may do better, or far worse"
+            best = deployment.compromise
+            gain = f"up to {max(best.worst_loss / (1 - best.worst_loss), 0.01):.0%} faster" if best else "faster"
+            untested = f"The schedule {name} (the draft length up to each batch size) may be {gain}, or far slower"
             yield Line(f"{untested}. Test it with 'specdec-bench verify CELL'.")
     if found.outdated:
         cause = "the answer, the engine, the GPU or a checkpoint has changed since"
