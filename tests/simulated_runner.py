@@ -50,7 +50,7 @@ class Simulation(ABC):
 
     @abstractmethod
     def cell(self):
-        """Return the draft lengths, the number of prompts in the data set, and the cell's other keys."""
+        """Return the draft lengths, the number of prompts in the dataset, and the cell's other keys."""
 
     @abstractmethod
     def measure(self, job, record, prompt_ids, slowness):
@@ -125,7 +125,7 @@ def _prompts_file(count):
 
 @contextmanager
 def _running_on(simulation):
-    """To save time, a data set is read once, and the combined tables, which nothing here reads, are not built."""
+    """To save time, a dataset is read once, and the combined tables, which nothing here reads, are not built."""
     with (
         mock.patch.dict(RUNNERS, {"local": lambda *_: SimulatedRunner(simulation)}, clear=True),
         mock.patch("specdec_bench.sweeps.loop.collect", lambda folder: None),

@@ -29,7 +29,7 @@ def check_consistency(cell: Cell, mistake_log: MistakeLog) -> None:
     _check_current(cell, mistake_log)
     _check_running_server(cell, mistake_log)
     for key in sorted(cell.sampling.extra_body.keys() & _NO_EXTRAS):
-        cause = f"'{key}' cannot be passed through: the harness sets it, and times one streamed reply"
+        cause = f"'{key}' cannot be passed through: specdec-bench sets it, and times one streamed reply"
         mistake_log.add(("sampling", "extra_body", key), f"{cause}. Remove it.")
     for index, workload in enumerate(cell.workloads):
         _check_workload(workload, index, mistake_log)
@@ -123,7 +123,7 @@ def _check_workload(workload: Workload, index: int, mistake_log: MistakeLog) -> 
     if workload.keep_fields and not workload.replay:
         refuse("keep_fields", "'keep_fields' is for logged requests. Add 'replay: true', or remove it.")
     for key in sorted({"model", "stream", "stream_options"}.intersection(workload.keep_fields)):
-        refuse("keep_fields", f"'{key}' cannot be kept, since the harness sets it. Remove it.")
+        refuse("keep_fields", f"'{key}' cannot be kept, since specdec-bench sets it. Remove it.")
     for key in filter(is_secret, workload.keep_fields):
         refuse(
             "keep_fields",

@@ -8,7 +8,7 @@ from specdec_bench.cells.nodes import KeyPath
 from specdec_bench.cells.schema import EngineSettings
 from specdec_bench.engines.protocol import Remark
 
-SET_BY_HARNESS = "The harness sets it; remove it."
+SET_BY_HARNESS = "specdec-bench sets it; remove it."
 BASELINE_WOULD_SPECULATE = "The baseline would speculate too; use 'speculation' and its 'args'."
 
 

@@ -66,5 +66,5 @@ async def _cut(server: Server, dialogue: Dialogue, prompt: Conversation) -> Conv
         low, at_low, above = (tried, found, above) if found <= wanted else (low, at_low, tried)
     if low == most and at_low < _TOO_SHORT * wanted:
         cause = f"the text for '{prompt.prompt_id}' has only {at_low:,} of {wanted:,} tokens, and none is repeated"
-        raise CannotCut(f"{cause}. Use a data set with more text, or lower 'prompt_tokens'.")
+        raise CannotCut(f"{cause}. Use a dataset with more text, or lower 'prompt_tokens'.")
     return cut(prompt, low)

@@ -1,4 +1,4 @@
-"""Mark replies against their data set's references."""
+"""Mark replies against their dataset's references."""
 
 import asyncio
 import logging

@@ -191,7 +191,7 @@ def _refuse_what_would_fail(engine: Engine, point: Point, index: int, setup: Set
     fresh = next((place for place, each in enumerate(prompts.conversations) if each.lap), None)
     if fresh and not may_send_again(engine, setup, point.cell.workloads[index]):
         cause = f"from row {fresh + 1:,} on, this trace needs prompts again, and the engine would have them cached"
-        remedy = f"Use a data set with more prompts of these lengths, or set 'requests' to {fresh:,}."
+        remedy = f"Use a dataset with more prompts of these lengths, or set 'requests' to {fresh:,}."
         point.mistake_log.add(("workloads", index, "arrivals"), f"{cause}. {remedy}")
 
 

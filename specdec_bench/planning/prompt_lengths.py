@@ -28,7 +28,7 @@ def at_length(
         cause = f"the question of '{asking.prompt_id}', which is never cut, is longer than {tokens:,} tokens"
         raise WrongLength(f"{cause}. Raise 'prompt_tokens'.")
     cause = f"all these documents together have about {least // _USUAL_BYTES_PER_TOKEN:,} tokens, and none is repeated"
-    remedy = f"For {tokens:,}, use a data set with more text."
+    remedy = f"For {tokens:,}, use a dataset with more text."
     if least < _FEWEST_BYTES_PER_TOKEN * tokens:
         raise WrongLength(f"{cause}. {remedy}")
     may_lack = least < _MOST_BYTES_PER_TOKEN * tokens

@@ -229,7 +229,7 @@ class PromptLibrary:
         warnings += recordings.reading_warnings(dataset, workload)
         if count and count > available and not is_timed and workload.requests != AUTO:
             cause = f"{count} conversations are asked for, but only {available} exist and none is sent twice"
-            warnings.append(WarningKind.TOO_FEW_PROMPTS.warning(f"{cause}. Use a larger data set."))
+            warnings.append(WarningKind.TOO_FEW_PROMPTS.warning(f"{cause}. Use a larger dataset."))
 
         def first(number: int | None) -> Iterable[Conversation]:
             pool = (conversation for conversation in dataset.conversations if conversation.category in sizes)

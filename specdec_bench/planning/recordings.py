@@ -160,7 +160,7 @@ def trace_warning(trace: Trace, conversations: Sequence[Conversation]) -> JobWar
     text = f"the prompts' estimated lengths differ from the trace's by {statistics.median(misses):.0%} at the median"
     text += f", and by up to {misses[-1]:.0%}."
     if statistics.median(ratios) < 0.8:
-        text += " They are too short: use a data set with longer ones."
+        text += " They are too short: use a dataset with longer ones."
     if reused := sum(bool(each.lap) for each in conversations):
         text += f" {reused:,} of {len(conversations):,} are sent again."
     text += " Its shared prefixes are not reproduced." if trace.has_prefixes else ""

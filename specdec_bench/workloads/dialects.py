@@ -28,7 +28,7 @@ _ON_THE_SERVER = ("previous_response_id", "conversation", "prompt")
 
 
 def is_responses(fields: Mapping[str, Any]) -> bool:
-    """A data set may have an `input` too, but then no `model`, or an instruction that goes before it."""
+    """A dataset may have an `input` too, but then no `model`, or an instruction that goes before it."""
     if "input" not in fields or "messages" in fields or "instruction" in fields:
         return False
     if any(isinstance(fields.get(key), str) for key in ("prompt", "question", "text")):

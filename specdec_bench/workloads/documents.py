@@ -40,7 +40,7 @@ def _kept(text: str) -> int:
 
 
 def documents_of(conversations: Iterable[Conversation], tokens: int) -> list[str]:
-    """Return the first different documents of a data set, without their questions."""
+    """Return the first different documents of a dataset, without their questions."""
     found: dict[str, None] = {}
     room = max(_POOL_CHARACTERS, 2 * SPARE_CHARACTERS_PER_TOKEN * tokens)
     for conversation in conversations:

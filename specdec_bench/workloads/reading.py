@@ -46,7 +46,7 @@ class Skipped:
 @dataclasses.dataclass
 class Dataset:
     conversations: Iterable[Conversation] = ()
-    """A small data set is a list. A large one is read from its files again at each iteration."""
+    """A small dataset is a list. A large one is read from its files again at each iteration."""
     sizes: Counter[str] = dataclasses.field(default_factory=Counter)
     """Each category has this many conversations. The categories are in the order of the files."""
     placeholders: Counter[str] = dataclasses.field(default_factory=Counter)
@@ -140,7 +140,7 @@ def _nothing_in(file: Path, dataset: Dataset) -> BadInput:
 
 
 class _Ids:
-    """The ids of a data set, as hashes of 8 bytes each."""
+    """The ids of a dataset, as hashes of 8 bytes each."""
 
     def __init__(self, hashes: "array[int]") -> None:
         self.count = len(hashes)

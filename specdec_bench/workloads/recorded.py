@@ -121,7 +121,7 @@ def _number(key: str, written: Any) -> float:
 
 
 def _messages(written: list[Any], keeps_reply: bool, left_out: set[str]) -> list[dict[str, Any]]:
-    """A data set's chat ends with the reply that it teaches, which the model is to give itself."""
+    """A dataset's chat ends with the reply that it teaches, which the model is to give itself."""
     messages: list[dict[str, Any]] = []
     unanswered: list[str] = []
     for number, each in enumerate(written):
@@ -189,7 +189,7 @@ def _call(written: Any, default_id: str, left_out: set[str]) -> dict[str, Any]:
 
 
 def _tool(written: Any, left_out: set[str]) -> dict[str, Any] | None:
-    """Other APIs and data sets give bare functions, the latter with Python's names for types."""
+    """Other APIs and datasets give bare functions, the latter with Python's names for types."""
     written = from_json(written)
     if not (isinstance(written, dict) and any(map(written.get, ("function", "name", "type")))):
         raise BadEntry(f"{brief(written)} is not a tool. Give it a 'name' and 'parameters'.")

@@ -1,4 +1,4 @@
-"""The answers that a data set gives as right, for a workload with `score`."""
+"""The answers that a dataset gives as right, for a workload with `score`."""
 
 import re
 import unicodedata
@@ -42,7 +42,7 @@ def _texts(value: Any, key: str) -> list[str]:
 
 
 def _read(text: str, score: str) -> str | None:
-    """Return None if the reference is not of that kind, as happens in a data set of several tasks.
+    """Return None if the reference is not of that kind, as happens in a dataset of several tasks.
 
     GSM8K puts its final answer after four hashes. A function of the user's gets the whole text.
     """

@@ -1,4 +1,4 @@
-"""Make a conversation of one entry, whichever data set's keys it uses, and name what of it is not sent."""
+"""Make a conversation of one entry, whichever dataset's keys it uses, and name what of it is not sent."""
 
 import json
 import re

@@ -16,7 +16,7 @@ class NoSuchDataset(Exception):
 
 
 class Unavailable(Exception):
-    """A hub data set cannot be had here. The cell may be right, so its jobs are only unavailable."""
+    """A hub dataset cannot be had here. The cell may be right, so its jobs are only unavailable."""
 
 
 def builtin_file(name: str) -> Path:

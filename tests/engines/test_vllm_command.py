@@ -85,7 +85,7 @@ def test_per_request_counts_are_asked_only_of_versions_that_have_them(launches, 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"engine": {"args": {"host": "0.0.0.0"}}}, "The harness sets it"),
+        ({"engine": {"args": {"host": "0.0.0.0"}}}, "specdec-bench sets it"),
         ({"engine": {"args": {"speculative_config": {}}}}, "The baseline would speculate too"),
         ({"engine": {"args": {"config": "x.yaml"}}}, "drops false values"),
         ({"engine": {"args": {"disable_log_stats": True}}}, "turns off the counters"),

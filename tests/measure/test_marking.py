@@ -1,4 +1,4 @@
-"""With `score`, replies are marked against the data set's references."""
+"""With `score`, replies are marked against the dataset's references."""
 
 import json
 

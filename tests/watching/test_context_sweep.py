@@ -76,7 +76,7 @@ def test_lengths_share_their_launches_and_leave_other_workloads_alone(bench, doc
 @pytest.mark.parametrize(
     ("workload", "named"),
     [
-        ({"prompt_tokens": [100, 50_000]}, "none is repeated. For 50,000, use a data set with more text"),
+        ({"prompt_tokens": [100, 50_000]}, "none is repeated. For 50,000, use a dataset with more text"),
         ({"prompt_tokens": [5]}, "is never cut"),
         ({"prompt_tokens": [100, "8k"]}, "should be a whole number, but is '8k'"),
         ({"prompt_tokens": []}, "should be a whole number"),

@@ -1,4 +1,4 @@
-"""`hf://` data sets, through the real hub client and a cache that the test fills."""
+"""`hf://` datasets, through the real hub client and a cache that the test fills."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""What a plan makes of logs and data sets, as proxies, SDKs and hubs write them."""
+"""What a plan makes of logs and datasets, as proxies, SDKs and hubs write them."""
 
 import json
 from datetime import datetime

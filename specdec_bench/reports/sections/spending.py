@@ -9,7 +9,7 @@ from specdec_bench.results.state import Tuning
 _OVER_BUDGET = (
     "The budget ran out while another setting could still be better. Run again with a larger --budget to continue."
 )
-_OUT_OF_PROMPTS = "The remaining uncertainty comes from the prompts, and all have been used. Use a larger data set."
+_OUT_OF_PROMPTS = "The remaining uncertainty comes from the prompts, and all have been used. Use a larger dataset."
 _WITHOUT_MODEL = "The search could not predict untried draft lengths"
 _CONTRADICTIONS = {
     "no positions": f"{_WITHOUT_MODEL}: the engine does not report acceptance by position.",

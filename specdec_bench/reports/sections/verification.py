@@ -92,7 +92,7 @@ def _notes(verification: Verification, labels: Labels) -> Iterator[str]:
     if reused := [check for check in checks if check.run.reused_prompts]:
         whole = all(check.run.reused_prompts == check.run.prompts for check in reused)
         cause = f"at {_loads(reused)}, {'all' if whole else 'some'} were also used to choose the setting"
-        yield f"Too few fresh prompts exist: {cause}. A larger data set, with 'requests' set, leaves some unused."
+        yield f"Too few fresh prompts exist: {cause}. A larger dataset, with 'requests' set, leaves some unused."
 
 
 def _gain(check: LoadCheck) -> str:
