@@ -2,6 +2,7 @@
 
 On an H200, an engine's steps become about 0.2 ms shorter, for good, once another CUDA context has run after its start.
 Side by side, that happens to all engines but the last to start, whose draft length would then look 3% worse.
+So would a length that happens to start alone.
 """
 
 import sys

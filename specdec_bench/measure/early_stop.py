@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from specdec_bench.cells.schema import AUTO
 from specdec_bench.measure.stretches import SAME_STEP_MS, waits_for_host
 from specdec_bench.planning.loads import WAVES
 from specdec_bench.planning.model import Job
@@ -45,7 +44,7 @@ class FullJob:
     @classmethod
     def of(cls, job: Job, record: JobRecord, replies: Sequence[Reply]) -> "FullJob | None":
         is_whole = record.done and not (record.acceptance_from or record.failed_requests)
-        if not (job.workload.requests == AUTO and job.load.concurrency and is_whole and record.tokens_per_step):
+        if not (job.is_auto and job.load.concurrency and is_whole and record.tokens_per_step):
             return None
         counts = {(r.prompt_id, r.turn): (_steps(r, bool(record.draft_length)), r.tokens - 1) for r in replies}
         steps, tokens = np.sum([*counts.values()], axis=0)

@@ -1,9 +1,10 @@
 """Serve one launch: start its engine, measure each job, and store it as soon as it ends."""
 
+import asyncio
 import math
 import os
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -74,6 +75,7 @@ class LaunchWork:
         self._fruitless_starts = 0
         self._searches: dict[str, Probes] = {}
         self._share: GpuShare | None = None
+        self._after_start: Callable[[], None] | None = None
         self._full_jobs: list[FullJob] = []
 
     @property
@@ -105,6 +107,8 @@ class LaunchWork:
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
         if not self._share:
+            if self._after_start:
+                await asyncio.to_thread(self._after_start)
             yield
             return
         turns, launch_id = self._share.turns, self._launch.launch_id
@@ -119,8 +123,9 @@ class LaunchWork:
             finally:
                 self._stopwatch.enter("preparing", 0)
 
-    async def serve(self) -> None:
+    async def serve(self, after_start: Callable[[], None] | None) -> None:
         """Every job ends up stored as done or failed, unless this is cancelled."""
+        self._after_start = after_start
         self._stopwatch.enter("preparing")
         try:
             self._load_tokenizers_and_markers()

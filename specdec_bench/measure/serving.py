@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Coroutine, Sequence
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
@@ -18,10 +19,11 @@ from specdec_bench.machine.gpus import (
     used_bytes,
     visible_gpus,
 )
+from specdec_bench.machine.second_context import run_second_context
 from specdec_bench.measure.launch import LaunchWork
 from specdec_bench.measure.progress import OnProgress, Progress
 from specdec_bench.measure.turns import GpuShare, Turns
-from specdec_bench.planning.footprints import footprint, side_by_side
+from specdec_bench.planning.footprints import footprint, may_share, side_by_side
 from specdec_bench.planning.model import Launch
 
 _CORES_EACH, _HOST_BYTES_EACH = 2, 6 * 2**30
@@ -46,7 +48,7 @@ async def serve(launches: Sequence[Launch], folder: Path, on_progress: OnProgres
         for launch, work in zip(group, works, strict=True):
             if not work.is_finished:
                 await _wait_for_release(gpu, idle_bytes)
-                await work.serve()
+                await work.serve(partial(run_second_context, gpu) if most > 1 and may_share(launch) else None)
             if launch is not launches[-1]:
                 on_progress(Progress(launch.launch_id, "ended"))
         launches = launches[len(group) :]

@@ -36,19 +36,25 @@ class Footprint:
         return max(2 * self.model_bytes, self.total_bytes / min(self.largest_share, 1)) <= memory_bytes - _SPARE_BYTES
 
 
-def footprint(launch: Launch) -> Footprint | None:
-    """Return None if the launch needs its GPU alone, or if that is not known."""
+def may_share(launch: Launch) -> bool:
+    """Say whether its settings allow it. All lengths of a sweep agree on that, whatever is downloaded or fits."""
     setup = launch.setup
     if launch.alone or not launch.site.side_by_side:
-        return None
+        return False
     if setup.gpus != 1 or setup.engine.url or setup.engine.prefix_cache or launch.demands.images:
+        return False
+    return bool(get_engine(setup.engine.name).memory_use(setup, 0)) and all(map(_has_bounded_load, launch.jobs))
+
+
+def footprint(launch: Launch) -> Footprint | None:
+    """Return None if the launch needs its GPU alone, or if that is not known."""
+    if not may_share(launch):
         return None
+    setup = launch.setup
     names = filter(None, [setup.model, setup.speculation.draft_model])
-    found = [read_shape(name, setup.engine.env) for name in names]
-    loads = [_most_at_once(launch, job) for job in launch.jobs]
-    if not (all(loads) and all(found)):
+    if not all(found := [read_shape(name, setup.engine.env) for name in names]):
         return None
-    shapes, sizes = list(filter(None, found)), list(filter(None, loads))
+    shapes, sizes = list(filter(None, found)), [_most_at_once(launch, job) for job in launch.jobs]
     adjusted, _ = adjust(setup, launch.assumed, launch.demands)
     if not (use := get_engine(setup.engine.name).memory_use(adjusted, shapes[0].vocabulary)):
         return None
@@ -67,11 +73,14 @@ def footprint(launch: Launch) -> Footprint | None:
     )
 
 
-def _most_at_once(launch: Launch, job: Job) -> tuple[int, int] | None:
-    """Return the most requests in flight, and the most tokens of each. Some loads have no such bound."""
+def _has_bounded_load(job: Job) -> bool:
+    load = job.load
+    return not (load.searched or load.speed or job.workload.replay or (load.duration_s and not load.concurrency))
+
+
+def _most_at_once(launch: Launch, job: Job) -> tuple[int, int]:
+    """Return the most requests in flight, and the most tokens of each."""
     prompts, load = launch.prompts[job.prompts_hash], job.load
-    if load.searched or load.speed or job.workload.replay or (load.duration_s and not load.concurrency):
-        return None
     tokens, turns = largest_prompt(prompts)
     tokens += len(job.workload.system_prompt or "") + turns * (job.sampling.max_tokens + _SPARE_TOKENS)
     return load.concurrency or len(prompts), tokens + (launch.setup.speculation.draft_length or 0)

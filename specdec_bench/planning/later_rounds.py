@@ -102,7 +102,8 @@ class RoundPlanner:
         if entry.skip:
             own = {"workload": first.workload.model_copy(update={"skip": entry.skip, "requests": entry.requests})}
             hashes = {"prompts_hash": self.further(baseline.job_id, entry.skip, entry.requests)[0]}
-            job = first.model_copy(update=own | hashes | {"first_prompts_hash": first.prompts_hash})
+            origin = {"first_prompts_hash": first.prompts_hash, "continues_auto": first.is_auto}
+            job = first.model_copy(update=own | hashes | origin)
         setup, traffic = identity.setup_hash(job.settings), identity.traffic_hash(job.settings)
         # An engine of another size has a launch of its own in every round.
         engine = setup if first.launch_id == identity.launch_id(setup, 0) else digest([first.launch_id])

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from specdec_bench.cells.fields import PassThrough, Section
-from specdec_bench.cells.schema import Limits, Sampling, Workload
+from specdec_bench.cells.schema import AUTO, Limits, Sampling, Workload
 from specdec_bench.engines.protocol import Invocation, Setup, Start
 from specdec_bench.machine.placement import Allocation, place
 from specdec_bench.machine.site import Site
@@ -58,8 +58,14 @@ class Job(Section):
     """These are the fields of `sampling.extra_body` that hold secrets, with the markers that a worker knows."""
     baseline_attempt: int | None = None
     first_prompts_hash: str | None = None
+    continues_auto: bool = False
+    """It has a number of further prompts, in place of the first round's `requests: auto`."""
     deployed: bool = False
     current_command: str | None = None
+
+    @property
+    def is_auto(self) -> bool:
+        return self.workload.requests == AUTO or self.continues_auto
 
     @property
     def settings(self) -> JobSettings:

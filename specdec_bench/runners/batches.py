@@ -10,7 +10,6 @@ from pathlib import Path
 
 import msgspec
 
-from specdec_bench.cells.schema import AUTO
 from specdec_bench.errors import BadInput
 from specdec_bench.planning.loads import WAVES
 from specdec_bench.planning.model import Job, Launch
@@ -157,9 +156,7 @@ def _queued(launch: Launch, job: Job, attempt: int) -> QueuedJob:
         probes = job.workload.search_probes if load.searched else 1
         return QueuedJob(job.job_id, title, attempt, 0, 0, probes * (load.duration_s or span_s(prompts)), probes)
     turns = sum(len(conversation.turns) for conversation in prompts)
-    if job.workload.requests == AUTO and any(
-        e.prompts_hash == job.prompts_hash and e.load.size > load.size for e in launch.jobs
-    ):
+    if job.is_auto and any(e.prompts_hash == job.prompts_hash and e.load.size > load.size for e in launch.jobs):
         steps = (WAVES + 1) * job.sampling.max_tokens if load.concurrency else 0
         return QueuedJob(job.job_id, title, attempt, 0, steps, 0 if steps else len(prompts) / load.size)
     steps = math.ceil(turns / load.concurrency) * job.sampling.max_tokens if load.concurrency else 0

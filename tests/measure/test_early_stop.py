@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import specdec_bench
+from specdec_bench.analysis.stats.metrics import SUMS, PairedBlock
 from specdec_bench.measure.early_stop import EarlyStop, FullJob
+from specdec_bench.results.records import JobRecord
 from specdec_bench.traffic.reply import Reply
 from tests.bench import cli
 
@@ -25,7 +27,7 @@ def requests_sent(seed, here=1.0, chance=0.0, step_scatter=0.005, merged=0.0, us
     """Prompts differ by 25%. At the lighter load they take `here` times the steps, and differ by `chance` besides."""
     random = np.random.default_rng(seed)
     steps = 80 * random.lognormal(0, 0.25, 96)
-    job = SimpleNamespace(workload=SimpleNamespace(requests="auto"), load=SimpleNamespace(concurrency=32))
+    job = SimpleNamespace(is_auto=True, load=SimpleNamespace(concurrency=32))
     record = SimpleNamespace(done=True, acceptance_from=None, failed_requests=0, draft_length=3, what_if=False)
     record.gpu_utilization, record.request_rate = use, None
     record.tokens_per_step = (TOKENS - 1) / steps.mean()
@@ -71,6 +73,21 @@ def test_a_job_that_may_stop_early_never_stands_for_one_that_sends_all(bench):
 )
 def test_what_auto_cannot_do_is_refused(bench, workload, words):
     assert words in bench.mistakes(bench.cell(workload=workload))[0]
+
+
+def test_latency_is_that_of_all_prompts_wherever_each_side_stopped():
+    """A step takes 10 ms on both sides. The baseline reached only the prompt that accepts 4 tokens a step, and not
+    the one that accepts 1. All prompts together accept 2, so 100 tokens take 500 ms, after a wait of 50."""
+
+    def sums(*decodes_ms):
+        rows = [{"turns": 1, "decoded": 100, "ttft_ms": 50, "decode_ms": ms, "e2e_ms": 50 + ms} for ms in decodes_ms]
+        return [[row.get(name, 0) for name in SUMS] for row in [*rows, {}][:2]]
+
+    drafting = JobRecord.from_row({"job_id": "", "tokens_per_step": 2.0, "own_tokens_per_step": 200 / 125})
+    sides, categories = ([drafting], [JobRecord.from_row({"job_id": ""})]), np.array(["chat"] * 2)
+    whole = PairedBlock(*sides, np.array([sums(500, 500), sums(1000, 1000)], dtype=float), categories)
+    block = PairedBlock(*sides, np.array([sums(250, 1000), sums(1000)], dtype=float), categories, whole)
+    assert 1 / block.figures("e2e")[0] == pytest.approx([550, 1050])
 
 
 @pytest.fixture

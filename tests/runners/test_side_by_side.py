@@ -205,3 +205,14 @@ def test_another_context_uses_the_gpu_once_after_the_last_start_and_before_any_t
 
     asyncio.run(both())
     assert events == ["quick started", "slow started", gpu, "slow measured", "quick measured"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("changes", "count"), [({"model": "acme/not-downloaded"}, 2), ({"engine": {"prefix_cache": True}}, 0)]
+)
+def test_a_length_that_only_happens_to_start_alone_meets_another_context_too(bench, card, monkeypatch, changes, count):
+    used = []
+    monkeypatch.setattr("specdec_bench.measure.serving.run_second_context", used.append)
+    work(launches(bench, [1], **changes), bench.out, lambda progress: None)
+    assert shared_starts(bench) == [False, False] and len(used) == count

@@ -125,3 +125,27 @@ def test_looking_after_every_round_yields_few_false_winners(command, noise):
 def test_the_intervals_of_tune_hold_under_drift():
     scores = (Machine(made_up(seed), WITHOUT_GPU, seed, drift=0.015).tune().score() for seed in range(100))
     assert winners_held(scores) >= 0.93
+
+
+class AutoMachine(Machine):
+    """It notes the loads of each launch in their order, with their prompts and whether they may stop early."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.served = []
+
+    def cell(self):
+        lengths, prompts, own = super().cell()
+        return lengths, prompts, {"workload": own["workload"] | {"requests": "auto"}}
+
+    def serve(self, launch, folder):
+        self.served.append([(job.load.concurrency, job.prompts_hash, job.is_auto) for job in launch.jobs])
+        super().serve(launch, folder)
+
+
+def test_a_light_load_that_is_measured_again_can_still_stop_early():
+    """Only concurrency 1 is in doubt, and mostly because of its prompts."""
+    machine = AutoMachine(Truth([{3: 1.03}, {3: 0.4}]), replace(CALM, prompt=0.4)).auto()
+    assert len(machine.served) > 2 and len({launch[0][1] for launch in machine.served}) > 1
+    for launch in machine.served:
+        assert launch == [(2, launch[0][1], True), (1, launch[0][1], True)]

@@ -104,8 +104,7 @@ class PairedBlock:
             amounts, costs = self.of(metric.amount), self.of(metric.cost)
             if metric.amount == "turns" and not (amounts == amounts[0]).all():
                 # A mean of waits depends on which prompts were sent, so every job counts the same ones equally often.
-                weights = np.divide(amounts[0], amounts, out=np.zeros_like(amounts), where=self.shared)
-                amounts, costs = amounts * weights, costs * weights
+                amounts, costs = amounts * self._like_the_first, costs * self._like_the_first
             if metric.level:
                 levels = np.array([metric.level(job) for job in self.jobs], dtype=float)
             elif name == "decode" and all(job.origin for job in self.jobs):
@@ -120,6 +119,11 @@ class PairedBlock:
                 return levels, amounts, costs
         return None
 
+    @property
+    def _like_the_first(self) -> Floats:
+        turns = self.of("turns")
+        return np.asarray(np.divide(turns[0], turns, out=np.zeros_like(turns), where=self.shared))
+
     def _on_all_prompts(self, name: str) -> Floats:
         """Return how much faster each job would have been with its full job's tokens per step, at its own step cost."""
         gains = np.array(
@@ -127,6 +131,12 @@ class PairedBlock:
         )
         if name == "acceptance":
             return np.ones_like(gains)
+        if name == "e2e" and (decode := self.figures("decode")):
+            # It counts only the prompts that every job reached, whose acceptance may differ even from the job's own.
+            waits_ms, totals_ms, tokens = (
+                (self.of(column) * self._like_the_first).sum(axis=1) for column in ("ttft_ms", "e2e_ms", "decoded")
+            )
+            return np.asarray(totals_ms / (waits_ms + tokens / decode[0]))
         waits_ms, decodes_ms = (self.of(column).sum(axis=1) for column in ("ttft_ms", "decode_ms"))
         return gains if name == "decode" else np.asarray((waits_ms + decodes_ms) / (waits_ms + decodes_ms / gains))
 

@@ -1,25 +1,22 @@
 """The policy of `repeats: auto` and of `tune`: rounds, until every load is decided or the budget is spent."""
 
 import itertools
-import math
 from collections.abc import Collection, Sequence
 
 from specdec_bench.analysis.stats.metrics import REQUEST_COLUMNS
 from specdec_bench.analysis.study import Study
 from specdec_bench.grouping import grouped
-from specdec_bench.planning.model import Job, Launch
+from specdec_bench.planning.model import Launch
 from specdec_bench.results.cell_goal import CellGoal
 from specdec_bench.results.state import Continuation, RoundJob, write_state, write_tuning
 from specdec_bench.results.tables import read_folder
 from specdec_bench.runners.protocol import Cancelled
 from specdec_bench.sweeps.loop import Round, Sweep
 from specdec_bench.sweeps.tune.candidates import Candidates
+from specdec_bench.sweeps.tune.draws import Draws
 from specdec_bench.sweeps.tune.load_states import LoadState, load_states
 from specdec_bench.sweeps.tune.next_round import NextRound, SearchOptions, next_round
 from specdec_bench.sweeps.tune.spending import Spending
-
-_MOST_PROMPTS = 16
-"""A round has at most this many times the prompts of the first."""
 
 
 class UntilDecided:
@@ -106,7 +103,7 @@ class UntilDecided:
         states = load_states(study, self._goal, planned, first_of)
         spending = Spending(study, first_of, [state.baseline_id for state in states], self._candidates.budget)
         engines = list(grouped(states, lambda state: self._candidates.engine_of[state.baseline_id]).values())
-        draws = _Draws(sweep, self._firsts, entries)
+        draws = Draws(sweep.planner, self._firsts, entries, bool(self._goal.limits))
         exhausted = {
             state.baseline_id for state in states if state.measured and not draws.further(state.baseline_id, 1)
         }
@@ -132,37 +129,6 @@ class UntilDecided:
         return next(
             r for r in repeats if r not in taken and not _ids(sweep, [RoundJob(i, r) for i in self._firsts]) & good
         )
-
-
-class _Draws:
-    """Choose the prompts of a round."""
-
-    def __init__(self, sweep: Sweep, firsts: dict[str, Job], entries: Sequence[RoundJob]) -> None:
-        self._planner = sweep.planner
-        self._last = {
-            str(firsts[each.first_id].baseline_id): (each.skip, each.requests)
-            for each in sorted(entries, key=lambda each: each.skip)
-        }
-
-    def further(self, baseline_id: str, growth: float) -> tuple[int, int] | None:
-        """Return a draw that no round has had, unless it would have fewer prompts than the first."""
-        if not (first := self._planner.prompts_used(baseline_id)):
-            return None
-        start, count = first
-        used = sum(self._last.get(baseline_id, ())) or start + count
-        requests = min(max(math.ceil((used - start) * growth), 2 * count), _MOST_PROMPTS * count)
-        return (used, requests) if len(self._planner.further(baseline_id, used, requests)[1]) >= count else None
-
-    def entries(self, found: NextRound, states: Sequence[LoadState], repeat: int, grow: bool) -> list[RoundJob]:
-        """A length that is new gets the first prompts, which all the others have had."""
-        entries = []
-        for state in states:
-            jobs, baseline_id = [job for job in state.planned if job in found.jobs], state.baseline_id
-            draw = self._last.get(baseline_id, (0, 0)) if all(job in state.tried for job in jobs) else (0, 0)
-            if grow and baseline_id in found.growth:
-                draw = self.further(baseline_id, found.growth[baseline_id]) or draw
-            entries += [RoundJob(job.job_id, repeat, *draw) for job in jobs]
-        return entries
 
 
 def _repeat_to_join(
