@@ -1,16 +1,17 @@
 """Time `tune` beside a full grid and `vllm bench sweep serve`, on one machine, for a cell of vLLM with random prompts.
 
-python scripts/benchmarks/gpu_time.py CELL OUT METHOD... [--runner PROFILE] [--set KEY=VALUE] [--grid-from CHECKOUT]
+python scripts/benchmarks/gpu_time.py CELL OUT METHOD... [--runner PROFILE] [--set KEY=VALUE] --grid-from CHECKOUT
 
-A METHOD is tune, grid or peer. With ":cold" it begins with empty compile caches, and otherwise with those of the method
-before it. Each holds the GPU from its start to its end, so that is what is timed. The grid and the peer send six
-requests, or four for each slot.
+A METHOD is tune, grid or peer. With ":cold" it begins with empty compile caches, and otherwise with those that earlier
+methods left in OUT, where "compile" or a grid must have filled them for every length. Each holds the GPU from its start
+to its end, so that is what is timed. The grid and the peer send six requests, or four for each slot.
 """
 
 import argparse
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -50,33 +51,61 @@ def peer_command(given: argparse.Namespace, out: Path) -> list[str]:
     return [*sweep, "--num-runs", "1", "--server-ready-timeout", "900", "--output-dir", str(out)]
 
 
+def command_for(method: str, given: argparse.Namespace, out: Path) -> list[str]:
+    if method == "grid":
+        counts = (f"workloads.0.requests={FEWEST}", f"workloads.0.requests_per_slot={PER_SLOT}")
+        return own_command("run", given, out, *counts)
+    if method == "compile":
+        return own_command("run", given, out, "workloads.0.requests=1")
+    return peer_command(given, out) if method == "peer" else own_command(method, given, out)
+
+
+def against_the_grid(tuned: Path, grid: Path) -> None:
+    """The grid's own speeds score the lengths that `tune` chose."""
+    ours, theirs = specdec_bench.load(tuned), specdec_bench.load(grid)
+    own, full = (each.jobs.groupby(["concurrency", "draft_length"]) for each in (ours, theirs))
+    speeds, steps = 1 / full["tpot_ms_mean"].mean(), (own["step_ms_p50"].mean() / full["step_ms_p50"].mean()).dropna()
+    print(
+        f"\n| {tuned.name} | Outcome | Length | The grid's best | Loss | Steps against the grid's |\n"
+        + "|---" * 6
+        + "|"
+    )
+    for row in ours.recommend().itertuples():
+        speed, step = speeds[row.concurrency], steps[row.concurrency]
+        loss = 1 - speed[row.draft_length] / speed.max()
+        chosen = f"{row.outcome} | {row.draft_length} | {speed.idxmax()} | {loss:.1%}"
+        print(f"| Concurrency {row.concurrency} | {chosen} | {step.min():.3f} to {step.max():.3f} |")
+
+
 def main(given: argparse.Namespace) -> None:
-    seconds, env = {}, dict(os.environ)
+    root = given.out.absolute()
+    record, caches = root / "seconds.json", root / "caches"
+    seconds = json.loads(record.read_text()) if record.exists() else {}
+    env = os.environ | {name: str(caches / name) for name in CACHES}
     for written in given.methods:
-        (method, _, cold), out = written.partition(":"), given.out.absolute() / written.replace(":", "-")
-        env |= {name: f"{out}-cache/{name}" for name in CACHES if cold}
-        release = {}
-        if method == "grid":
-            counts = (f"workloads.0.requests={FEWEST}", f"workloads.0.requests_per_slot={PER_SLOT}")
-            command = own_command("run", given, out, *counts)
-            release = {"PYTHONPATH": f"{given.grid_from}:{env.get('PYTHONPATH', '')}"} if given.grid_from else {}
-        else:
-            command = peer_command(given, out) if method == "peer" else own_command(method, given, out)
-        began_s = time.monotonic()
-        subprocess.run(command, env=env | release, check=True)
+        (method, _, cold), out = written.partition(":"), root / written.replace(":", "-")
+        if out.exists():
+            sys.exit(f"{out} exists, so {written} would resume and time nothing. Remove it.")
+        if cold:
+            shutil.rmtree(caches, ignore_errors=True)
+        release = {"PYTHONPATH": f"{given.grid_from}:{env.get('PYTHONPATH', '')}"}
+        command, began_s = command_for(method, given, out), time.monotonic()
+        subprocess.run(command, env=env | (release if method == "grid" else {}), check=True)
         seconds[written] = time.monotonic() - began_s
-        (given.out / "seconds.json").write_text(json.dumps(seconds))
-    print("| Method | Seconds | Against the last |\n|---|---:|---:|")
-    for written, took_s in seconds.items():
-        print(f"| {written} | {took_s:.0f} | {took_s / seconds[given.methods[-1]]:.2f} |")
+        record.write_text(json.dumps(seconds))
+    print("| Method | Seconds |\n|---|---:|", *(f"| {name} | {s:.0f} |" for name, s in seconds.items()), sep="\n")
+    for grid in sorted(root.glob("grid*"))[:1]:
+        for tuned in sorted(root.glob("tune*")):
+            against_the_grid(tuned, grid)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cell")
     parser.add_argument("out", type=Path)
-    parser.add_argument("methods", nargs="+", choices=[m + c for m in ("tune", "grid", "peer") for c in ("", ":cold")])
+    methods = [method + cold for method in ("tune", "grid", "peer", "compile") for cold in ("", ":cold")]
+    parser.add_argument("methods", nargs="+", choices=methods)
     parser.add_argument("--runner", default="local")
     parser.add_argument("--set", action="append", default=[])
-    parser.add_argument("--grid-from", type=Path, help="a checkout of the release that runs the grid")
+    parser.add_argument("--grid-from", type=Path, required=True, help="a checkout of the release that runs the grid")
     main(parser.parse_args())

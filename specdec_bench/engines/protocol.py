@@ -43,6 +43,10 @@ class WrongExperiment(EngineFailure):
     kind = "wrong_experiment"
 
 
+class NeverReady(EngineFailure):
+    """The start timed out, and a second one would take as long."""
+
+
 class PortTaken(EngineFailure):
     """Another program has the launch's port, which a new start can cure."""
 

@@ -14,14 +14,16 @@ _PATIENCE_S = 20
 _PROGRAM = """
 from ctypes import CDLL, byref, c_size_t, c_uint64, c_void_p
 cuda, context, memory = CDLL("libcuda.so.1"), c_void_p(), c_uint64()
-cuda.cuInit(0)
-cuda.cuDevicePrimaryCtxRetain(byref(context), 0)
-cuda.cuCtxSetCurrent(context)
-cuda.cuMemAlloc_v2(byref(memory), c_size_t(2**20))
-cuda.cuMemsetD32_v2(memory, 1, c_size_t(2**18))
-cuda.cuCtxSynchronize()
+assert not cuda.cuInit(0)
+assert not cuda.cuDevicePrimaryCtxRetain(byref(context), 0)
+assert not cuda.cuCtxSetCurrent(context)
+assert not cuda.cuMemAlloc_v2(byref(memory), c_size_t(2**20))
+assert not cuda.cuMemsetD32_v2(memory, 1, c_size_t(2**18))
+assert not cuda.cuCtxSynchronize()
 """
 
 
-def run_second_context(gpu: Gpu) -> None:
-    run([sys.executable, "-I", "-S", "-c", _PROGRAM], {"CUDA_VISIBLE_DEVICES": gpu.uuid or gpu.selector}, _PATIENCE_S)
+def run_second_context(gpu: Gpu) -> bool:
+    """Return whether it worked."""
+    device = {"CUDA_VISIBLE_DEVICES": gpu.uuid or gpu.selector}
+    return not run([sys.executable, "-I", "-S", "-c", _PROGRAM], device, _PATIENCE_S).returncode

@@ -22,6 +22,8 @@ _STEP_ERROR, _AGREEMENT_ERROR = 0.02, 0.03
 """These are the largest standard errors, of the step cost and of the difference in acceptance."""
 _STEP_ERROR_WHILE_WAITING = 0.04
 _SAME_WITHIN, _SAME_WITHIN_ERRORS = 0.03, 1.5
+_CONTEXT_TOKENS, _CONTEXT_SHARE = 500, 0.05
+"""A step's cost grows with the tokens in its batch. A job's mean context must match the full job's within either."""
 _RATES = ("tokens_per_step", "acceptance_length", "acceptance_rate", "acceptance_by_position",
           "conditional_acceptance_by_position")  # fmt: skip
 
@@ -33,6 +35,12 @@ def _steps(reply: Reply, speculates: bool) -> int:
     return int((np.diff(reply.chunk_ms) > SAME_STEP_MS).sum()) if speculates else reply.tokens - 1
 
 
+def _context(replies: Sequence[Reply]) -> float:
+    """Return the tokens before an output token, on average."""
+    before = sum(reply.tokens * ((reply.prompt_tokens or 0) + reply.tokens / 2) for reply in replies)
+    return before / max(sum(reply.tokens for reply in replies), 1)
+
+
 @dataclass(frozen=True)
 class FullJob:
     """This job sent all its prompts."""
@@ -40,6 +48,7 @@ class FullJob:
     job: Job
     record: JobRecord
     steps_per_token: dict[Turn, float]
+    context: float
 
     @classmethod
     def of(cls, job: Job, record: JobRecord, replies: Sequence[Reply]) -> "FullJob | None":
@@ -50,7 +59,8 @@ class FullJob:
         steps, tokens = np.sum([*counts.values()], axis=0)
         # A busy server merges steps into one chunk. The engine's count says by how much.
         scale = tokens / record.tokens_per_step / max(steps, 1)
-        return cls(job, record, {turn: scale * own / decoded for turn, (own, decoded) in counts.items() if decoded > 0})
+        paces = {turn: scale * own / decoded for turn, (own, decoded) in counts.items() if decoded > 0}
+        return cls(job, record, paces, _context(replies))
 
     def serves(self, job: Job) -> bool:
         own = self.job
@@ -64,6 +74,7 @@ class EarlyStop:
     slots: int
     _rows: list[tuple[float, int, float]] = field(default_factory=list)
     """Each reply has its decode time, its steps, and the steps that the same prompt took in the full job."""
+    _replies: list[Reply] = field(default_factory=list)
     _next_look: int = 0
     has_stopped: bool = False
 
@@ -73,11 +84,17 @@ class EarlyStop:
         if self.has_stopped or reply.error or not known or len(reply.chunk_ms) < 2:
             return self.has_stopped
         steps = _steps(reply, bool(self.full.record.draft_length))
+        self._replies.append(reply)
         self._rows.append((reply.chunk_ms[-1] - reply.chunk_ms[0], steps, known * (reply.tokens - 1)))
         if len(self._rows) >= max(_FEWEST_REPLIES, (WAVES - 1) * self.slots, self._next_look):
             self._next_look = math.ceil(len(self._rows) * 1.25)
-            self.has_stopped = self._is_known()
+            self.has_stopped = self._is_typical() and self._is_known()
         return self.has_stopped
+
+    def _is_typical(self) -> bool:
+        """A few short prompts agree with each other, but say nothing of the long ones to come."""
+        usual = self.full.context
+        return abs(_context(self._replies) - usual) <= max(_CONTEXT_TOKENS / self.slots, _CONTEXT_SHARE * usual)
 
     def _is_known(self) -> bool:
         times_ms, steps, expected = np.array(self._rows).T

@@ -14,7 +14,7 @@ from typing import Literal
 import msgspec
 
 from specdec_bench.engines.control import CallFailed
-from specdec_bench.engines.protocol import Caveat, EngineFailure, WrongExperiment
+from specdec_bench.engines.protocol import Caveat, EngineFailure, NeverReady, WrongExperiment
 from specdec_bench.engines.registry import get_engine
 from specdec_bench.engines.versions import is_placeholder
 from specdec_bench.machine.containers import Container
@@ -75,7 +75,7 @@ class LaunchWork:
         self._fruitless_starts = 0
         self._searches: dict[str, Probes] = {}
         self._share: GpuShare | None = None
-        self._after_start: Callable[[], None] | None = None
+        self._after_start: Callable[[], object] | None = None
         self._full_jobs: list[FullJob] = []
 
     @property
@@ -83,7 +83,7 @@ class LaunchWork:
         return not self._waiting
 
     async def serve_beside_others(self, share: GpuShare) -> None:
-        """Whatever goes wrong may be due to the others, so the jobs that are left then wait for `serve`."""
+        """Most failures may be due to the others, so the jobs that are left then wait for `serve`."""
         self._share, launch_id = share, self._launch.launch_id
         self._stopwatch.enter("preparing", 1 / share.turns.size)
         self._load_tokenizers_and_markers()
@@ -91,11 +91,11 @@ class LaunchWork:
         self._on_progress(Progress(launch_id, "starting", detail=beside))
         try:
             await self._start_and_measure()
-        except WrongExperiment as failure:
-            self.fail_rest(failure.kind, str(failure))
-        except (EngineFailure, MissingSecret) as failure:
+        except (WrongExperiment, NeverReady, MissingSecret) as failure:
+            self.fail_rest(failure.kind if isinstance(failure, EngineFailure) else "harness", str(failure))
+        except EngineFailure as failure:
             if self._waiting:
-                cause = scrub(str(failure), known_secrets(os.environ))
+                cause = scrub(str(failure), known_secrets(os.environ)).partition("\n")[0]
                 self._on_progress(
                     Progress(launch_id, "waiting", detail=f"for the GPU alone. With a part of it, {cause}")
                 )
@@ -123,7 +123,7 @@ class LaunchWork:
             finally:
                 self._stopwatch.enter("preparing", 0)
 
-    async def serve(self, after_start: Callable[[], None] | None) -> None:
+    async def serve(self, after_start: Callable[[], object] | None) -> None:
         """Every job ends up stored as done or failed, unless this is cancelled."""
         self._after_start = after_start
         self._stopwatch.enter("preparing")
@@ -176,7 +176,7 @@ class LaunchWork:
         if not self._waiting:
             return
         # Readings from one node of several would pass for the whole.
-        watch = GpuWatch(gpus if site.nodes == 1 else [])
+        watch = self._share.turns.watch if self._share else GpuWatch(gpus if site.nodes == 1 else [])
         if setup.engine.url:
             serving = attach(setup, setup.engine.startup_timeout_s)
         else:

@@ -15,7 +15,17 @@ from packaging.version import InvalidVersion, Version
 from specdec_bench.engines import protocol
 from specdec_bench.engines.control import Address, CallFailed, Control
 from specdec_bench.engines.programs import find_program
-from specdec_bench.engines.protocol import Engine, EngineFailure, Facts, Invocation, PortTaken, Served, Setup, Start
+from specdec_bench.engines.protocol import (
+    Engine,
+    EngineFailure,
+    Facts,
+    Invocation,
+    NeverReady,
+    PortTaken,
+    Served,
+    Setup,
+    Start,
+)
 from specdec_bench.engines.registry import get_engine
 from specdec_bench.engines.versions import is_placeholder
 from specdec_bench.machine.claims import reserved_port
@@ -143,7 +153,7 @@ async def _wait_until_ready(process: ServerProcess, control: Control, timeout_s:
                 raise failure(f"the engine {ended} while starting: {cause}")
             if perf_counter() > deadline_s:
                 limit = f"{timeout_s:g} s (engine.startup_timeout_s)"
-                raise EngineFailure(f"the engine timed out, not ready after {limit}: {process.cause()}")
+                raise NeverReady(f"the engine timed out, not ready after {limit}: {process.cause()}")
     finally:
         healthy.cancel()
 

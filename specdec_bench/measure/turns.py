@@ -9,7 +9,9 @@ from specdec_bench.engines.protocol import EngineFailure, Facts, Setup
 from specdec_bench.engines.registry import get_engine
 from specdec_bench.machine.gpus import Gpu
 from specdec_bench.machine.second_context import run_second_context
+from specdec_bench.machine.telemetry import GpuWatch
 from specdec_bench.planning.footprints import Footprint
+from specdec_bench.results.kinds import WarningKind
 from specdec_bench.results.records import JobRecord
 
 
@@ -18,6 +20,9 @@ class Turns:
         self.size, self._gpu = len(launch_ids), gpu
         self._starting, self._unfinished = set(launch_ids), list(launch_ids)
         self._changed = asyncio.Condition()
+        self.are_alike = True
+        self.watch = GpuWatch([gpu])
+        """It is made before any start, so that no engine takes its neighbours for strangers."""
 
     def is_next(self, launch_id: str) -> bool:
         return self._unfinished[0] == launch_id
@@ -25,7 +30,7 @@ class Turns:
     async def all_started(self, launch_id: str) -> None:
         async with self._changed:
             if self._starting == {launch_id}:
-                await asyncio.to_thread(run_second_context, self._gpu)
+                self.are_alike = await asyncio.to_thread(run_second_context, self._gpu) or self.size == 1
             self._starting.discard(launch_id)
             self._changed.notify_all()
             await self._changed.wait_for(lambda: not self._starting)
@@ -74,4 +79,8 @@ class GpuShare:
         may_lack_room = self.footprint.has_states or job.kv_cache_tokens is None
         if job.preemptions or (job.waiting_requests_peak and may_lack_room):
             raise EngineFailure("requests waited, perhaps for its KV cache")
+        if not self.turns.are_alike:
+            cause = "a helper process could not use the GPU, so the last engine to start may look up to 4% too slow"
+            remedy = "Set 'side_by_side: false' in the runner profile"
+            job.warnings.append(WarningKind.UNEQUAL_STARTS.warning(f"{cause}. {remedy}."))
         job.engines_on_gpu, job.kv_cache_tokens, job.peak_gpu_memory_gib = self.turns.size, None, None

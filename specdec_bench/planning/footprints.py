@@ -58,6 +58,9 @@ def footprint(launch: Launch) -> Footprint | None:
     adjusted, _ = adjust(setup, launch.assumed, launch.demands)
     if not (use := get_engine(setup.engine.name).memory_use(adjusted, shapes[0].vocabulary)):
         return None
+    has_states = any(each.state_bytes for each in shapes)
+    if has_states and max(count for count, _ in sizes) > use.most_sequences:
+        return None  # Requests would wait for a slot, which cannot be told from a wait for the cache.
     tokens = max(min(count, use.most_sequences) * length for count, length in sizes)
     # An engine does not start without room for one sequence of its whole context, and for a state in each of its slots.
     room = max(tokens, (setup.engine.max_seq_len or shapes[0].context) + _SPARE_TOKENS)
@@ -68,9 +71,7 @@ def footprint(launch: Launch) -> Footprint | None:
     )
     model_bytes = shapes[0].weights_bytes + room * shapes[0].kv_bytes_per_token
     total_bytes = sum(each.weights_bytes for each in shapes) + use.working_bytes + kv_bytes
-    return Footprint(
-        total_bytes, kv_bytes, tokens, any(each.state_bytes for each in shapes), use.largest_share, model_bytes
-    )
+    return Footprint(total_bytes, kv_bytes, tokens, has_states, use.largest_share, model_bytes)
 
 
 def _has_bounded_load(job: Job) -> bool:

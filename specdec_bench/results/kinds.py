@@ -60,6 +60,7 @@ class WarningKind(StrEnum):
     COMPILED = "compiled while timed"
     THROTTLING = "throttling"
     SHARED_GPU = "shared GPU"
+    UNEQUAL_STARTS = "unequal starts"
     RERUN_FAILED = "failed rerun"
     NO_FINGERPRINT = "no fingerprint"
     NEWER_ENGINE = "newer engine"

@@ -16,14 +16,15 @@ from tests.bench import cli
 TOKENS = 201
 
 
-def replies(steps, step_ms):
+def replies(steps, step_ms, prompts=(100,)):
     for number, (count, each_ms) in enumerate(zip(steps, step_ms, strict=True)):
         reply = Reply(str(number), 0, "chat", 0, output_tokens=TOKENS)
+        reply.prompt_tokens = prompts[number % len(prompts)]
         reply.chunk_ms = array("d", each_ms * np.arange(round(count) + 1))
         yield reply
 
 
-def requests_sent(seed, here=1.0, chance=0.0, step_scatter=0.005, merged=0.0, use=1.0):
+def requests_sent(seed, here=1.0, chance=0.0, step_scatter=0.005, merged=0.0, use=1.0, prompts=(100,)):
     """Prompts differ by 25%. At the lighter load they take `here` times the steps, and differ by `chance` besides."""
     random = np.random.default_rng(seed)
     steps = 80 * random.lognormal(0, 0.25, 96)
@@ -31,14 +32,20 @@ def requests_sent(seed, here=1.0, chance=0.0, step_scatter=0.005, merged=0.0, us
     record = SimpleNamespace(done=True, acceptance_from=None, failed_requests=0, draft_length=3, what_if=False)
     record.gpu_utilization, record.request_rate = use, None
     record.tokens_per_step = (TOKENS - 1) / steps.mean()
-    stop = EarlyStop(FullJob.of(job, record, list(replies(steps * (1 - merged), [20] * 96))), slots=1)
-    lighter = replies(steps * here * random.lognormal(0, chance, 96), 8 * random.lognormal(0, step_scatter, 96))
+    stop = EarlyStop(FullJob.of(job, record, list(replies(steps * (1 - merged), [20] * 96, prompts))), slots=1)
+    lighter = replies(
+        steps * here * random.lognormal(0, chance, 96), 8 * random.lognormal(0, step_scatter, 96), prompts
+    )
     return next((count for count, reply in enumerate(lighter, 1) if stop.is_enough(reply)), 96)
 
 
 @pytest.mark.parametrize("merged", [0, 0.2])
 def test_the_same_greedy_replies_stop_after_four_requests(merged):
     assert {requests_sent(seed, merged=merged) for seed in range(10)} == {4}
+
+
+def test_a_job_does_not_stop_before_it_has_met_its_share_of_long_prompts():
+    assert 8 <= requests_sent(0, prompts=(100,) * 7 + (16_000,)) <= 32
 
 
 def test_chance_in_acceptance_or_an_unsteady_step_takes_more_requests():

@@ -17,6 +17,7 @@ from specdec_bench.measure.progress import Progress
 from specdec_bench.measure.turns import Turns
 from specdec_bench.measure.worker import work
 from specdec_bench.planning.footprints import footprint, side_by_side
+from specdec_bench.results.kinds import WarningKind
 from specdec_bench.results.parts import list_parts
 from tests.bench import cli, merged
 from tests.standins.nvml import install_everywhere
@@ -100,6 +101,16 @@ def test_a_launch_that_may_depend_on_its_kv_cache_has_the_gpu_alone(bench, card,
     with mock.patch("specdec_bench.runners.local.LocalRunner.obstacles", return_value=[]):
         planned = launches(bench, **changes)
     assert len(planned) == 3 and len(side_by_side(planned, 80 * GIB)) == 1
+
+
+@pytest.mark.parametrize(("slots", "shares"), [(8, True), (4, False)])
+def test_recurrent_states_are_counted_and_never_shared_if_requests_must_queue(bench, card, slots, shares):
+    layers = {"layer_types": ["linear_attention"] * 24 + ["full_attention"] * 8, "linear_num_value_heads": 32}
+    layers |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
+    bench.write("llama/config.json", json.dumps(LLAMA_8B | layers))
+    workload = {"dataset": "random", "prompt_tokens": 100, "concurrency": 8}
+    found = footprint(launches(bench, workload=workload, engine={"args": {"max_num_seqs": slots}})[0])
+    assert bool(found) == shares and (not found or found.kv_bytes > 8 * 24 * 32 * 128 * 128 * 4)
 
 
 def test_repeats_never_start_together(bench, card):
@@ -216,3 +227,13 @@ def test_a_length_that_only_happens_to_start_alone_meets_another_context_too(ben
     monkeypatch.setattr("specdec_bench.measure.serving.run_second_context", used.append)
     work(launches(bench, [1], **changes), bench.out, lambda progress: None)
     assert shared_starts(bench) == [False, False] and len(used) == count
+
+
+@pytest.mark.long
+def test_a_start_that_hangs_is_not_tried_again_and_a_missing_second_context_is_told(bench, card, monkeypatch):
+    monkeypatch.setattr("specdec_bench.measure.turns.run_second_context", lambda gpu: False)
+    bench.standin(start_s_per_draft_token=60)
+    work(launches(bench, [1], engine={"startup_timeout_s": 15}), bench.out, lambda progress: None)
+    found = {job.draft_length: job for job in records(bench.out)}
+    assert len(bench.starts()) == 2 and "timed out" in found[1].error
+    assert found[0].done and found[0].warns_of(WarningKind.UNEQUAL_STARTS)

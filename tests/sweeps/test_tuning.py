@@ -149,3 +149,9 @@ def test_a_light_load_that_is_measured_again_can_still_stop_early():
     assert len(machine.served) > 2 and len({launch[0][1] for launch in machine.served}) > 1
     for launch in machine.served:
         assert launch == [(2, launch[0][1], True), (1, launch[0][1], True)]
+
+
+def test_a_resumed_search_does_not_overrun_its_budget_for_a_new_baseline():
+    machine = Machine(made_up(1, 16))
+    assert machine.tune(budget=3).launches == 3
+    assert machine.tune(budget=4).launches <= 4

@@ -82,10 +82,9 @@ def small_caches(report: Report) -> Iterator[str]:
     done = [job for job in report.study.jobs if job.current and job.done]
     if shared := {job.launch_id for job in done if job.engines_on_gpu}:
         launches = f"{len(shared):,} of {len({job.launch_id for job in done}):,} launches"
-        remedy = (
-            "Their steps can be a few percent shorter than a deployment's. 'verify' runs a setting as it is deployed"
-        )
-        yield f"{launches} had small KV caches, so that they could start side by side. {remedy}."
+        unseen = "Their memory use was not measured, and their steps can be a few percent shorter than a deployment's"
+        remedy = "'verify' runs a setting as it is deployed"
+        yield f"{launches} had small KV caches, so that they could start side by side. {unseen}. {remedy}."
 
 
 def basis(report: Report) -> str | None:

@@ -110,12 +110,15 @@ class UntilDecided:
         candidates = self._candidates
         options = SearchOptions(not candidates.searches, candidates.least_launches, candidates.budget.reserve)
         found = next_round(engines, options, spending.room, exhausted)
+        repeat = _repeat_to_join(sweep, found, states, entries) if found.jobs else None
+        if found.jobs and repeat is None and spending.room < 2:  # A new baseline would not fit the budget.
+            found = next_round(engines, options, 0, exhausted)
         sweep.unexplored = {job.job_id for job in found.unexplored}
         if not found.jobs:
             if spending.launches:
                 write_tuning(sweep.folder, candidates.cell, spending.record(candidates, states, found))
             return [], spending.launches
-        if (repeat := _repeat_to_join(sweep, found, states, entries)) is None:
+        if repeat is None:
             repeat = self._free_repeat(sweep, entries)
         chosen = draws.entries(found, states, repeat, grow=True)
         if found.growth and not spending.allows(_launches_of(sweep, chosen)):
