@@ -5,15 +5,20 @@ highest load gets through fastest. The second depends on the load, and a few req
 """
 
 import math
+from array import array
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from specdec_bench.grouping import grouped
 from specdec_bench.measure.stretches import SAME_STEP_MS, waits_for_host
+from specdec_bench.planning.identity import traffic_hash
 from specdec_bench.planning.loads import WAVES
-from specdec_bench.planning.model import Job
+from specdec_bench.planning.model import Job, Launch
+from specdec_bench.results.parts import Part, list_parts
 from specdec_bench.results.records import JobRecord
 from specdec_bench.traffic.reply import Reply
 
@@ -45,27 +50,43 @@ def _context(replies: Sequence[Reply]) -> float:
 class FullJob:
     """This job sent all its prompts."""
 
-    job: Job
     record: JobRecord
     steps_per_token: dict[Turn, float]
     context: float
 
     @classmethod
-    def of(cls, job: Job, record: JobRecord, replies: Sequence[Reply]) -> "FullJob | None":
+    def of(cls, record: JobRecord, replies: Sequence[Reply]) -> "FullJob | None":
         is_whole = record.done and not (record.acceptance_from or record.failed_requests)
-        if not (job.is_auto and job.load.concurrency and is_whole and record.tokens_per_step):
+        if not (record.concurrency and is_whole and record.tokens_per_step):
             return None
         counts = {(r.prompt_id, r.turn): (_steps(r, bool(record.draft_length)), r.tokens - 1) for r in replies}
         steps, tokens = np.sum([*counts.values()], axis=0)
         # A busy server merges steps into one chunk. The engine's count says by how much.
         scale = tokens / record.tokens_per_step / max(steps, 1)
         paces = {turn: scale * own / decoded for turn, (own, decoded) in counts.items() if decoded > 0}
-        return cls(job, record, paces, _context(replies))
+        return cls(record, paces, _context(replies))
 
     def serves(self, job: Job) -> bool:
-        own = self.job
-        same = (job.prompts_hash, job.workload, job.sampling) == (own.prompts_hash, own.workload, own.sampling)
-        return same and (job.load.concurrency or math.inf) < (own.load.concurrency or 0)
+        is_lighter = job.is_auto and (job.load.concurrency or math.inf) < (self.record.concurrency or 0)
+        return is_lighter and traffic_hash(replace(self.record.settings, load=job.load)) == traffic_hash(job.settings)
+
+
+def stored_full_jobs(launch: Launch, folder: Path) -> list[FullJob]:
+    """A launch that was interrupted may have stored its highest load already."""
+    loads = grouped((job for job in launch.jobs if job.is_auto), lambda job: job.prompts_hash).values()
+    if all(same[0].load.size == max(same[0].workload.sizes or [0]) for same in loads):
+        return []
+    due = {job.job_id for job in launch.jobs}
+    latest = (parts[-1] for job_id, parts in list_parts(folder).items() if job_id not in due and not parts[-1].stale)
+    own = ((part, record) for part in latest if (record := part.record()).launch_id == launch.launch_id)
+    found = (FullJob.of(record, _replies_in(part)) for part, record in own if record.done)
+    return list(filter(None, found))
+
+
+def _replies_in(part: Part) -> list[Reply]:
+    names = ["prompt_id", "turn", "category", "seed", "prompt_tokens", "output_tokens"]
+    rows = (row for table in part.requests() for row in table.select([*names, "chunk_ms"]).to_pylist())
+    return [Reply(**row | {"chunk_ms": array("d", row["chunk_ms"] or ())}) for row in rows]
 
 
 @dataclass

@@ -22,7 +22,7 @@ from specdec_bench.machine.gpus import architecture_of
 from specdec_bench.machine.placement import allocation_of, own_gpus
 from specdec_bench.machine.telemetry import GpuWatch
 from specdec_bench.measure import reference
-from specdec_bench.measure.early_stop import FullJob
+from specdec_bench.measure.early_stop import FullJob, stored_full_jobs
 from specdec_bench.measure.figures import request_records
 from specdec_bench.measure.job import Measurement
 from specdec_bench.measure.marking import NoMarker, load_marker
@@ -76,7 +76,7 @@ class LaunchWork:
         self._searches: dict[str, Probes] = {}
         self._share: GpuShare | None = None
         self._after_start: Callable[[], object] | None = None
-        self._full_jobs: list[FullJob] = []
+        self._full_jobs = stored_full_jobs(launch, folder)
 
     @property
     def is_finished(self) -> bool:
@@ -219,7 +219,7 @@ class LaunchWork:
                     self._share.check_job(record, server.dead)
                 record.provenance = provenance(job, server, gpus * site.nodes, fingerprint, rules)
                 self._store(record, measurement.replies)
-                self._full_jobs[:0] = filter(None, [FullJob.of(job, record, measurement.replies)])
+                self._full_jobs[:0] = filter(None, [FullJob.of(record, measurement.replies) if job.is_auto else None])
                 is_fresh = False
                 if record.done:
                     self._fruitless_starts = 0

@@ -9,6 +9,8 @@ import pytest
 import specdec_bench
 from specdec_bench.analysis.stats.metrics import SUMS, PairedBlock
 from specdec_bench.measure.early_stop import EarlyStop, FullJob
+from specdec_bench.measure.worker import work
+from specdec_bench.results.parts import list_parts
 from specdec_bench.results.records import JobRecord
 from specdec_bench.traffic.reply import Reply
 from tests.bench import cli
@@ -28,11 +30,10 @@ def requests_sent(seed, here=1.0, chance=0.0, step_scatter=0.005, merged=0.0, us
     """Prompts differ by 25%. At the lighter load they take `here` times the steps, and differ by `chance` besides."""
     random = np.random.default_rng(seed)
     steps = 80 * random.lognormal(0, 0.25, 96)
-    job = SimpleNamespace(is_auto=True, load=SimpleNamespace(concurrency=32))
     record = SimpleNamespace(done=True, acceptance_from=None, failed_requests=0, draft_length=3, what_if=False)
-    record.gpu_utilization, record.request_rate = use, None
+    record.gpu_utilization, record.request_rate, record.concurrency = use, None, 32
     record.tokens_per_step = (TOKENS - 1) / steps.mean()
-    stop = EarlyStop(FullJob.of(job, record, list(replies(steps * (1 - merged), [20] * 96, prompts))), slots=1)
+    stop = EarlyStop(FullJob.of(record, list(replies(steps * (1 - merged), [20] * 96, prompts))), slots=1)
     lighter = replies(
         steps * here * random.lognormal(0, chance, 96), 8 * random.lognormal(0, step_scatter, 96), prompts
     )
@@ -121,3 +122,12 @@ def test_a_job_that_stops_early_gives_the_speed_up_of_all_prompts(uneven):
 def test_jobs_whose_latencies_meet_limits_send_all_their_prompts(bench, uneven):
     bench.standin(step_ms=4)
     assert set(specdec_bench.run(uneven, limits={"ttft_ms_p99": 900}).jobs["requests"]) == {48}
+
+
+@pytest.mark.long
+def test_a_resumed_launch_stops_early_by_the_load_that_it_had_stored(bench, uneven):
+    launch = next(each for each in specdec_bench.plan(uneven).launches if each.setup.speculation.enabled)
+    for job in launch.jobs:
+        work([launch.only([job])], bench.out, lambda progress: None)
+    highest, lightest = (list_parts(bench.out)[job.job_id][-1].record() for job in launch.jobs)
+    assert lightest.acceptance_from == highest.job_id and lightest.requests < 40
