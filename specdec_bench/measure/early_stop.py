@@ -27,7 +27,7 @@ _STEP_ERROR, _AGREEMENT_ERROR = 0.02, 0.03
 """These are the largest standard errors, of the step cost and of the difference in acceptance."""
 _STEP_ERROR_WHILE_WAITING = 0.04
 _SAME_WITHIN, _SAME_WITHIN_ERRORS = 0.03, 1.5
-_CONTEXT_TOKENS, _CONTEXT_SHARE = 500, 0.05
+_CONTEXT_TOKENS, _CONTEXT_SHARE = 250, 0.05
 """A step's cost grows with the tokens in its batch. A job's mean context must match the full job's within either."""
 _RATES = ("tokens_per_step", "acceptance_length", "acceptance_rate", "acceptance_by_position",
           "conditional_acceptance_by_position")  # fmt: skip
