@@ -46,7 +46,8 @@ class WatchedServer:
             self._recent.clear()
         self.tests[uptime].add(*change.tokens_and_steps, change.requests, change.running, change.duration_s)
         self._recent.append(change)
-        self.loads[round(change.running + change.waiting)] += 1
+        # Short requests can begin and end between two readings, and no gauge shows them.
+        self.loads[round(change.running + change.waiting) or int(change.requests > 0)] += 1
         self._file(Period(reading.time_s - change.duration_s, reading.time_s, len(self.log.uptimes) - 1, change))
         while len(self._periods) > _MOST_STRETCHES + len(self.log.uptimes):
             periods, self._periods, self._width_s = self.periods, {}, 2 * self._width_s
@@ -68,6 +69,12 @@ class WatchedServer:
         """Return the latest readings that have enough requests. Some engines count tokens only when a request ends."""
         sums = list(accumulate(reversed(self._recent))) or [Activity()]
         return next((each for each in sums if each.requests >= decay.FEWEST_REQUESTS), sums[-1])
+
+    @property
+    def is_idle(self) -> bool:
+        """Say whether nothing has run since the reading before. Without a gauge, a long request may be running."""
+        last = self._recent[-1] if self._recent else Activity()
+        return bool(last.gauged) and not (last.running or last.waiting or last.requests or last.output_tokens)
 
     @property
     def test(self) -> decay.DecayTest | None:

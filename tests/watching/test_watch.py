@@ -273,3 +273,17 @@ def test_memory_stays_flat_for_a_week():
     tracemalloc.stop()
     assert sizes[0] < 300_000 and len(server.periods) <= 201
     assert sum(each.activity.steps for each in server.periods) == server.log.total.steps
+
+
+def test_an_idle_server_is_called_idle_and_has_a_page(bench, host):
+    result = cli("watch", host(Scripted(page(0, 0, 0, running=0))).url, "--duration", 0.05)
+    assert "it generated no tokens" in result.stdout and ": idle, " in result.stderr
+    assert cli("report", "results/watch", "--format", "html").stdout.count("<svg") == 1  # Only the load is known.
+
+
+def test_requests_between_two_readings_give_a_cell_and_old_figures_are_not_shown_as_current(bench, host):
+    server = host(Scripted(page(0, 0, running=0), page(200, 100, running=0)))
+    result = cli("watch", server.url, "--every", 0.05, "--duration", 0.5)
+    _, busy, *_, idle = result.stderr.splitlines()
+    assert re.search(r"in the last [\d.]+ s, .*tokens per step 1.50", busy) and "tokens" not in idle
+    assert "concurrency: [1]" in result.stdout

@@ -83,12 +83,14 @@ def _verdict(server: WatchedServer) -> Iterator[Line]:
         yield Line(f"{url}: no decay is proven. Tokens per step went {change}.{doubt}", "doubt" if falls else "good")
     elif server.log.as_deployed:
         least = decay.FEWEST_BLOCKS * decay.FEWEST_REQUESTS
-        needs = f"{decay.FEWEST_BLOCKS} readings and {least} requests or more between two starts"
+        needs = f"{decay.FEWEST_BLOCKS} readings and {least} requests without a restart"
         if server.log.as_deployed[-1].last.requests is None:
-            needs = f"{least} readings with new tokens between two starts, since this engine counts no requests"
+            needs = f"{least} readings with new tokens and no restart, since this engine counts no requests"
         yield Line(f"{url}: too little traffic to judge decay, which takes {needs}. Watch for longer.", "doubt")
+    elif server.log.total.output_tokens:
+        yield Line(f"{url}: it generated tokens but counted no decode steps, so it may not speculate.", "doubt")
     else:
-        yield Line(f"{url}: it counted no decode steps, so it was idle, or it does not speculate.", "doubt")
+        yield Line(f"{url}: it generated no tokens. Watch it while it has traffic.", "doubt")
 
 
 def _decay(server: WatchedServer, uptime: Uptime) -> str:

@@ -100,7 +100,8 @@ def _draw(
         if not np.isnan(points[:, 1]).all():
             color = colours[number] if colours else colour(number)
             axes.plot(points[:, 0] / unit_s, points[:, 1], ".-", markersize=4, color=color, label=label(name))
-    axes.set(xlabel=unit + since, xlim=(0, span_s / unit_s or 1), ylim=(0, 1.1 * max(axes.dataLim.ymax, 1e-3)))
+    highest = axes.dataLim.ymax if axes.has_data() else 0  # Without data, the limits are infinite.
+    axes.set(xlabel=unit + since, xlim=(0, span_s / unit_s or 1), ylim=(0, 1.1 * highest or 1))
     return unit_s
 
 
