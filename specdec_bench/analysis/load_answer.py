@@ -8,7 +8,7 @@ from functools import cached_property
 
 from specdec_bench.analysis.deployment import Deployment
 from specdec_bench.analysis.experiments import Choice, Experiment
-from specdec_bench.analysis.explain.causes import cache_hits, lost_hits
+from specdec_bench.analysis.explain.causes import HITS_DIFFER, cache_hits, lost_hits
 from specdec_bench.analysis.notes import Note, NoteKind, cannot_win
 from specdec_bench.analysis.quality import quality_of
 from specdec_bench.analysis.required_runs import RequiredRuns, most_lost, required_runs
@@ -27,7 +27,6 @@ _NOT_AS_ASKED = (Kind.LATE_REQUESTS, Kind.OUT_OF_PROMPTS)
 _NOISE_NOTES: dict[NoiseCause, NoteKind] = {"host": "waits for host", "stretches": "unsteady", "neighbours": "crowded"}
 _FAR_APART = timedelta(hours=2)
 _LENGTHS_DIFFER = 0.1
-_HITS_DIFFER = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,7 +209,7 @@ class LoadAnswer:
         for choice, each in found.items():
             if each.length_ratio and abs(math.log(each.length_ratio)) > _LENGTHS_DIFFER:
                 yield Note("reply lengths", [choice], {"ratio": each.length_ratio})
-            if (hits := cache_hits(choice)) and abs(hits[0] - hits[1]) > _HITS_DIFFER:
+            if (hits := cache_hits(choice)) and abs(hits[0] - hits[1]) > HITS_DIFFER:
                 yield Note("cache hits", [choice], {"own": hits[0], "off": hits[1], "gain": each.estimates.get("ttft")})
         if drift := self.study.drift(self.experiment):
             yield Note("drift", values={"ratio": drift})

@@ -17,14 +17,15 @@ from specdec_bench.analysis.watching import Period
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.served import Activity
 
-_FEWEST_PROMPTS, _MEANT_AS_A_SOAK_S = 3, 300
+_FEWEST_PROMPTS = 3
 _LAPS_AT_EACH_END = 1 / 8
 _MOST_STRETCHES, _REQUESTS_IN_A_STRETCH = 24, 8
 
 
 @dataclass(frozen=True)
 class Soak:
-    duration_s: float
+    is_meant: bool
+    """A short job that happens to go round its prompts was not meant as a soak."""
     prompts: int
     """This many were sent more than once."""
     acceptance: Decay | None
@@ -40,8 +41,7 @@ class Soak:
 
     @property
     def is_notable(self) -> bool:
-        """A short job that happens to go round its prompts was not meant as a soak."""
-        return self.has_decayed or self.ends_slower or self.duration_s >= _MEANT_AS_A_SOAK_S
+        return self.has_decayed or self.ends_slower or self.is_meant
 
     @property
     def ends_slower(self) -> bool:
@@ -75,7 +75,7 @@ def find_soak(choice: Choice, paces: Paces, compare: Comparer) -> Soak | None:
         gains = [
             Comparer([], PromptSums(rows), compare.noise).speedups(choice).estimates.get("decode") for rows in sides
         ]
-    return Soak(jobs[0].settings.load.duration_s or 0, prompts, Decay(first, last, ratio) if ratio else None, *gains)
+    return Soak(jobs[0].is_soak, prompts, Decay(first, last, ratio) if ratio else None, *gains)
 
 
 def _ends(jobs: list[pd.DataFrame], repeated_only: bool) -> tuple[pd.DataFrame, pd.DataFrame]:

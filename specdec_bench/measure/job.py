@@ -183,7 +183,7 @@ class Measurement:
         evidence = Evidence(
             record, acceptance, change, gpu, self.overflow, caveats, unfingerprinted, self.job.text_matters, cpu
         )
-        record.warnings += find_warnings(evidence) + prompt_warnings(queue, self.replies)
+        record.warnings += find_warnings(evidence) + prompt_warnings(record, queue, self.replies)
         record.warnings += length_warnings(self.conversations[0], good)
         if early:
             early.take_acceptance(record, self.replies)

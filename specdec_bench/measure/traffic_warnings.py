@@ -19,7 +19,7 @@ _LENGTH_MAY_DIFFER = 0.05
 _FEWEST_EVENTS, _TOGETHER_MS = 3, 0.2
 
 
-def prompt_warnings(queue: Queue, replies: Sequence[Reply]) -> list[JobWarning]:
+def prompt_warnings(job: JobRecord, queue: Queue, replies: Sequence[Reply]) -> list[JobWarning]:
     count, first = queue.fresh, queue.conversations[0]
     sent_s = [reply.sent_s for reply in replies if not reply.turn]
     if queue.may_run_out and len(sent_s) == count:
@@ -28,7 +28,7 @@ def prompt_warnings(queue: Queue, replies: Sequence[Reply]) -> list[JobWarning]:
         return [Kind.OUT_OF_PROMPTS.warning(f"{seen}. {cause}. Use more prompts.")]
     if first.traced_tokens:
         return _trace_warnings([reply for reply in replies if not reply.error])
-    if (laps := max(reply.lap for reply in replies)) and not first.random_tokens:
+    if (laps := max(reply.lap for reply in replies)) and not (first.random_tokens or job.is_soak):
         seen = f"the {count:,} conversations were sent up to {laps + 1:,} times"
         return [Kind.REUSED_PROMPTS.warning(f"{seen}. More prompts would represent your traffic better.")]
     return []

@@ -14,6 +14,7 @@ from specdec_bench.results.kinds import WarningKind as Kind
 from specdec_bench.results.records import JobRecord
 
 _CUT_OFF_SHARE = 0.1
+_FEW_HITS = 0.1
 _LOAD_REACHED = 0.8
 _THROTTLED_SHARE = 0.1
 _TIMER_MS = 2.0
@@ -75,6 +76,9 @@ def _replies(evidence: Evidence) -> Iterator[JobWarning]:
     if failed := job.failed_requests:
         detail = f"{failed} of {job.requests} failed, and are left out of the figures. See 'error' in requests.parquet."
         yield Kind.FAILED_REQUESTS.warning(detail)
+    if job.settings.workload.warm_cache and job.cache_hit_rate is not None and job.cache_hit_rate < _FEW_HITS:
+        seen = f"the prefix cache's hit rate was {job.cache_hit_rate:.0%}, so 'warm_cache' did not test cache hits"
+        yield Kind.COLD_CACHE.warning(f"{seen}. Use longer prompts, and few enough that they stay in the cache.")
     if overflow := evidence.overflow:
         detail = f"long replies could take {overflow.named} past {overflow.limit} tokens. {overflow.remedy}"
         yield Kind.TIGHT_CONTEXT.warning(detail)

@@ -30,6 +30,7 @@ class WarningKind(StrEnum):
     NO_COUNTS = "no counts"
     REPLICAS = "replicas"
     WARM_CACHE = "warm cache"
+    COLD_CACHE = "cold cache"
     TOO_FEW_PROMPTS = "too few prompts"
     PROMPT_LENGTH = "prompt length"
     QUEUED = "queued requests"

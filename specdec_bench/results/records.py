@@ -23,6 +23,7 @@ JobStatus = Literal["pending", "done", "failed", "waived", "unavailable"]
 Graphs = Literal["full", "piecewise", "off"]
 STRETCHES = 6
 """A job is cut into this many stretches of time, to see slow spells."""
+_SHORTEST_SOAK_S = 300
 LARGEST_RATIO = 1000.0
 """A failed request counts as this many times over its limits."""
 _LEAST_STEADY_SHARE = 0.2
@@ -209,6 +210,12 @@ class JobRecord:
             if self.provenance and self.provenance.finished_at
             else None
         )
+
+    @property
+    def is_soak(self) -> bool:
+        """Say whether the job is meant to send its prompts many times."""
+        duration_s = 0 if self.settings.load.searched else self.settings.load.duration_s or 0
+        return duration_s >= _SHORTEST_SOAK_S or bool(duration_s and self.settings.workload.warm_cache)
 
     @property
     def has_steady_stretch(self) -> bool:

@@ -90,6 +90,31 @@ def test_laps_find_their_prompts_in_the_cache_only_if_it_is_kept_warm(bench, ser
     later = results.requests.query("lap > 0")
     assert len(later) and set(later["cached_tokens"]) == {2 if warm else 0}
     assert list(results.over_time()["tokens_per_step"].round(6).unique()) == [2]
+    assert list(results.jobs["warning_kinds"][0]).count("reused prompts") == (not warm)
+    assert "cold cache" not in results.jobs["warning_kinds"][0]
+    said = " ".join(cli("report", bench.out).stdout.split())
+    assert ("No decay: with mtp 3, tokens per step went from 2.00 to 2.00" in said) == warm
+
+
+def test_a_warm_cache_without_hits_is_a_warning(bench, serve):
+    workload = {"duration_s": 0.1, "warm_cache": True}
+    results = bench.measure(serve(draft_length=3), engine={"prefix_cache": True}, workload=workload)
+    assert "cold cache" in results.jobs["warning_kinds"][0]
+
+
+@pytest.mark.parametrize(
+    ("late", "luck", "words"),
+    [(3.0, 0.01, "No decay: "), (2.5, 0.01, "Acceptance decays: "), (3.0, 0.8, "neither proven nor ruled out: ")],
+)
+def test_the_summary_says_whether_acceptance_decayed(tmp_path, late, luck, words):
+    soaked(tmp_path, lambda share: 3.0 if share < 0.5 else late, luck=luck)
+    assert words in " ".join(cli("report", tmp_path).stdout.split())
+
+
+def test_hit_rates_that_are_three_points_apart_get_no_advice(tmp_path):
+    jobs, requests = experiment({3: 1.5})
+    jobs["cache_hit_rate"] = np.where(jobs["draft_length"], 0, 0.03)
+    assert "hit rate" not in " ".join(cli("report", stored(tmp_path, (jobs, requests))).stdout.split())
 
 
 def test_a_warm_cache_needs_a_cache_and_laps(bench):

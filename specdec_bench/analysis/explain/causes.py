@@ -22,6 +22,8 @@ _NEVER_RIGHT = 0.05
 _FEW_DRAFTS, _FEWEST_DRAFTS = 0.25, 0.1
 _FEWEST_PREEMPTED, _PREEMPTED_SHARE = 2, 0.05
 _FEWER_HITS = 0.2
+HITS_DIFFER = 0.05
+"""Hit rates that are closer than this hardly change TTFT."""
 _INTERRUPTED, _MORE_INTERRUPTED = 0.25, 0.1
 _IDLE, _MORE_IDLE = 0.8, 0.1
 _COSTLIER = 1.3
@@ -174,7 +176,7 @@ def cache_hits(choice: Choice) -> tuple[float, float] | None:
 
 def lost_hits(choice: Choice) -> tuple[float, float] | None:
     hits = cache_hits(choice)
-    return hits if hits and hits[0] < hits[1] - max(_FEWER_HITS * hits[1], 0.02) else None
+    return hits if hits and hits[0] < hits[1] - max(_FEWER_HITS * hits[1], HITS_DIFFER) else None
 
 
 def find_explanations(study: Study, breakdowns: Breakdowns) -> dict[Choice, Explanation]:

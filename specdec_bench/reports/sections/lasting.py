@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from specdec_bench.analysis.acceptance_ranking import rank_by_acceptance
-from specdec_bench.analysis.experiments import Experiment
+from specdec_bench.analysis.experiments import Choice, Experiment
 from specdec_bench.analysis.explain.contexts import ContextSweep
 from specdec_bench.analysis.soak import Soak
+from specdec_bench.analysis.stats import decide
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import Block, Heading, Items, Line, Table
 from specdec_bench.reports.notes import what_to_try
@@ -31,19 +32,40 @@ def by_acceptance(report: Report, experiment: Experiment) -> Iterator[Block]:
 
 
 def soaks(report: Report, experiments: Sequence[Experiment], briefly: bool) -> Iterator[Block]:
-    """Those that lose most come first."""
+    """Those that lose most come first. Briefly, an only soak that keeps its gain has a line and no table."""
     found = [(e, c, soak) for e in experiments for c in e.drafting if (soak := report.study.soak(c))]
     found = [each for each in found if each[2].is_notable or not briefly]
     found.sort(key=lambda each: (not each[2].ends_slower, not each[2].has_decayed))
+    if briefly and (lines := list(_decay_in_words(report, found))):
+        yield from lines
+        if len(found) == 1 and not (found[0][2].ends_slower or found[0][2].has_decayed):
+            return
     rows = [
         [f"{report.row_names[e]}, {e.load}", report.labels[choice], *_soak_row(soak)]
         for e, choice, soak in found[: _MOST_ROWS if briefly else None]
     ]
     if rows:
         titles = ["tokens per step,\nfirst → last", "last over\nfirst", "speed-up,\nfirst → last"]
-        yield Table(["first and last passes\nover the same prompts", ""], titles, rows)
+        yield Table(["first and last laps\nover the same prompts", ""], titles, rows)
     if len(found) > len(rows):
         yield Line(f"The details have {len(found) - len(rows):,} more.", "faint")
+
+
+def _decay_in_words(report: Report, found: Sequence[tuple[Experiment, Choice, Soak]]) -> Iterator[Line]:
+    """The soak that fell most stands for all."""
+    if not (known := [(e, c, soak.acceptance, soak.has_decayed) for e, c, soak in found if soak.acceptance]):
+        return
+    experiment, choice, own, has_decayed = min(known, key=lambda each: (not each[3], each[2].ratio.value))
+    name = report.labels[choice]
+    if len(known) > 1:
+        name += f" ({report.row_names[experiment]}, {experiment.load}), the worst of {len(known):,} soak tests"
+    change = f"with {name}, tokens per step went from {own.early:.2f} to {own.late:.2f}, {times(own.ratio)}."
+    if has_decayed:
+        yield Line(f"Acceptance decays: {change}", "bad")
+    elif all(decay.ratio.low > decide.LARGE_DECAY for _, _, decay, _ in known):
+        yield Line(f"No decay: {change}", "strong")
+    else:
+        yield Line(f"Decay is neither proven nor ruled out: {change} Use more prompts or a longer job.", "doubt")
 
 
 def _soak_row(soak: Soak) -> list[str]:
