@@ -61,6 +61,12 @@ class CapacityAnswer:
         return bool(self.verdict and self.verdict.speculates and self.verdict.best in self.verdict.deployable)
 
     @property
+    def limits_decide_nothing(self) -> bool:
+        """Every choice met the limits at every listed load, and nobody asked for a capacity or its cost."""
+        is_asked = self.searched or self.goal.metric == "capacity" or self.goal.gpu_price
+        return not is_asked and all(row.state == "ceiling" for row in self.rows)
+
+    @property
     def today(self) -> CapacityRow | None:
         return next((row for row in self.rows if row.choice is self.experiment.today), None)
 
@@ -76,16 +82,18 @@ class CapacityAnswer:
                 yield Note("quota", choices, {"load": min(job.settings.load.size for job in refused)})
             elif state == "ceiling":
                 yield Note("search ceiling" if self.searched else "list ceiling", choices, {"load": size})
+        if cut_short := [row.choice for row in self.rows if row.choice.ran_out_of_probes]:
+            yield Note("few probes", cut_short)
         if not self.searched:
             yield Note("listed loads", values={"key": load.searched})
-        kept = [job for row in self.rows for job in row.choice.at_capacity]
+        kept = {job: row.choice for row in self.rows for job in row.choice.at_capacity}
         ramp = max((load_result(job).ramp for job in kept), default=0)
         if self.searched and load.duration_s and ramp > _LONG_RAMP:
             yield Note("short probes", values={"share": ramp, "enough_s": math.ceil(10 * ramp * load.duration_s)})
         fewest = min((job.requests or 0 for job in kept), default=None)
         if limits and fewest and limits.attainment < 1 and not limits.misses_allowed(fewest):
             values = {"requests": fewest, "percent": limits.attainment * 100, "is_timed": bool(load.duration_s)}
-            yield Note("few requests", values=values)
+            yield Note("few requests", [next(kept[job] for job in kept if job.requests == fewest)], values)
         if self.verdict and not self.searched and self.goal.metric != "capacity":
             out = self.verdict.disqualified.items()
             yield from cannot_win({c: why for c, why in out if why.kind not in ("no capacity", "not run")})

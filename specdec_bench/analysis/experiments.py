@@ -123,6 +123,10 @@ class Choice:
         return bool(self.done) and sum(each.state == "none" for each in self.capacities) == len(self.done)
 
     @property
+    def ran_out_of_probes(self) -> bool:
+        return any(each.ran_out for each in self.probed)
+
+    @property
     def is_at_ceiling(self) -> bool:
         return any(each.state == "ceiling" for each in self.capacities)
 

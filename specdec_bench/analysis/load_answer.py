@@ -76,6 +76,8 @@ class LoadAnswer:
         # The verdict itself names the choices that keep it from an answer, and those that are yet to run.
         named = verdict.lacking if verdict.reason == "lacking" else self.pending if verdict.speculates else []
         named = [verdict.today] if verdict.today and verdict.reason == "today lacking" else named
+        if verdict.reason == "overloaded":
+            named = [choice for choice, why in verdict.disqualified.items() if why.kind == "overloaded"]
         return [
             *self._about_winner(),
             *self._about_doubt(),
@@ -179,7 +181,9 @@ class LoadAnswer:
             yield Note("ties" if verdict.is_change else "ties with today", verdict.ties, {"lost": self.most_lost})
         if verdict.reason == "too wide":
             yield Note("ties with off", verdict.ties, {"lost": self.most_lost})
-        if verdict.reason in ("too wide", "change unproven") and verdict.ties:
+        # More launches do not narrow a search that was cut short. The capacity's own note has the remedy.
+        has_probes = not any(choice.ran_out_of_probes for choice in self.experiment.choices)
+        if has_probes and verdict.reason in ("too wide", "change unproven") and verdict.ties:
             need = self.required_runs
             yield Note(
                 "required runs",
@@ -188,7 +192,7 @@ class LoadAnswer:
             )
             if not verdict.chosen and any(decide.is_above(verdict.rivals[choice]) for choice in verdict.ties):
                 yield Note("chance", values={"count": len(verdict.rivals)})
-        if verdict.best and (verdict.reason == "too wide" or verdict.ties):
+        if has_probes and verdict.best and (verdict.reason == "too wide" or verdict.ties):
             yield from self._why_wide(verdict.best)
         if verdict.unexplored:
             yield Note("search goes on")

@@ -25,6 +25,7 @@ NoteKind = Literal[
     "drafter loses", "cause",
     # These are about a capacity.
     "no load kept", "search ceiling", "list ceiling", "listed loads", "short probes", "quota", "few requests",
+    "few probes",
 ]  # fmt: skip
 
 

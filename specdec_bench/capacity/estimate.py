@@ -59,6 +59,10 @@ class Capacity:
     headroom: float = 0.0
     """Latency would have to move this much before a bracket's loads were judged otherwise."""
 
+    @property
+    def is_wide(self) -> bool:
+        return self.state == "found" and self.above > math.log(_NARROW)
+
 
 def load_result(job: JobRecord) -> LoadResult:
     ratio = 0.0 if job.done and not job.settings.limits else job.limit_ratio or LARGEST_RATIO

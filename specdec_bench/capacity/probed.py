@@ -27,6 +27,12 @@ class ProbedLoads:
         return [probe for probe in self.probes if probe.done and probe.settings.load.size == kept]
 
     @property
+    def ran_out(self) -> bool:
+        """Say whether a search used up its probes while the loads around its capacity were still far apart."""
+        is_wide = not self.listed and self.capacity is not None and self.capacity.is_wide
+        return is_wide and len(self.probes) >= self.probes[-1].settings.workload.search_probes
+
+    @property
     def deciding(self) -> list[JobRecord]:
         ends = (self.capacity.kept, self.capacity.missed) if self.capacity else ()
         return [probe for probe in self.probes if probe.settings.load.size in ends]

@@ -103,7 +103,8 @@ def _load(evidence: Evidence) -> Iterator[JobWarning]:
         detail = f"the engine ran out of KV cache {preemptions} time(s). Lower the load, or enlarge the cache."
         yield Kind.PREEMPTIONS.warning(detail)
     # Of requests that arrive together, some wait for a step or two. More than a first wave means a cap.
-    if (waiting := job.waiting_requests_peak) and waiting > peak / 2 > 1:
+    # A search overloads the engine on purpose.
+    if (waiting := job.waiting_requests_peak) and waiting > peak / 2 > 1 and not job.settings.load.searched:
         seen = f"up to {waiting} of {peak} requests queued in the engine, so its batch was smaller than the load"
         yield Kind.WAITING.warning(f"{seen}. Raise its batch limits, or lower the load.")
 
@@ -111,7 +112,8 @@ def _load(evidence: Evidence) -> Iterator[JobWarning]:
 def _rate(evidence: Evidence) -> Iterator[JobWarning]:
     job = evidence.job
     if job.service_rate and not job.search_id:
-        seen = f"the engine can finish about {job.service_rate:.3g} requests/s, not {job.request_rate:g}"
+        most, asked = (float(f"{rate:.3g}") for rate in (job.service_rate, job.request_rate))
+        seen = f"the engine can finish about {most:,g} requests/s, not {asked:,g}"
         yield Kind.OVERLOADED.warning(f"{seen}, so latencies would grow with the job's length. Lower the rate.")
     if (late_ms := job.send_lag_ms_p99 or 0) > _LATE_MS:
         seen = f"the client sent them up to {late_ms:,.0f} ms late (p99), so the load differed from the cell's"

@@ -79,7 +79,9 @@ _WORDS: dict[NoteKind, str] = {
     "capacity. Raise the quota, or set 'engine.url' to the engine's own address.",
     "stopped early": "the limits were checked on as few as {requests:,} requests, because the jobs stopped early. "
     "Run the cell with these limits and --rerun to send all the prompts",
-    "few requests": "{requests:,} requests are too few to show that {percent:g}% meet the limits. {is_timed:more}.",
+    "few requests": "With {choices}, {requests:,} requests ran at the capacity, which is too few to show that "
+    "{percent:g}% meet the limits. {is_timed:more}.",
+    "few probes": "With {choices}, the search ran out of probes, so the interval is wide. Raise 'search_probes'.",
 }
 _WHY: dict[DisqualificationKind, str] = {
     "parity": "{it} failed parity",

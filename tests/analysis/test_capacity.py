@@ -12,7 +12,7 @@ import pytest
 import specdec_bench
 from specdec_bench.capacity.estimate import LoadResult, read_capacity
 from specdec_bench.capacity.load_search import LoadSearch
-from tests.answers import disqualified, reasons
+from tests.answers import disqualified, notes, reasons
 from tests.bench import ROOT, cli
 from tests.queues import SATURATING, alarms
 from tests.simulation import QUIET, changed, experiment, joined, stored
@@ -143,3 +143,21 @@ def test_swings_near_the_edge_are_not_taken_for_an_unsteady_machine(tmp_path):
 def test_the_headline_is_the_whole_engines_capacity_with_its_gpus_and_its_interval(tmp_path):
     said = " ".join(cli("report", on_the_h200(tmp_path, gpus=4)).stdout.split())
     assert re.search(r"carries 4\d\.\d \[[\d.]+, [\d.]+\] requests/s on 4 GPUs", said)
+
+
+def test_a_limit_that_every_choice_meets_at_every_load_gives_no_capacity_in_the_summary(tmp_path):
+    stored(tmp_path, joined(*(at_rate(rate, {0: (1 / 14, 3), 3: (1 / 36, 1)}) for rate in (1, 2))))
+    summary, details = (cli("report", tmp_path, "--limit", "ttft_ms_p99=5000", *more) for more in ([], ["--details"]))
+    assert "carries" not in summary.stdout and "carries at least 2" in " ".join(details.stdout.split())
+    assert "[0.00, ∞]" not in details.stdout
+
+
+def test_the_summary_has_the_capacity_of_speculation_when_the_baseline_carries_more(tmp_path):
+    tables = joined(*(at_rate(rate, {0: (1 / 36, 1), 3: (1 / 14, 3)}, count=600) for rate in (5, 10, 20, 30, 50)))
+    said = " ".join(cli("report", stored(tmp_path, tables), "--limit", "ttft_ms_p90=1000").stdout.split())
+    assert "without speculation carries at least 30" in said and re.search(r"mtp 3 10 \[.*?\] 0\.33×", said)
+
+
+def test_a_rate_that_nothing_keeps_up_with_is_not_repeated_for_each_choice(tmp_path):
+    results = specdec_bench.load(stored(tmp_path, at_rate(9, {0: (1 / 4, 15), 3: (1 / 3, 5)})))
+    assert reasons(results) == ["overloaded"] and "cannot win" not in notes(results)

@@ -249,3 +249,12 @@ def test_of_lengths_at_the_ceiling_the_one_with_most_room_wins(bench):
     results = bench.run(**cell, limits=limits, workload=search(search_max=3, duration_s=0.4))
     assert list(results.capacity()["state"]) == ["found", "ceiling", "ceiling"]
     assert results.recommend()["draft_length"][0] == 3 and "other ceilings" in notes(results)
+
+
+def test_a_search_that_ran_out_of_probes_asks_for_more_probes_and_not_for_more_launches(bench):
+    bench.standin(**PACE, slots=2)
+    workload = search(search_start=1, search_max=16, search_probes=2, duration_s=0.8)
+    results = bench.run(limits=LIMITS, workload=workload)
+    said = " ".join(cli("report", bench.out).stdout.split())
+    assert reasons(results) == ["too wide"] and "Raise 'search_probes'" in said and "more launch" not in said
+    assert not any("waiting requests" in kinds for kinds in results.jobs["warning_kinds"])

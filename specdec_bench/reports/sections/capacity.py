@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from specdec_bench.analysis.capacity import CapacityAnswer, CapacityRow
 from specdec_bench.analysis.experiments import Experiment
+from specdec_bench.analysis.stats.estimate import Estimate
 from specdec_bench.capacity.estimate import load_result
 from specdec_bench.capacity.probed import rate_at
 from specdec_bench.grouping import grouped
@@ -15,6 +16,7 @@ from specdec_bench.reports.text import amount, between, counted, limits_in_words
 from specdec_bench.results.records import JobRecord
 
 _MOST_IN_FULL = 2
+_COST = "cost per million\noutput tokens"
 _BOUNDS = {
     "ttft_ms": "TTFT exceeds its limit",
     "tpot_ms": "TPOT exceeds its limit",
@@ -25,25 +27,27 @@ _BOUNDS = {
 
 
 def capacity_blocks(found: CapacityAnswer, labels: Labels, briefly: bool = False) -> Iterator[Block]:
-    """Briefly, a table of two rows is left out, since the headline compares them."""
+    """Briefly, a table of two rows is left out if the headline compares them."""
     text = headline(found, labels)
     yield Line(text.removeprefix("what-if: ") if briefly else text, "strong")
     if notes := [in_words(note, labels) for note in found.notes()]:
         yield Items(notes)
-    if not briefly or len(found.rows) > 2:
+    is_reference = found.best is not None and (found.best is found.today or found.best.choice.is_baseline)
+    if not briefly or len(found.rows) > (1 if is_reference else 2):
         yield capacity_figures(found, labels)
 
 
 def capacities_briefly(
     found: Sequence[CapacityAnswer], labels: Labels, names: Mapping[Experiment, str]
 ) -> Iterator[Block]:
+    found = [each for each in found if not each.limits_decide_nothing]
     if len(found) <= _MOST_IN_FULL:
         for each in found:
             yield from [Heading(f"Capacity: {names[each.sweep.experiments[0]]}", 3)] if len(found) > 1 else []
             yield from capacity_blocks(each, labels, briefly=True)
         return
     for limits, same in grouped(found, lambda each: limits_in_words(each.experiment.limits, each.goal.limits)).items():
-        titles = ["capacity", _against(same), *(["cost per\nmillion tokens"] if same[0].goal.gpu_price else [])]
+        titles = ["capacity", _against(same), *([_COST] if same[0].goal.gpu_price else [])]
         rows = [[names[each.sweep.experiments[0]], *_best_cells(each, labels)][: 2 + len(titles)] for each in same]
         yield from (Heading(f"Capacity within {limits}", 3), Table(["workload", "best"], titles, rows))
     notes = ((note, names[each.sweep.experiments[0]]) for each in found for note in each.notes())
@@ -61,8 +65,13 @@ def _against(found: Sequence[CapacityAnswer]) -> str:
 
 def _gain(found: CapacityAnswer, row: CapacityRow) -> str:
     if found.today:
-        return "today's" if row is found.today else times(row.over_today)
-    return "" if row.choice.is_baseline else times(row.gain)
+        return "today's" if row is found.today else times(_if_bounded(row.over_today))
+    return "" if row.choice.is_baseline else times(_if_bounded(row.gain))
+
+
+def _if_bounded(ratio: Estimate | None) -> Estimate | None:
+    """Two capacities that are both only lower bounds say nothing about their ratio."""
+    return None if ratio and math.isinf(ratio.below) and math.isinf(ratio.above) else ratio
 
 
 def _best_cells(found: CapacityAnswer, labels: Labels) -> list[str]:
@@ -76,7 +85,7 @@ def _best_cells(found: CapacityAnswer, labels: Labels) -> list[str]:
 def capacity_figures(found: CapacityAnswer, labels: Labels) -> Table:
     unit = found.experiment.load.key.replace("request_rate", "requests/s")
     titles = [f"capacity,\n{unit}{_on_gpus(found)}", _against([found]), f"tokens/s{_per_gpu(found)}"]
-    titles += ["cost per\nmillion tokens"] if found.goal.gpu_price else []
+    titles += [_COST] if found.goal.gpu_price else []
     rows = [
         [
             labels[row.choice],
@@ -104,11 +113,11 @@ def headline(found: CapacityAnswer, labels: Labels) -> str:
         off, unproven = today, "" if verdict and verdict.is_change else ", which is not yet proven"
         if best is today:
             text += ", as it does today."
-        elif best.over_today:
+        elif _if_bounded(best.over_today):
             text += f": {times(best.over_today)} as many as today's {labels[today.choice]}{unproven}."
         else:
             text += f". Today's {labels[today.choice]} meets them at no load." if today.state == "none" else "."
-    elif best.gain and best is not off:
+    elif _if_bounded(best.gain) and best is not off:
         unproven = "" if found.is_proven else ", which is not yet proven"
         text += f": {times(best.gain)} as many as without speculation{unproven}."
     elif best is off:
@@ -120,7 +129,7 @@ def headline(found: CapacityAnswer, labels: Labels) -> str:
     if best.cost and (price := found.goal.gpu_price):
         instead = f", not {money(off.cost)}" if off and off.cost and off is not best else ""
         hour = "per GPU-hour" if _per_gpu(found) else "per hour"
-        text += f" At {price:,.2f} {hour}, a million tokens cost {money(best.cost)}{instead}."
+        text += f" At {price:,.2f} {hour}, a million output tokens cost {money(best.cost)}{instead}."
     return text
 
 
@@ -138,7 +147,7 @@ def _load(found: CapacityAnswer, row: CapacityRow) -> str:
     size = f"at least {amount(row.capacity.value)}" if is_least else between(row.capacity)
     if (probes := row.choice.at_capacity) and probes[0].speed:
         rate = amount(rate_at(probes[0], row.capacity.value))
-        return f"{size} times the recorded traffic ({rate} requests/s){_on_gpus(found)}"
+        return f"{size} times the recorded traffic, or {rate} requests/s{_on_gpus(found)}"
     return f"{size} {'concurrent requests' if found.is_concurrency else 'requests/s'}{_on_gpus(found)}"
 
 
