@@ -18,6 +18,8 @@ from specdec_bench.results.profiles import MeasuredAcceptance, counts_of, public
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.served import Activity
 
+_LEAST_FREEDOM, _LEAST_ERROR = 1.5, 0.002
+
 
 def profile_of(found: MeasuredAcceptance, study: Study, breakdowns: Breakdowns) -> dict[str, Any]:
     counts, rates, jobs = found.counts, found.rates, found.jobs
@@ -25,6 +27,7 @@ def profile_of(found: MeasuredAcceptance, study: Study, breakdowns: Breakdowns) 
     by_length = grouped(found.shorter, lambda job: job.draft_length)
     lengths = {length: counts_of(by_length[length]) for length in sorted(by_length)} | {len(rates): counts}
     rows = study.paces.of_all(jobs) if jobs else None
+    most = 1 + max((job.draft_length for job in jobs), default=len(rates))
     left_out = grouped(filter(why_no_profile, speculative(study.jobs)), why_no_profile)
     return {
         "schema_version": "1.0",
@@ -43,8 +46,8 @@ def profile_of(found: MeasuredAcceptance, study: Study, breakdowns: Breakdowns) 
         "verify_steps": int(counts.verify_steps),
         "steps_with_draft": _rounded(found.steps_with_draft),
         "mean_draft_length": _rounded(found.mean_draft_length),
-        **_pace(counts.tokens_per_step, None if rows is None else tokens_per_step(rows)),
-        "per_category": {} if rows is None else dict(_by_category(rows)),
+        **_pace(counts.tokens_per_step, None if rows is None else tokens_per_step(rows), most),
+        "per_category": {} if rows is None else dict(_by_category(rows, most)),
         "per_context": [
             {"start": each.start, "end": each.end, "tokens_per_step": _rounded(each.tokens_per_step)}
             | {"steps": int(each.steps), "requests": each.requests}
@@ -62,12 +65,12 @@ def profile_of(found: MeasuredAcceptance, study: Study, breakdowns: Breakdowns) 
     }
 
 
-def _by_category(rows: pd.DataFrame) -> Iterator[tuple[str, dict[str, Any]]]:
+def _by_category(rows: pd.DataFrame, most: int) -> Iterator[tuple[str, dict[str, Any]]]:
     for name, part in rows.groupby("category"):
         if own := tokens_per_step(part):
             accepted, steps = part["accepted_tokens"].sum(), part["verify_steps"].sum()
             length = _rounded(1 + accepted / steps) if steps else None
-            yield str(name), {"mean_accept_length": length, **_pace(own.value, own), "requests": len(part)}
+            yield str(name), {"mean_accept_length": length, **_pace(own.value, own, most), "requests": len(part)}
 
 
 def _rounded(value: float | None) -> float | None:
@@ -78,9 +81,13 @@ def _accept_length(counts: Activity) -> float | None:
     return _rounded(1 + counts.accepted_tokens / counts.verify_steps)
 
 
-def _pace(value: float | None, by_prompt: Estimate | None) -> dict[str, float | None]:
-    found = by_prompt * (value / by_prompt.value) if value and by_prompt else None
-    ends = {"tokens_per_step_low": found.low if found else None, "tokens_per_step_high": found.high if found else None}
+def _pace(value: float | None, by_prompt: Estimate | None, most: int) -> dict[str, float | None]:
+    """A step gives from 1 to `most` tokens. Two prompts, or some that happen to agree, give no interval."""
+    low = high = None
+    if value and by_prompt and by_prompt.freedom >= _LEAST_FREEDOM and by_prompt.error >= _LEAST_ERROR:
+        found = by_prompt * (value / by_prompt.value)
+        low, high = min(max(found.low, 1), value), max(min(found.high, most), value)
+    ends = {"tokens_per_step_low": low, "tokens_per_step_high": high}
     return {name: _rounded(each) for name, each in ({"tokens_per_step": value} | ends).items()}
 
 

@@ -112,3 +112,17 @@ def test_a_profile_that_cannot_be_imposed_is_refused(bench, content, named):
         bench.write("p.json", content if isinstance(content, str) else json.dumps(content))
     [mistake] = bench.mistakes(bench.cell(speculation={"assume_acceptance": "p.json"}))
     assert named in mistake
+
+
+def test_an_interval_stays_within_what_a_step_can_give_and_needs_prompts_that_differ(bench, serve):
+    accepted = {"wide": (1, 3, 3), "two": (1, 3), "same": (3, 3, 3)}
+    rows = [(name, f"ACCEPT:{count} {name} {n}") for name, counts in accepted.items() for n, count in enumerate(counts)]
+    bench.prompts(*({"category": name, "turns": [text]} for name, text in rows))
+    parts = bench.measure(serve(draft_length=3)).acceptance_profile()["per_category"]
+    ends = {name: (each["tokens_per_step_low"], each["tokens_per_step_high"]) for name, each in parts.items()}
+    assert ends == {"wide": (1, 4), "two": (None, None), "same": (None, None)}
+
+
+def test_no_acceptance_rate_above_all_is_given_as_the_break_even(tmp_path):
+    stored(tmp_path, with_acceptance(experiment({3: 0.2}), 0.7))
+    assert re.search(r"% +never", cli("report", tmp_path, "--details").stdout)

@@ -43,7 +43,9 @@ def why_blocks(found: Sequence[Explanation], labels: Labels) -> Iterator[Block]:
             f"{each.tokens_per_step:.2f}",
             between(cost),
             figure("{:.0%}", each.choice.mean("acceptance_rate")),
-            figure("{:.0%}", each.break_even_acceptance_rate),
+            "never"
+            if (each.break_even_acceptance_rate or 0) > 1
+            else figure("{:.0%}", each.break_even_acceptance_rate),
             amount(each.gain_ends_at),
         ]
         for each in found
