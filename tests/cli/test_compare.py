@@ -52,3 +52,9 @@ def test_acceptance_that_was_taken_from_a_higher_load_is_as_certain_as_there():
     jobs = specdec_bench.compare(*(ROOT / f"results/h200/llama-tune-{cache}" for cache in ("cold", "warm"))).jobs
     highs = jobs.query("draft_length == 3").set_index("concurrency")["acceptance_ratio_high"]
     assert highs[1] == pytest.approx(highs[32], abs=0.005)
+
+
+@pytest.mark.parametrize("command", ["compare", "history"])
+def test_a_pass_that_could_hide_a_large_loss_says_so_in_its_headline(tmp_path, command):
+    result = cli(command, *(stored(tmp_path / name, experiment(TRUTH, repeats=1)) for name in ("old", "new")))
+    assert result.returncode == 0 and result.stdout.startswith("Passed, but the noisiest job could have hidden a loss")

@@ -66,8 +66,15 @@ class TrendGate:
         return next(lost, None) or next(filter(trend.ratios, GATED), GATED[0])
 
     @property
+    def has_trend(self) -> bool:
+        return any(trend.fits[self.metric_of(trend)] for trend in self.worst_first)
+
+    @property
     def unseen_loss(self) -> float | None:
-        """Return the loss that the noisiest job could have hidden, or None if there are too few runs for a trend."""
+        """Return the loss that the noisiest job could have hidden. Without a trend, the latest comparison tells."""
+        if not self.has_trend:
+            latest = (trend.matches[self.latest] for trend in self.trends if self.latest in trend.matches)
+            return max(filter(None, (match.unseen_loss(self.threshold) for match in latest)), default=None)
         fits = filter(None, (trend.fits[self.metric_of(trend)] for trend in self.worst_first))
         margin = max((fit.change.high / fit.change.value for fit in fits), default=None)
         return margin and 1 - (1 - self.threshold) / margin

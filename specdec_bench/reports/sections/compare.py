@@ -24,6 +24,7 @@ METRIC_NAMES = {
     "capacity": "capacity",
 }
 _MOST_REPEATS = 50
+_NEAR_THRESHOLD = 0.05
 # These differ between any two launches, or are compared apart.
 _PER_LAUNCH = ("finished_at", "startup_s", "phases_s", "slurm_job_id", "command", "fingerprint")
 
@@ -121,6 +122,17 @@ def _pooled(loss: PooledLoss) -> str:
     return f"Taken together, the {METRIC_NAMES[loss.metric]} of {jobs} is {times(loss.ratio)} what it was."
 
 
+def passed(threshold: float, unseen: float | None, remedy: str) -> Iterator[Line]:
+    """`unseen` is the largest loss that a job could have hidden. Far beyond the threshold, it is the headline."""
+    if unseen and unseen > threshold + _NEAR_THRESHOLD:
+        yield Line(f"Passed, but the noisiest job could have hidden a loss of up to {unseen:.0%}.", "doubt")
+        yield Line(f"The threshold is {threshold * 100:g}%. {remedy or 'More repeats detect smaller losses.'}")
+        return
+    yield Line(f"Passed: no significant loss beyond {threshold * 100:g}%.", "good")
+    if unseen:
+        yield Line(f"The noisiest job could have hidden a loss of up to {unseen:.0%}. {remedy}".rstrip())
+
+
 def gate(found: Gate) -> Iterator[Block]:
     matches, threshold = found.matches, found.threshold
     labels = _labels(matches)
@@ -133,25 +145,17 @@ def gate(found: Gate) -> Iterator[Block]:
             "doubt",
         )
     else:
-        yield Line(f"Passed: no significant loss beyond {threshold * 100:g}%, no lost parity, no missing job.", "good")
+        unseen = max(filter(None, (match.unseen_loss(threshold) for match in matches)), default=None)
+        has_repeats = all(match.covers_launches for match in matches if match.ratios)
+        yield from passed(threshold, unseen, "" if has_repeats else "'repeats: 3' detects smaller losses.")
+        yield Line("No job is missing, and none lost parity.")
     if found.pooled:
         yield Items([_pooled(each) for each in found.pooled])
-    if found.outcome == "passed" and (
-        unseen := sorted(filter(None, (match.unseen_loss(threshold) for match in matches)))
-    ):
-        least = " to ".join(dict.fromkeys(f"{loss:.0%}" for loss in (unseen[0], unseen[-1])))
-        remedy = (
-            ""
-            if all(match.covers_launches for match in matches if match.ratios)
-            else " 'repeats: 3' detects smaller ones."
-        )
-        what = " or ".join(METRIC_NAMES[m] for m in ("decode", "capacity") if any(m in each.ratios for each in matches))
-        yield Line(f"It could not have detected a loss of {what} below {least}.{remedy}")
     if doubts := [f"{labels[match]}: {doubt}." for match in matches for doubt in _findings(match, failing=False)]:
         yield from (Line("Possible problems", "doubt"), Items(doubts))
     names = [name for name in METRIC_NAMES if any(name in match.ratios for match in matches)]
     rows = [[labels[match], *(times(match.ratios.get(name)) for name in names), match.verdict] for match in matches]
-    yield Table(["new / old"], [*(METRIC_NAMES[name] for name in names), ""], rows)
+    yield Table(["new / old"], [*(METRIC_NAMES[name] for name in names), "verdict"], rows)
     compared = [match for match in matches if match.ratios]
     if counts := Counter(change for match in matches for change in changes_of(match)):
         yield Line("What changed", "strong")

@@ -11,7 +11,7 @@ from specdec_bench.analysis.regress.matches import GATED, MATCHED_BY, GateOutcom
 from specdec_bench.analysis.regress.trends import Regression, Trend
 from specdec_bench.reports.document import Block, Items, Line, Table
 from specdec_bench.reports.frames import estimate_columns, frame
-from specdec_bench.reports.sections.compare import METRIC_NAMES, change_in_words, label_of
+from specdec_bench.reports.sections.compare import METRIC_NAMES, change_in_words, label_of, passed
 from specdec_bench.reports.text import counted
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -83,13 +83,9 @@ class History:
             )
             yield Items(_at_most([self._loss(each) for each in self.gate.likely]))
         else:
-            yield Line(f"Passed: no significant loss beyond {self.gate.threshold * 100:g}% over {over}.", "good")
-            few = "With so few runs, this detects no more than 'compare' does. A trend needs five runs."
-            unseen = self.gate.unseen_loss
-            yield Line(
-                f"In its noisiest job, it could not have detected a loss below {unseen:.0%}." if unseen else few,
-                "faint",
-            )
+            few = "A trend needs five runs. With fewer, this detects no more than 'compare' does."
+            yield from passed(self.gate.threshold, self.gate.unseen_loss, "" if self.gate.has_trend else few)
+            yield Line(f"It covers {over}.", "faint")
         if recovered := [self._loss(each) for each in self.gate.losses if each.recovered]:
             yield from (Line("Regressed, and has recovered since", "doubt"), Items(_at_most(recovered)))
         shown = self.gate.worst_first[:_MOST_ROWS]
