@@ -62,8 +62,8 @@ class CapacityAnswer:
 
     @property
     def limits_decide_nothing(self) -> bool:
-        """Every choice met the limits at every listed load, and nobody asked for a capacity or its cost."""
-        is_asked = self.searched or self.goal.metric == "capacity" or self.goal.gpu_price
+        """Every choice met `--limit` at every listed load, and nobody asked for a capacity or its cost."""
+        is_asked = self.searched or self.experiment.limits or self.goal.metric == "capacity" or self.goal.gpu_price
         return not is_asked and all(row.state == "ceiling" for row in self.rows)
 
     @property

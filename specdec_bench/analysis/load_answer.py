@@ -182,7 +182,7 @@ class LoadAnswer:
         if verdict.reason == "too wide":
             yield Note("ties with off", verdict.ties, {"lost": self.most_lost})
         # More launches do not narrow a search that was cut short. The capacity's own note has the remedy.
-        has_probes = not any(choice.ran_out_of_probes for choice in self.experiment.choices)
+        has_probes = not any(c and c.ran_out_of_probes for c in (*verdict.ties, verdict.best, self.experiment.off))
         if has_probes and verdict.reason in ("too wide", "change unproven") and verdict.ties:
             need = self.required_runs
             yield Note(
