@@ -97,8 +97,9 @@ def test_laps_find_their_prompts_in_the_cache_only_if_it_is_kept_warm(bench, ser
 
 
 def test_a_warm_cache_without_hits_is_a_warning(bench, serve):
+    bench.prompts("one", "two")  # These are too short to be cached.
     workload = {"duration_s": 0.1, "warm_cache": True}
-    results = bench.measure(serve(draft_length=3), engine={"prefix_cache": True}, workload=workload)
+    results = bench.measure(serve(draft_length=3, caches=True), engine={"prefix_cache": True}, workload=workload)
     assert "cold cache" in results.jobs["warning_kinds"][0]
 
 
