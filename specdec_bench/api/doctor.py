@@ -10,6 +10,7 @@ from pathlib import Path
 from specdec_bench.api.planning import plan_with_runner
 from specdec_bench.cells.schema import EngineSettings
 from specdec_bench.engines.programs import ask
+from specdec_bench.engines.protocol import Engine
 from specdec_bench.engines.registry import engine_names, get_engine
 from specdec_bench.errors import BadInput
 from specdec_bench.machine.gpus import architecture_of, driver_version, visible_gpus
@@ -30,9 +31,9 @@ _SMALL = (
 )
 
 
-def inventory() -> Iterator[tuple[str, str]]:
+def inventory(with_remedies: bool = True) -> Iterator[tuple[str, str]]:
     yield "specdec-bench", f"{version('specdec-bench')} on Python {platform.python_version()}"
-    yield from ((name, _engine_state(name)) for name in engine_names())
+    yield from ((name, _engine_state(name, with_remedies)) for name in engine_names())
     gpus = Counter(f"{gpu.name} ({architecture_of([gpu])})" if gpu.name else "unknown type" for gpu in visible_gpus({}))
     listed = ", ".join(f"{count} × {name}" for name, count in gpus.items())
     yield "GPUs", f"{listed}; driver {driver_version() or 'not found'}" if gpus else "none"
@@ -64,9 +65,13 @@ def self_check(cell: Path, runner: str, out: Path, overrides: list[str], observe
     return [latest.get(job.job_id, job) for job in read_folder(out).jobs if job.job_id in sweep.asked]
 
 
-def _engine_state(name: str) -> str:
+def _engine_state(name: str, with_remedies: bool) -> str:
     try:
         engine, settings = get_engine(name), EngineSettings(name=name)
     except BadInput as error:
         return str(error)
-    return engine.missing(settings) or engine.installed_version(settings) or "found, of unknown version"
+    if type(engine).invocation is Engine.invocation:
+        return "needs no installation: it measures the server at 'engine.url'"
+    if missing := engine.missing(settings):
+        return missing if with_remedies else "not found"
+    return engine.installed_version(settings) or "found, of unknown version"

@@ -165,13 +165,14 @@ class Results:
         return lasting_frames.acceptance_ranking(self.study, self._labels)
 
     def acceptance_profile(self, drafter: str | None = None) -> dict[str, Any]:
-        """Return one drafter's acceptance, for `assume_acceptance`. Of several, `drafter` is a part of one's name."""
+        """Return one drafter's acceptance, for `assume_acceptance`. `drafter` is its label, or a part of its name."""
         every = measured_acceptances(self.records, [server.log for server in self._watched])
-        found = [each for each in every if each.name == drafter] or [e for e in every if (drafter or "") in e.name]
+        found = [each for each in every if each.name == drafter] or [each for each in every if drafter in each.labels]
+        found = found or [each for each in every if (drafter or "") in each.name]
         if every and not found:
             remedy = suggest(str(drafter), (each.name for each in every))
-            raise BadInput.at(f"--drafter {drafter}", f"no drafter has this in its name. {remedy}")
-        one = only_one(found, self.records, ", ".join(self.names), "Choose one with --drafter and a part of its name.")
+            raise BadInput.at(f"--drafter {drafter}", f"no drafter has this label, or this in its name. {remedy}")
+        one = only_one(found, self.records, ", ".join(self.names), "Give --drafter its label or part of its name.")
         return profile_of(one, self.study, self._steps)
 
     def over_time(self) -> pd.DataFrame:

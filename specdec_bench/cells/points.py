@@ -196,13 +196,13 @@ def _for_workload(point: Point, own: int | None, listed: Mapping[int, Sequence[A
 
 
 def default_name(stem: str, axes: Mapping[str, Any]) -> str:
-    return "_".join([stem, *(f"{axis}={_short(value)}" for axis, value in axes.items())])
+    return "_".join([stem, *(f"{axis}={axis_label(value)}" for axis, value in axes.items())])
 
 
-def _short(value: Any) -> str:
+def axis_label(value: Any) -> str:
     if isinstance(value, dict):
-        return _short(value.get("label", value.get("name", list(value.values()))))
-    return "-".join(map(_short, value)) if isinstance(value, list) else " ".join(str(value).split())
+        return axis_label(value.get("label", value.get("name", list(value.values()))))
+    return "-".join(map(axis_label, value)) if isinstance(value, list) else " ".join(str(value).split())
 
 
 def without_words(name: Node, unwanted: Callable[[Node], bool]) -> Node:

@@ -62,6 +62,7 @@ class Condition(Section):
     before: VersionText | None = None
     gpu: _Architectures = ()
     not_gpu: _Architectures = ()
+    on_cpu: bool | None = None
     model: Family | None = None
     draft_model: Family | None = None
     speculating: bool | None = None

@@ -59,7 +59,7 @@ def report(
     details: Annotated[bool, typer.Option("--details", help="Add every load's verdict, tables and notes.")] = False,
     drafter: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="For an acceptance profile: part of a drafter's name."),
+        typer.Option(metavar="NAME", help="For an acceptance profile: a drafter's matrix label, or part of its name."),
     ] = None,
 ) -> None:
     """Say which draft length to deploy, from stored results. Several folders are combined."""
@@ -88,9 +88,12 @@ def report(
 
 def _write(output: Path, data: bytes, folders: Iterable[str]) -> None:
     """A new file is no more readable than the results that it is made from."""
+    from specdec_bench.reports.text import console_for, say
+
     if not output.exists():
         output.touch(reduce(and_, (file_mode(Path(each) / "parts") for each in folders)))
     output.write_bytes(data)
+    say(console_for(sys.stderr), f"Wrote {output}")
 
 
 def _check_output(output: Path | None) -> None:

@@ -121,7 +121,7 @@ def doctor(
     from specdec_bench.reports.text import console_for, say
 
     console = console_for(sys.stdout)
-    for name, state in inventory():
+    for name, state in inventory(with_remedies=not cell):  # The self-check says what the cell's own engines lack.
         say(console, f"{name:<14} {state}")
     if cell:
         with (terminal := Terminal()).interruptible():

@@ -61,8 +61,8 @@ class Terminal(Observer):
                 f"Running {counted(len(repeated), 'baseline')} again, so that jobs and baselines run close in time."
             )
         if sweep.retired and first:
-            retired = counted(len(sweep.retired), "stored job")
-            self.notify(f"The cells no longer plan {retired}. 'report --all' still shows the results.")
+            retired = counted(len(sweep.retired), "earlier job")
+            self.notify(f"A cell has changed, so the report leaves out {retired}. 'report --all' leaves none out.")
 
     @contextlib.contextmanager
     def interruptible(self) -> Iterator[None]:

@@ -22,9 +22,9 @@ _MAX_FILE_MIB = 1024
 _NVIDIA, _VLLM = "NVIDIA specdec_bench", "vllm bench serve"
 _WARNINGS = {
     _NVIDIA: "imported from NVIDIA's specdec_bench: it timed the engine in its own process and did not count drafts. "
-    "Its Average_AL is tokens per chunk, not acceptance length. Run the cell to compare like with like.",
+    "So there is no acceptance length, and its speeds do not compare with ours. 'once' measures again with its flags.",
     _VLLM: "imported from vllm bench serve: there are no single requests, so there is no interval, and the per-user "
-    "speed-up is the ratio of mean TPOTs. Run the cell for more.",
+    "speed-up is the ratio of mean TPOTs. For intervals, measure the server with a cell.",
 }
 _ACCEPTANCE_FILES = ("acceptance_rate.json", "specbench_results.json", "mtbench.json")
 NVIDIA_FILES = ("configuration.json", "timing.json", "aa_timing.json", *_ACCEPTANCE_FILES)

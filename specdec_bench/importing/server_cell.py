@@ -119,7 +119,7 @@ def _gpus(server: DeployedServer, found: Deployed, engine: Settings) -> Settings
 def _traffic(found: Deployed, on_cpu: bool) -> Settings:
     found.notes.append("The prompts, loads and sampling are only a start. Put yours under 'workloads' and 'sampling'.")
     if "temperature" not in found.sampling:
-        found.notes.append("Decoding is greedy. If your requests sample, set their temperature: fewer drafts may pass.")
+        found.notes.append("Decoding is greedy. Sampling can lower acceptance, so set your requests' temperature.")
     loads, requests, tokens = ([1], 8, 128) if on_cpu else ([1, 8], AUTO, 512)
     if isinstance(most := found.most_requests, int) and most > 0:
         loads = sorted({min(each, most) for each in loads})

@@ -85,7 +85,7 @@ def gather(server: DeployedServer, notes: list[str]) -> tuple[Settings, dict[str
     if "hf-token" in flags:  # Every engine reads the variable, which no other user can see.
         env |= {} if (token := flags.pop("hf-token")) is True else {"HF_TOKEN": str(token)}
     unused = [f"--{name}" for name in flags if dialect.is_left_out(name)] + list(filter(_SET_BY_HARNESS.fullmatch, env))
-    notes += [f"Left out, as each launch has its own: {', '.join(unused)}."] if unused else []
+    notes += [f"Left out, because each launch picks its own: {', '.join(unused)}."] if unused else []
     notes += [f"Left out: {'; '.join(around.left_out)}."] if around.left_out else []
     flags = {name: value for name, value in flags.items() if f"--{name}" not in unused}
     require_known(flags)

@@ -187,7 +187,8 @@ class LaunchWork:
             if setup.engine.url:
                 fingerprint["engine_version"] = server.served.version
             watch.engine_is_ready()
-            unknown = [key.replace("_", " ") for key, value in fingerprint.items() if value is None]
+            # Every run measures a running server again, so no change of it can leave a stale result.
+            unknown = [key.replace("_", " ") for key, value in fingerprint.items() if value is None and not setup.url]
             caveats = list(server.engine.caveats(rules.setup))
             with self._log.open("a+b") as log:
                 log.seek(self._log_start)
@@ -307,7 +308,7 @@ class LaunchWork:
         job.status, job.host = job.status or "done", socket.gethostname()
         job.provenance = msgspec.structs.replace(job.provenance or Provenance(), phases_s=self._stopwatch.take())
         self._parts.write(job, request_records(replies, has_text))
-        detail = job.error or f"{job.output_tokens_per_s:,.1f} tokens/s"
+        detail = job.error or f"{job.output_tokens_per_s:,.1f} output tokens/s in total"
         if job.search_id:
             detail = f"probe {job.probe}, {job.settings.load}: {job.error or probe_outcome(job)}"
             self._on_progress(Progress(self._launch.launch_id, "probed", job.planned_id, detail=detail))

@@ -51,6 +51,7 @@ class _StoredProfile(msgspec.Struct):
 class _Assumption:
     rates: list[float]
     what: str
+    method: str | None
     steps_with_draft: float | None
     mean_draft_length: float | None
     verify_steps: float | None
@@ -78,7 +79,9 @@ class AssumedAcceptance:
             cause = f"the drafts in {path} had {mean:.1f} of {len(found.rates)} tokens on average, as under a schedule"
             remedy = "Its later rates are too low for a what-if: measure a fixed draft length."
             raise BadInput.at(place.source, f"{cause}. {remedy}", place.line)
-        remarks = {f"the what-if imposes {found.rates}, of {found.what} in {path}.": False}
+        remarks = {f"the what-if imposes the rates {found.rates}, which {path} has for {found.what}.": False}
+        if found.method and (own := str(speculation.get("method")).lower()) not in (found.method.lower(), "none"):
+            remarks[f"these rates were measured with {found.method}, so {own} may not reach them."] = True
         if found.verify_steps and found.verify_steps < _FEWEST_STEPS:
             remarks[f"these rates rest on only {found.verify_steps:,.0f} steps. Measure or watch for longer."] = True
         ranked = sorted((length, name) for name, length in found.by_workload.items() if length)
@@ -113,9 +116,8 @@ def _of_file(path: Path) -> _Assumption:
     is_per_length = bool(profile.method) and profile.accept_length_model == "measured_per_k"
     what = profile.method or "the drafter"
     lengths = {name: each.mean_accept_length for name, each in (profile.per_workload or {}).items()}
-    return _Assumption(
-        rates, what, profile.steps_with_draft, profile.mean_draft_length, profile.verify_steps, is_per_length, lengths
-    )
+    drafts = (profile.steps_with_draft, profile.mean_draft_length, profile.verify_steps)
+    return _Assumption(rates, what, profile.method, *drafts, is_per_length, lengths)
 
 
 def _of_folder(path: Path) -> tuple[list[MeasuredAcceptance], list[JobRecord]]:
@@ -133,6 +135,5 @@ def _chosen(
     lengths = {name: 1 + sum(counts.acceptance_by_position) for name, counts in one.by_workload.items()}
     what = one.name + (f" on {', '.join(lengths)}" if lengths else "")
     is_per_length = bool(one.method) and not one.holds_when_cut
-    return _Assumption(
-        one.rates, what, one.steps_with_draft, one.mean_draft_length, one.counts.verify_steps, is_per_length, lengths
-    )
+    drafts = (one.steps_with_draft, one.mean_draft_length, one.counts.verify_steps)
+    return _Assumption(one.rates, what, one.method, *drafts, is_per_length, lengths)

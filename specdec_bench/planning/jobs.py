@@ -158,10 +158,11 @@ def _replaying(workload: Workload, index: int, load: Load, prompts: Prompts) -> 
         stored = "with 'store_text: true', the results folder and any upload will hold these requests and their replies"
         yield Remark("adjust", ("workloads", index, "store_text"), f"{stored}.")
     if workload.warm_cache:
-        hits = "with 'warm_cache', a prompt that is sent again comes from the prefix cache, which lowers TTFT"
+        hits = "with 'warm_cache', a prompt that is sent again may hit the prefix cache, which lowers TTFT"
         yield Remark("adjust", ("workloads", index, "warm_cache"), f"{hits}.")
-    if workload.arrivals and load.duration_s:
-        part = f"where {load.duration_s:g} s are too short for all of these times, a job sends their busiest stretch"
+    log, slowest = prompts.source.extent, load.speed or workload.search_range[0]
+    if log and load.duration_s and log.span_s > slowest * load.duration_s:
+        part = f"a job that cannot send the whole log in {load.duration_s:g} s sends its busiest part"
         yield Remark("adjust", ("workloads", index, "duration_s"), f"{part}.")
     if (
         workload.arrivals
@@ -200,8 +201,11 @@ def _running_out(engine: Engine, setup: Setup, workload: Workload, load: Load, p
     if not (load.duration_s and count) or prompts.conversations[0].random_tokens:
         return
     if (load.request_rate or math.inf) * load.duration_s > count and not may_send_again(engine, setup, workload):
-        cause = f"this engine caches prompts, so none is sent twice, so {count:,} must last for {load.duration_s:g} s"
-        yield Remark("warn", ("speculation", "method"), f"{cause}. A job ends when they run out, and a search fails.")
+        cause = "this engine would remember a prompt, so none is sent twice"
+        effect = f"A job ends early if it uses up all {count:,} prompts in under {load.duration_s:g} s"
+        if load.searched:
+            effect = f"The search fails if a passing probe uses up all {count:,} in under {load.duration_s / 2:g} s"
+        yield Remark("warn", ("speculation", "method"), f"{cause}. {effect}. More prompts prevent that.")
 
 
 def _queueing(engine: Engine, workload: Workload, index: int, load: Load) -> list[Remark]:

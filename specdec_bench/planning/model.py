@@ -1,12 +1,15 @@
 """Jobs, launches and findings: what a plan is made of."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
 from specdec_bench.cells.fields import PassThrough, Section
+from specdec_bench.cells.points import axis_label
 from specdec_bench.cells.schema import AUTO, Limits, Sampling, Workload
 from specdec_bench.engines.protocol import Invocation, Setup, Start
 from specdec_bench.machine.placement import Allocation, place
@@ -114,6 +117,18 @@ class Job(Section):
         return {key: value for key, value in row.items() if key in unmeasured or isinstance(value, str | int | float)}
 
 
+def further_axes(jobs: Sequence[Job]) -> dict[str, list[str]]:
+    """Return the matrix's labels by axis, without the axes that only set the model, engine, method or draft length."""
+    axes = {axis: [job for job in jobs if axis in job.matrix] for axis in {a: 0 for job in jobs for a in job.matrix}}
+    for fact in map(attrgetter, ("model", "engine.name", "speculation.method", "speculation.draft_length")):
+        for axis, own in axes.items():
+            drafting = [job for job in own if job.setup.speculation.enabled]
+            if all(axis_label(job.matrix[axis]) == str(fact(job.setup)) for job in drafting or own):
+                del axes[axis]
+                break
+    return {axis: list(dict.fromkeys(axis_label(job.matrix[axis]) for job in own)) for axis, own in axes.items()}
+
+
 class Launch(Section):
     """A launch holds all that a worker needs, prompts included: a compute node may have no network."""
 
@@ -143,7 +158,8 @@ class Launch(Section):
         speculation = self.setup.speculation
         length = speculation.schedule_label or f"draft length {speculation.draft_length}"
         what = f"{speculation.method}, {length}" if speculation.enabled else "baseline"
-        return f"{self.setup.engine.name}, {what}" + (f", repeat {self.repeat}" if self.repeat else "")
+        axes = [f"{axis}={labels[0]}" for axis, labels in further_axes(self.jobs).items() if len(labels) == 1]
+        return ", ".join([self.setup.engine.name, what, *axes, *([f"round {self.repeat + 1}"] if self.repeat else [])])
 
     def only(self, jobs: list[Job]) -> "Launch":
         prompts = {job.prompts_hash: self.prompts[job.prompts_hash] for job in jobs}

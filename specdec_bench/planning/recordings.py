@@ -21,8 +21,9 @@ from specdec_bench.workloads.traces import Trace, estimated_tokens
 
 _DEFAULT_TEMPERATURE = 1.0
 _NAMED, _LONGEST_NAME = 60, 50
-_WITHOUT_REPLAY = "'request_key' picks the prompt, 'replay: true' sends requests as recorded"
-_WITHOUT_TIMES = ", and 'arrivals: recorded' keeps their times"
+_WITH_REPLAY = " If your engine takes such a field, list it in 'keep_fields'."
+_WITHOUT_REPLAY = " Set 'request_key' to pick the prompt's field, or 'replay: true' to send requests as recorded."
+_WITHOUT_TIMES = " Set 'arrivals: recorded' to keep their times."
 _NEUTRAL = {
     key: value
     for key, value in {"min_p": 0, "repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}.items()
@@ -128,16 +129,18 @@ def reading_warnings(dataset: Dataset, workload: Workload) -> Iterator[JobWarnin
         more = f" And {count - len(dataset.skipped.first):,} more." if count > len(dataset.skipped.first) else ""
         named = " ".join(str(each if workload.store_text else f"{each.place}.") for each in dataset.skipped.first)
         yield WarningKind.SKIPPED.warning(f"{count:,} cannot be used, and are left out. {named}{more}")
-    remedy = "'keep_fields' sends one that your engine takes" if workload.replay else _WITHOUT_REPLAY
+    remedy = _WITH_REPLAY if workload.replay else _WITHOUT_REPLAY
     timed = "" if workload.arrivals or not dataset.tally.unused.keys() & {*TIME_KEYS} else _WITHOUT_TIMES
-    yield from tally_warnings(dataset.tally, f" {remedy}{timed}.")
+    yield from tally_warnings(dataset.tally, remedy + timed)
 
 
 def tally_warnings(tally: EntryTally, remedy: str = "") -> Iterator[JobWarning]:
     if tally.unused:
-        listed = ", ".join(f"{name[:_LONGEST_NAME]} ({count:,})" for name, count in tally.unused.most_common(_NAMED))
+        listed = ", ".join(f"'{name[:_LONGEST_NAME]}'" for name, _ in tally.unused.most_common(_NAMED))
         listed += f" and {len(tally.unused) - _NAMED} more" if len(tally.unused) > _NAMED else ""
-        yield WarningKind.UNUSED_FIELDS.warning(f"entries have {listed}, which are not sent.{remedy}")
+        yield WarningKind.UNUSED_FIELDS.warning(
+            f"{listed} {'are' if len(tally.unused) > 1 else 'is'} not sent.{remedy}"
+        )
     if len(tally.models) > 1:
         cause = f"the entries name {len(tally.models):,} models or adapters, and all go to the cell's"
         yield WarningKind.SEVERAL_MODELS.warning(f"{cause}. To pick one, add where: \"model == 'NAME'\".")
@@ -145,8 +148,9 @@ def tally_warnings(tally: EntryTally, remedy: str = "") -> Iterator[JobWarning]:
 
 def replay_warnings(conversations: Sequence[Conversation], fields: Fields) -> Iterator[JobWarning]:
     if (lacking := len(conversations) - fields.names["temperature"]) and fields.names:
-        cause = f"{lacking:,} request(s) have no temperature, so the engine's default applies, which is usually 1"
-        yield WarningKind.UNRECORDED.warning(f"{cause}. If your servers have another, set 'sampling.temperature'.")
+        which = "the" if lacking == len(conversations) else "some"  # A count would differ from load to load.
+        cause = f"{which} requests have no temperature, so the engine's default applies, which is usually 1"
+        yield WarningKind.UNRECORDED.warning(f"{cause}. If your servers use another, set 'sampling.temperature'.")
 
 
 def tick_warning(tick_s: int) -> JobWarning:
@@ -157,12 +161,13 @@ def tick_warning(tick_s: int) -> JobWarning:
 def trace_warning(trace: Trace, conversations: Sequence[Conversation]) -> JobWarning:
     ratios = [estimated_tokens(each) / each.traced_tokens[0] for each in conversations if each.traced_tokens]
     misses = sorted(abs(ratio - 1) for ratio in ratios)
-    text = f"the prompts' estimated lengths differ from the trace's by {statistics.median(misses):.0%} at the median"
-    text += f", and by up to {misses[-1]:.0%}."
-    if statistics.median(ratios) < 0.8:
-        text += " They are too short: use a dataset with longer ones."
+    if (typical := statistics.median(ratios)) < 0.8:
+        text = f"your prompts are about {1 - typical:.0%} shorter than the trace's. Use a dataset with longer ones."
+    else:
+        text = f"your prompts' estimated lengths differ from the trace's by {statistics.median(misses):.0%}"
+        text += f" at the median, and by {misses[-1]:.0%} at most."
     if reused := sum(bool(each.lap) for each in conversations):
-        text += f" {reused:,} of {len(conversations):,} are sent again."
-    text += " Its shared prefixes are not reproduced." if trace.has_prefixes else ""
-    text += f" {trace.empty:,} row(s) without input or output are left out." if trace.empty else ""
+        text += f" A prompt is reused in {reused:,} of {len(conversations):,} requests."
+    text += " The trace's shared prefixes are not reproduced." if trace.has_prefixes else ""
+    text += f" Rows without input or output are left out ({trace.empty:,})." if trace.empty else ""
     return WarningKind.TRACE.warning(text)

@@ -30,6 +30,8 @@ class Heading:
 class Line:
     text: str
     tone: Tone = "plain"
+    wraps: bool = True
+    """A line that ends in a command does not, so that it can be pasted."""
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from rich.console import Console
 
 from specdec_bench.analysis.goals import Budget
 from specdec_bench.grouping import grouped
-from specdec_bench.planning.model import Finding, Job, Launch, Plan
+from specdec_bench.planning.model import Finding, Job, Launch, Plan, further_axes
 from specdec_bench.reports.text import at_most, counted, paragraph, say, table
-from specdec_bench.reports.understood import understood
+from specdec_bench.reports.understood import sample_request, understood
 
-_MOST_LAUNCHES, _MOST_JOBS = 4, 24
+_MOST_LAUNCHES, _MOST_JOBS, _MOST_LABELS = 4, 24, 6
 _STYLES = {"warn": "yellow", "adjust": "cyan", "unavailable": "yellow", "waived": "cyan"}
-_WORDS = {"warn": "warning", "adjust": "adjusted", "unavailable": "cannot run here", "waived": "waived"}
+_WORDS = {"warn": "warning", "adjust": "note", "unavailable": "cannot run here", "waived": "waived"}
 
 
 def show_plan(console: Console, plan: Plan, details: bool = False) -> None:
@@ -38,41 +38,51 @@ def show_plan(console: Console, plan: Plan, details: bool = False) -> None:
 
 
 def _show_prompts(console: Console, plan: Plan, details: bool) -> None:
-    jobs = {job.prompts_hash: job for job in plan.jobs if job.job_id in plan.origins}.values()
+    jobs = {(job.prompts_hash, job.load.speed): job for job in plan.jobs if job.job_id in plan.origins}.values()
     read = [(job, prompts) for job in jobs if (prompts := plan.prompts_of(job)).source.files]
+    samples: set[str | None] = {None}
     for same in grouped(read, lambda each: (each[0].workload.name, each[1].source.files)).values():
         lines = [list(understood(job, prompts)) for job, prompts in same]
         say(console, f"\n{same[0][0].workload.name} is read as follows:", "bold")
         # Loads differ in how much they take, and in little else.
         for line in dict.fromkeys([*(each[0] for each in lines[: None if details else _MOST_LAUNCHES]), *lines[0][1:]]):
             paragraph(console, line)
+        if (sample := sample_request(*same[0])) not in samples:
+            samples.add(sample)
+            paragraph(console, str(sample))
 
 
 def _cell_in_words(plan: Plan, jobs: Sequence[Job]) -> str:
+    """What the plan's first line says already is left out."""
     setups = [job.setup for job in jobs]
     engines = at_most(list(dict.fromkeys(f"{each.model} on {each.engine.name}" for each in setups)), 2)
     drafting = grouped((each.speculation for each in setups if each.speculation.enabled), lambda each: each.method)
     lengths = {method: sorted({each.draft_length or 0 for each in same}) for method, same in drafting.items()}
-    drafts = [f"{method} {', '.join(map(str, each))}" for method, each in lengths.items()]
-    launches, gpus = len({job.launch_id for job in jobs}), max(each.gpus for each in setups)
-    size = _size(jobs, launches)
-    size += f", on up to {gpus} GPUs each" if gpus > 1 else ", on 1 GPU each" if gpus else ""
-    if stopped := sum(job.job_id in plan.obstacles for job in jobs):
-        size += f"; {stopped:,} cannot run here"
-    return "; ".join([engines, *drafts, size]) + "."
+    parts = [engines, *(f"{method} {', '.join(map(str, each))}" for method, each in lengths.items())]
+    axes = further_axes(jobs).items()
+    parts += [f"{axis} {at_most(labels, _MOST_LABELS)}" for axis, labels in axes if len(labels) > 1]
+    parts += [_size(jobs)] if len(jobs) < len(plan.jobs) else []
+    if gpus := max(0 if each.url else each.gpus for each in setups):
+        parts.append(f"up to {gpus} GPUs per launch" if gpus > 1 else "1 GPU per launch")
+    stopped = sum(job.job_id in plan.obstacles for job in jobs)
+    if stopped and len(jobs) < len(plan.jobs) and any(job.job_id not in plan.obstacles for job in plan.jobs):
+        parts.append(f"{stopped:,} cannot run here")
+    return "; ".join(parts) + "."
 
 
 def summary(plan: Plan) -> str:
-    return _size(plan.jobs, len(plan.launches))
+    return _size(plan.jobs)
 
 
-def _size(jobs: Sequence[Job], launches: int) -> str:
+def _size(jobs: Sequence[Job]) -> str:
     baselines = sum(
         not job.setup.speculation.enabled or job.setup.url == (job.setup.engine.baseline_url or "") for job in jobs
     )
-    return (
-        f"{counted(len(jobs) - baselines, 'job')} and {counted(baselines, 'baseline')} in {counted(launches, 'launch')}"
-    )
+    launches, servers = {job.launch_id for job in jobs if not job.setup.url}, {job.setup.url for job in jobs} - {None}
+    where = [f"in {counted(len(launches), 'launch')}"] if launches else []
+    where += [f"on {counted(len(servers), 'running server')}"] if servers else []
+    including = f", including {counted(baselines, 'baseline')}," if baselines else ""
+    return f"{counted(len(jobs), 'job')}{including} {' and '.join(where)}"
 
 
 def budget_line(budget: Budget, is_default: bool) -> str:

@@ -28,7 +28,7 @@ def showing_progress(console: Console, board: Board) -> Iterator[None]:
         say(console, text, style)
 
     def on_event(state: LaunchState, event: Progress) -> None:
-        launch = f"Launch {numbers[state]} of {len(numbers)}"
+        launch = f"{'Part' if state.task.at_url else 'Launch'} {numbers[state]} of {len(numbers)}"
         if event.stage == "starting":
             line(", ".join(filter(None, [f"{launch}: {state.task.label}", state.place, event.detail])), "bold")
         elif event.stage in ("done", "failed"):

@@ -12,6 +12,8 @@ from specdec_bench.results.files import engine_log
 from specdec_bench.results.kinds import WarningKind
 from specdec_bench.results.records import JobRecord
 
+_SOURCES = {"request": "the counts in each reply", "server": "the server's counters", "derived": "the engine's average"}
+
 
 def show_judgements(console: Console, judgements: Iterable[Judgement], cell: Path, folder: Path) -> None:
     alike = grouped(judgements, lambda each: (each.launch.setup.engine.name, each.outcome, each.detail))
@@ -39,10 +41,11 @@ def show_self_check(console: Console, jobs: Iterable[JobRecord], folder: Path) -
         else:
             paragraph(console, str(job.error))
         if job.done and job.acceptance_length:
-            paragraph(console, f"Acceptance length {job.acceptance_length:.2f}, source '{job.acceptance_source}'.")
+            source = _SOURCES[job.acceptance_source or "derived"]
+            paragraph(console, f"The acceptance length is {job.acceptance_length:.2f}, from {source}.")
         for kind, text in job.warnings:
             if kind in (WarningKind.NEWER_ENGINE, WarningKind.UNREAD_FACTS):
                 paragraph(console, text)
         if (log := engine_log(folder, str(job.launch_id))).exists():
             files = ", ".join(sorted(file.name for file in log.parent.iterdir() if file.stat().st_size))
-            say(console, f"  For a bug report, attach {log.parent}: {files}")
+            say(console, f"  {'Its files are in' if job.done else 'For a bug report, attach'} {log.parent}: {files}")

@@ -2,12 +2,13 @@
 
 import json
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from specdec_bench.planning.model import Job
 from specdec_bench.planning.prompts import Prompts
 from specdec_bench.reports.text import amount, at_most, counted
+from specdec_bench.results.settings import Load
 from specdec_bench.workloads.arrivals import span_s
 from specdec_bench.workloads.conversation import Conversation
 from specdec_bench.workloads.traces import estimated_tokens
@@ -17,24 +18,39 @@ _UNITS = (("days", 86_400), ("h", 3600), ("min", 60))
 
 
 def understood(job: Job, prompts: Prompts) -> Iterator[str]:
+    """The first line is of this job's load, and the others hold for all loads."""
     sent, source = prompts.conversations, prompts.source
     lengths = sorted(map(estimated_tokens, sent))
-    taken = f"{len(sent):,} of {counted(source.count, 'conversation')}"
-    if job.workload.arrivals:
-        taken = _traffic(len(sent), span_s(sent), len(sent) / span_s(sent))
     sizes = f"{lengths[0]:,} to {lengths[-1]:,} tokens (median {statistics.median_low(lengths):,})"
     sizes = f"{lengths[0]:,} tokens each" if lengths[0] == lengths[-1] else sizes
-    yield f"{taken}, of about {sizes}." + ("" if job.workload.store_text else " No text is stored.")
+    if job.workload.arrivals:
+        yield f"{_replayed(job.load, sent)}. Their prompts have about {sizes}."
+    else:
+        yield f"A job uses {len(sent):,} of {counted(source.count, 'conversation')}, of about {sizes}."
     if log := source.extent:
-        yield f"Times are read from {source.time_source}. The log has {_traffic(log.count, log.span_s, log.rate)}."
+        whole = _traffic(log.count, log.span_s, log.rate)
+        yield f"The whole log has {whole}. Its times are read from {source.time_source}."
     if source.left_out:
         yield f"Left out: {', '.join(f'{count:,} {what}' for what, count in source.left_out.items())}."
     if source.models:
         yield f"Models: {at_most([f'{name} ({count:,})' for name, count in source.models], _MODELS)}."
     if not job.workload.store_text:
         yield from (f"Skipped: {mistake}" for mistake in source.skipped)
-    if not sent[0].random_tokens:
-        yield f"'{sent[0].prompt_id}' is sent as {json.dumps(_shortened(_body(job, sent[0])), ensure_ascii=False)}"
+        yield "No text of a prompt or reply is stored."
+
+
+def sample_request(job: Job, prompts: Prompts) -> str | None:
+    if (first := prompts.conversations[0]).random_tokens:
+        return None
+    return f"Entry '{first.prompt_id}' is sent as {json.dumps(_shortened(_body(job, first)), ensure_ascii=False)}"
+
+
+def _replayed(load: Load, sent: Sequence[Conversation]) -> str:
+    if not (load.speed and load.request_rate):
+        return f"The search varies the speed of {_traffic(len(sent), span_s(sent), len(sent) / span_s(sent))}"
+    seconds = load.duration_s or span_s(sent) / load.speed
+    traffic = _traffic(round(load.request_rate * seconds), seconds, load.request_rate)
+    return f"At speed {load.speed:g}, a job sends {traffic}"
 
 
 def _traffic(count: int, seconds: float, rate: float) -> str:

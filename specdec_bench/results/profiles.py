@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
+from specdec_bench.cells.points import axis_label
 from specdec_bench.errors import BadInput
 from specdec_bench.grouping import grouped
 from specdec_bench.results.kinds import WarningKind
@@ -24,6 +25,11 @@ class MeasuredAcceptance:
     jobs: Sequence[JobRecord] = ()
     """The counts are of these jobs, which have the longest draft. A watch has none."""
     shorter: Sequence[JobRecord] = ()
+
+    @property
+    def labels(self) -> set[str]:
+        """These are the values of the matrix's axes, as job names have them."""
+        return {axis_label(value) for job in self.jobs for value in (job.matrix or {}).values()}
 
     @property
     def rates(self) -> list[float]:

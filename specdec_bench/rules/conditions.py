@@ -54,6 +54,7 @@ class Situation:
         return (
             (not when.engine or setup.engine.name in when.engine)
             and when.speculating in (None, setup.speculation.enabled)
+            and when.on_cpu in (None, not (setup.gpus or setup.url))
             and (not when.gpu or gpu in when.gpu)
             and (not when.not_gpu or gpu not in (None, *when.not_gpu))
             and self._passes(when.settings)

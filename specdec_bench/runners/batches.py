@@ -39,6 +39,7 @@ class Task(msgspec.Struct, frozen=True):
     launch_id: str
     label: str
     jobs: list[QueuedJob] = msgspec.field(name="slots")
+    at_url: bool = False
 
 
 class Array(msgspec.Struct):
@@ -143,10 +144,12 @@ def open_batches(folder: Path, runner: str) -> list[tuple[Batch, Manifest]]:
 
 def tasks_for(launches: Sequence[Launch], folder: Path) -> list[Task]:
     attempts = next_attempts(folder)
-    return [
-        Task(launch.launch_id, launch.label, [_queued(launch, job, attempts.get(job.job_id, 0)) for job in launch.jobs])
-        for launch in launches
-    ]
+
+    def task(launch: Launch) -> Task:
+        jobs = [_queued(launch, job, attempts.get(job.job_id, 0)) for job in launch.jobs]
+        return Task(launch.launch_id, launch.label, jobs, bool(launch.setup.url))
+
+    return list(map(task, launches))
 
 
 def _queued(launch: Launch, job: Job, attempt: int) -> QueuedJob:

@@ -81,7 +81,7 @@ class LocalRunner:
         if needed and (usable := len(self._pool.usable(settings.env))) < needed:
             has = f"only {usable} of one type" if usable else "none"
             # A CPU can stand in for one GPU at most, and only if the engine is here.
-            remedy = " If the engine is a CPU build, set 'gpus: 0'." if needed == 1 and not lacks else ""
+            remedy = " If the engine is a CPU build, add '--set gpus=0'." if needed == 1 and not lacks else ""
             lacks.insert(0, f"needs {needed} GPU{'s' * (needed > 1)}, but this machine has {has}.{remedy}")
         return lacks
 

@@ -14,7 +14,8 @@ def test_doctor_lists_the_machine_and_saves_a_raw_stream(bench):
     )
     result = cli("doctor", cell)
     assert result.returncode == 0, result.stderr
-    assert "sglang         1.0.1" in result.stdout and "'trtllm-serve' is not found" in result.stdout
+    assert "sglang         1.0.1" in result.stdout and "trtllm         not found\n" in result.stdout
+    assert "bug report" not in result.stdout and "'trtllm-serve' is not found" in cli("doctor").stdout
     assert "sglang, mtp: works" in result.stdout and len(bench.starts()) == 1
     [stream] = bench.folder.glob("results/doctor/launches/*/stream.sse")
     assert "spec_verify_ct" in stream.read_text() and stream.read_text().endswith("data: [DONE]\n\n")

@@ -27,7 +27,7 @@ def test_a_sweep_runs_once_and_is_stored_for_plain_pandas(bench):
     cell = bench.cell(**SWEEP)
     first = cli_process("run", cell)
     assert first.returncode == 0, first.stderr
-    assert "2 jobs and 1 baseline in 3 launches" in first.stderr and "mtp 3" in first.stdout
+    assert "3 jobs, including 1 baseline, in 3 launches" in first.stderr and "mtp 3" in first.stdout
     assert max(map(len, first.stdout.splitlines())) <= 100
 
     jobs, requests = (pd.read_parquet(bench.out / f"{name}.parquet") for name in ("jobs", "requests"))

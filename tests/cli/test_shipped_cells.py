@@ -36,7 +36,7 @@ def test_a_plan_of_which_nothing_can_run_says_so_first(bench, monkeypatch, runne
 
 @pytest.mark.parametrize(("gpus", "is_offered"), [(1, True), (16, False)])
 def test_a_cpu_build_is_suggested_only_in_place_of_one_gpu(bench, gpus, is_offered):
-    assert ("gpus: 0" in cli("plan", bench.cell(gpus=gpus)).stdout) == is_offered
+    assert ("--set gpus=0" in cli("plan", bench.cell(gpus=gpus)).stdout) == is_offered
 
 
 @pytest.mark.slow

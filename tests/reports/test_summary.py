@@ -92,7 +92,7 @@ def test_a_large_plan_leads_with_its_cells_and_what_cannot_run(bench, details):
     lengths = {"matrix": {"k": [1, 2, 3, 4]}, "speculation": {"draft_length": "{{ k }}"}}
     cells = bench.cell(**lengths), bench.cell("big.yaml", gpus=64)
     plan = cli("plan", *cells, *details).stdout
-    assert "cell.yaml: acme/tiny on vllm; mtp 1, 2, 3, 4; 4 jobs and 1 baseline in 5 launches" in plan.splitlines()[1]
+    assert "cell.yaml: acme/tiny on vllm; mtp 1, 2, 3, 4; 5 jobs, including 1 baseline, in 5" in plan.splitlines()[1]
     assert "2 cannot run here" in " ".join(plan.split()) and plan.count("\n$ ") == 7 * len(details)
 
 

@@ -5,6 +5,7 @@ import yaml
 
 from specdec_bench import plan
 from specdec_bench.machine.gpus import architecture
+from specdec_bench.rules.applying import AppliedRules
 
 AD = {"backend": "_autodeploy"}
 SKIP = {"sparse_attention_config": {"algorithm": "skip_softmax", "threshold_scale_factor": 10}}
@@ -160,12 +161,20 @@ def test_a_rule_for_some_versions_says_when_the_version_is_a_guess(on, version, 
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("engine", ["vllm", "trtllm"])
-def test_a_scheduler_that_the_engine_turns_off_for_speculation_is_recorded(bench, engine):
+@pytest.mark.parametrize(("engine", "warns"), [("vllm", False), ("trtllm", True)])
+def test_a_scheduler_that_the_engine_turns_off_for_speculation_is_recorded(bench, engine, warns):
+    """These run on the CPU, where vLLM's baseline has no async scheduling either."""
     bench.standin(log_line="WARNING Async scheduling not supported with ngram-based speculative decoding")
     settings = bench.install(engine, "1.4.0rc1") if engine == "trtllm" else {}
     jobs = bench.run(engine=settings, speculation={"method": "ngram"}).jobs
-    assert ["only with speculation" in kinds for kinds in jobs["warning_kinds"]] == [False, True]
+    assert ["only with speculation" in kinds for kinds in jobs["warning_kinds"]] == [False, warns]
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_only_on_a_gpu_is_the_loss_of_async_scheduling_a_handicap(bench, gpus):
+    launch = plan(bench.cell(gpus=gpus)).launches[-1]
+    applied, log = AppliedRules(launch.setup, launch.assumed, launch.demands), [b"Async scheduling not supported with"]
+    assert sum(rule.handicap for rule in applied.objections(launch.setup, launch.jobs[0].sampling, log)) == gpus
 
 
 def test_sglang_gets_room_for_the_highest_load_on_both_sides(on):

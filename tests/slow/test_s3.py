@@ -64,7 +64,7 @@ def test_a_failed_upload_loses_nothing_and_a_repeated_one_can_be_read(bench, s3)
         pd.testing.assert_frame_equal(remote.jobs, local.jobs)
         pd.testing.assert_frame_equal(remote.requests, local.requests)
         assert (
-            f"Results: {URL}" in cli_process("report", URL).stdout
+            f"specdec-bench report {URL} --details" in cli_process("report", URL).stdout
             and cli_process("compare", URL, bench.out).returncode == 0
         )
         assert cli_process("report", "s3://results/nothing").returncode == 2

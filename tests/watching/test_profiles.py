@@ -126,3 +126,10 @@ def test_an_interval_stays_within_what_a_step_can_give_and_needs_prompts_that_di
 def test_no_acceptance_rate_above_all_is_given_as_the_break_even(tmp_path):
     stored(tmp_path, with_acceptance(experiment({3: 0.2}), 0.7))
     assert re.search(r"% +never", cli("report", tmp_path, "--details").stdout)
+
+
+def test_a_drafter_is_chosen_by_its_matrix_label(bench, serve):
+    drafters = [{"label": "released", "path": "acme/a"}, {"label": "ours", "path": "acme/b"}]
+    own = {"matrix": {"drafter": drafters}, "speculation": {"method": "eagle3", "draft_model": "{{ drafter.path }}"}}
+    results = bench.run(engine={"command": None, "url": serve(draft_length=3).url}, **own)
+    assert "acme/b" in json.dumps(results.acceptance_profile("ours"))

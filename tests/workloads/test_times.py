@@ -143,9 +143,9 @@ def test_several_models_are_named_and_one_can_be_picked(bench):
 def test_the_plan_shows_what_it_understood(bench):
     bench.prompts(*(chat("word " * 8, model="m", timestamp=NINE_O_CLOCK_S + n * 60.5) for n in range(11)))
     shown = " ".join(cli("plan", bench.cell(workload={"replay": True, "arrivals": "recorded"})).stdout.split())
-    assert "from 'timestamp', in s. The log has 11 requests over 10.1 min, 0.0165 per second" in shown
+    assert "log has 11 requests over 10.1 min, 0.0165 per second. Its times are read from 'timestamp', in s" in shown
     assert json.dumps({"role": "user", "content": "word " * 8}) in shown and "Models: m (11)" in shown
-    assert "of about 28 tokens each" in shown and "only 1 of 11 prompts differ" in shown
+    assert "have about 28 tokens each" in shown and "only 1 of 11 prompts differ" in shown
 
 
 @pytest.mark.parametrize(

@@ -125,7 +125,7 @@ def _read_speculation(args: Settings, found: Deployed) -> None:
     ]:
         found.notes.append(f"Left out, as they do nothing for this speculation: {', '.join(idle)}.")
     if assumed := [f"{name} {value}" for name, value in defaults.items() if name not in args]:
-        found.notes.append(f"Taken to be as in build 9222, whose defaults yours may not share: {', '.join(assumed)}.")
+        found.notes.append(f"The cell assumes build 9222's defaults: {', '.join(assumed)}. Your build's may differ.")
     args = {name: value for name, value in (defaults | args).items() if name not in idle}
     if kinds:
         length = args.pop(next(iter(defaults))) if defaults else 8

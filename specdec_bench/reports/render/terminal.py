@@ -17,6 +17,8 @@ def show(console: Console, blocks: Iterable[Block]) -> None:
         match block:
             case Heading(text):
                 paragraph(console, text, "", "bold underline")
+            case Line(text, tone, wraps=False):
+                say(console, text, STYLES.get(tone))
             case Line(text, tone):
                 paragraph(console, text, "", STYLES.get(tone))
             case Items(texts):

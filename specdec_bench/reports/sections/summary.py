@@ -1,5 +1,6 @@
 """The first screen of a report: what was run, the setting to deploy, each outcome, why, and what needs attention."""
 
+import shlex
 from collections.abc import Iterator
 
 from specdec_bench.analysis.answers import Answers
@@ -34,8 +35,11 @@ def outline(report: Report, with_details: bool = False) -> Iterator[Block]:
     rest = list(details.whole(report)) if with_details and (report.study.jobs or not report.watched) else []
     yield from summary(report, with_attention=not with_details)
     yield from rest
-    more = "" if with_details or not report.study.jobs else ". For the details, run 'report --details' on it."
-    yield Line(f"Results: {', '.join(report.folders)}{more}", "faint")
+    if with_details or not report.study.jobs:
+        yield Line(f"Results: {', '.join(report.folders)}", "faint")
+    else:
+        command = shlex.join(["specdec-bench", "report", *report.folders, "--details"])
+        yield Line(f"For the details, run: {command}", "faint", wraps=False)
 
 
 def summary(report: Report, with_attention: bool = True) -> list[Block]:

@@ -83,10 +83,13 @@
 - name: async-scheduling-off
   when:
     speculating: true
+    on_cpu: false  # The CPU build never schedules asynchronously.
     log: [Async scheduling not supported with, Async scheduling is not compatible with disable_padded_drafter_batch]
   action: warn
   handicap: true
-  reason: vLLM turned async scheduling off for this speculation. On a GPU the baseline keeps it, as a deployment would.
+  reason: >-
+    vLLM turns async scheduling off for this speculation, which can cost speed. A deployment would pay the same price,
+    so the measurement is fair.
   reference: vllm/config/vllm.py
 
 # By default the graphs hold 512 tokens per step, and more on SM100 and SM103. That is 512 requests of the baseline's.
