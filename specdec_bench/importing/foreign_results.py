@@ -22,7 +22,8 @@ _MAX_FILE_MIB = 1024
 _NVIDIA, _VLLM = "NVIDIA specdec_bench", "vllm bench serve"
 _WARNINGS = {
     _NVIDIA: "imported from NVIDIA's specdec_bench: it timed the engine in its own process and did not count drafts. "
-    "So there is no acceptance length, and its speeds do not compare with ours. 'once' measures again with its flags.",
+    "So there is no acceptance length: its Average_AL, which the details show, is tokens per chunk. "
+    "For speeds that compare with this tool's, give the same flags to 'once'.",
     _VLLM: "imported from vllm bench serve: there are no single requests, so there is no interval, and the per-user "
     "speed-up is the ratio of mean TPOTs. For intervals, measure the server with a cell.",
 }

@@ -138,9 +138,8 @@ def tally_warnings(tally: EntryTally, remedy: str = "") -> Iterator[JobWarning]:
     if tally.unused:
         listed = ", ".join(f"'{name[:_LONGEST_NAME]}'" for name, _ in tally.unused.most_common(_NAMED))
         listed += f" and {len(tally.unused) - _NAMED} more" if len(tally.unused) > _NAMED else ""
-        yield WarningKind.UNUSED_FIELDS.warning(
-            f"{listed} {'are' if len(tally.unused) > 1 else 'is'} not sent.{remedy}"
-        )
+        verb = "are" if len(tally.unused) > 1 else "is"
+        yield WarningKind.UNUSED_FIELDS.warning(f"{listed} {verb} not sent.{remedy}")
     if len(tally.models) > 1:
         cause = f"the entries name {len(tally.models):,} models or adapters, and all go to the cell's"
         yield WarningKind.SEVERAL_MODELS.warning(f"{cause}. To pick one, add where: \"model == 'NAME'\".")

@@ -45,7 +45,7 @@ def test_a_request_is_sent_as_it_was_recorded(bench, serve):
 def test_without_replay_each_field_is_named(bench):
     bench.prompts(BODY | {"messages": [{"role": "user", "content": "Hi"}, *BODY["messages"][1:]], "timestamp": 5})
     [warning] = [each.message for each in specdec_bench.plan(bench.cell()).findings]
-    assert all(f"{name} (1)" in warning for name in ("tools", "tool messages", "response_format", "stop", "timestamp"))
+    assert all(f"'{name}'" in warning for name in ("tools", "tool messages", "response_format", "stop", "timestamp"))
 
 
 def test_unusable_entries_are_named_and_can_be_skipped(bench):

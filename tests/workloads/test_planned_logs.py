@@ -30,7 +30,7 @@ def planned(bench, workload=None, **changes):
     [
         ({"model": "m", "messages": CHAT}, {"messages": ASK}, "a final reply"),
         ({"body": {"messages": CHAT}}, {"messages": CHAT}, ""),
-        ({"system": "billing", "function": "handle", "request": {"messages": ASK}}, {"messages": ASK}, "system (1)"),
+        ({"system": "billing", "function": "handle", "request": {"messages": ASK}}, {"messages": ASK}, "'system'"),
         ({"kwargs": {"messages": ASK, "api_key": "sk-1", "extra_headers": {"A": "b"}}}, {"messages": ASK}, "api_key"),
         ({"messages": {}, "proxy_server_request": {"messages": ASK}}, {"messages": ASK}, ""),
         ({"messages": ASK, "proxy_server_request": WITH_TOOLS}, WITH_TOOLS, ""),
