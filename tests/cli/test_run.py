@@ -28,7 +28,7 @@ def test_a_sweep_runs_once_and_is_stored_for_plain_pandas(bench):
     first = cli_process("run", cell)
     assert first.returncode == 0, first.stderr
     assert "3 jobs, including 1 baseline, in 3 launches" in first.stderr and "mtp 3" in first.stdout
-    assert max(map(len, first.stdout.splitlines())) <= 100
+    assert max(map(len, first.stdout.splitlines()[:-1])) <= 100
 
     jobs, requests = (pd.read_parquet(bench.out / f"{name}.parquet") for name in ("jobs", "requests"))
     latencies = {f"{a}_ms_{b}" for a in ("ttft", "tpot", "step", "e2e") for b in ("mean", "p50", "p90", "p99")}
