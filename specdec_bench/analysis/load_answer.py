@@ -141,8 +141,9 @@ class LoadAnswer:
             yield Note("left out", values={"jobs": left_out[True]})
         if verdict.unexplored:
             yield Note("unexplored", values={"jobs": verdict.unexplored})
-        elif verdict.winner and not verdict.speculates and False in left_out:
-            yield Note("never ran", values={"jobs": left_out[False]})
+        elif verdict.winner and not verdict.speculates:
+            untried = [job for job in left_out.get(False, []) if job.job_id not in self.ruled_out]
+            yield from [Note("never ran", values={"jobs": untried})] if untried else []
 
     @property
     def _pairs(self) -> list[tuple[JobRecord, JobRecord]]:

@@ -107,7 +107,7 @@ def _proposals(
     proposals = [_launchable(propose(each, given), verifier) for each in own]
     if not any(proposal.candidates or _is_settled(proposal.deployment) for proposal in proposals):
         other = "" if given else ", or name what to try with --draft-length or --schedule"
-        remedy = f"'report' says why. Run what is missing or more repeats{other}."
+        remedy = f"Use 'report' to see why, and then finish the run or add repeats{other}."
         raise BadInput.at(cell, f"there is nothing to verify: {folder} recommends no setting for this cell. {remedy}")
     for proposal in proposals:
         notify(intention(proposal, report.labels))

@@ -20,7 +20,7 @@ from specdec_bench.results.settings import differences
 _WORDS: dict[NoteKind, str] = {
     "no answer": "{verdict}",
     "slower end to end": "whole requests run at {gain:times} the baseline's speed, because the first token comes later",
-    "flattered": "{warnings:and} may have inflated its speed-up (see the warnings)",
+    "flattered": "{warnings:and} may have inflated the speed of {choices} (see the warnings)",
     "decays": "its acceptance decays, from {decay.early:.2f} to {decay.late:.2f} tokens per step on the same prompts. "
     "Its speed-up ends at {gain:times}, and may fall further",
     "lost cache hits": "the prefix cache's hit rate falls from {off:.0%} to {own:.0%}",
@@ -33,7 +33,7 @@ _WORDS: dict[NoteKind, str] = {
     "left out": "the stored result of {jobs:settings} is left out. Put that setting back in the cell, and its result "
     "counts without running again",
     "unexplored": "the search has not reached {jobs:settings}, which may be better",
-    "never ran": "{jobs:settings} never ran",
+    "never ran": "{jobs:settings} never ran in this sweep. 'run' measures every length",
     "schedule unproven": "this schedule has not matched the best fixed length at every load, so it is not offered",
     "rejected elsewhere": "it failed verification at {loads:and}",
     "verification undecided": "its verification is undecided: {check:finding}",
@@ -47,7 +47,7 @@ _WORDS: dict[NoteKind, str] = {
     "adjusted": "The winner ran with a change that its baseline did not have: {change}",
     "ties with off": "No significant gain over the baseline was found for {choices}.{lost:off loses}",
     "ties with today": "No significant gain over today's setting was found for {choices}.{lost:today loses}",
-    "required runs": "{need:runs}. Use 'repeats: auto' or 'tune', with a large enough --budget.",
+    "required runs": "{need:runs}. Run 'tune' with a --budget that covers them and the launches so far.",
     "chance": "With {count} settings compared, an interval just above 1 can arise by chance.",
     "waits for host": "The interval is wide because the GPU waits for the CPU: it is busy {busy:.0%} of the time, and "
     "such launches vary by about {deviation:.0%}. "
@@ -272,7 +272,9 @@ _PHRASES: dict[str, Callable[[Any], str]] = {
     "and": with_and,
     "settings": _settings_of,
     "finding": finding,
-    "winner loses": partial(_at_stake, "Choosing the winner"),
+    "winner loses": lambda lost: (
+        "" if lost is None else f" At worst, it is {max(lost, 0.01):.0%} slower than the best."
+    ),
     "off loses": partial(_at_stake, "Leaving speculation off"),
     "today loses": partial(_at_stake, "Keeping it"),
     "runs": _runs,

@@ -61,7 +61,7 @@ def gain_name(goal: Goal) -> str:
     return _GAINS[goal.objective].removeprefix("the ")
 
 
-def compromise_in_words(best: Compromise, labels: Labels, undecided: int = 0) -> str:
+def compromise_in_words(best: Compromise, labels: Labels, undecided: int = 0, gains: str = "") -> str:
     choice = best.choice
     action = f"Use {choice.first.method}{labels.suffix(choice)} with draft length {choice.draft_length}"
     if choice.is_deployed or not choice.draft_length:
@@ -70,7 +70,8 @@ def compromise_in_words(best: Compromise, labels: Labels, undecided: int = 0) ->
     if undecided and not best.slowest:
         return f"{action} for all loads. But {undecided} of them {'is' if undecided == 1 else 'are'} still undecided."
     if not best.slowest:
-        return f"{action} for all loads. It is within about {max(best.worst_loss, 0.01):.0%} of the best at each."
+        near = f"within about {max(best.worst_loss, 0.01):.0%} of the best setting at each load"
+        return f"{action} for all loads. It {f'gives {gains}, which ' if gains else ''}is {near}."
     experiment, estimate = best.slowest
     other = "today's setting" if experiment.today and not choice.is_deployed else "the baseline"
     slower = f"at {experiment.load} it is slower than {other}, at {times(estimate)}"
@@ -105,7 +106,8 @@ def _against_today(verdict: Verdict, today: Choice, labels: Labels, with_gain: b
             gains += [f"{times(verdict.gain)} {'that' if gains else _GAINS[verdict.goal.objective]} of the baseline"]
         need = f", because today's {labels[today]} is ruled out ({why_disqualified(why)})" if why else ""
         gains = gains if with_gain else []
-        return f"change to {labels[other]}{need}{': ' * bool(gains)}{', and '.join(gains)}."
+        action = f"change to {labels[other]}" if other.draft_length else "turn speculation off"
+        return f"{action}{need}{': ' * bool(gains)}{', and '.join(gains)}."
     if not verdict.chosen:
         return (
             f"{_against_off(verdict, labels, with_gain)} Today's {labels[today]} is ruled out: {why_disqualified(why)}."
@@ -113,6 +115,8 @@ def _against_today(verdict: Verdict, today: Choice, labels: Labels, with_gain: b
             else None
         )
     nearest = f" The best alternative, {labels[other]}, gives {_over_today(verdict)}." if other and with_gain else ""
+    if with_gain and (own := verdict.rivals.get(today)) and not verdict.off_carries_nothing:
+        nearest += f" Today's gives {times(own)} {_GAINS[verdict.goal.objective]} of the baseline."
     return _WITHOUT_WINNER[verdict.reason].format(today=labels[today]) + nearest
 
 

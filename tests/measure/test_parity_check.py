@@ -44,7 +44,9 @@ def test_a_fault_after_token_70_is_found_with_its_place_and_bars_the_choice(benc
     assert (row["wrong_share"], row["baseline_wrong_share"]) == (0.3, 0)
     assert "token 71: after ' w158" in row["example"] and "came ' w7', whose logprob is 20.0 below" in row["example"]
     assert checked.results.recommend()["outcome"].item() == "off"
-    assert "1,200 timed tokens were scored by the target, and 1 of 1 result failed" in (text := screen(bench))
+    assert "1,200 output tokens were checked against the model's own probabilities, and 1 of 1 result failed" in (
+        text := screen(bench)
+    )
     assert "begins at about token 71" in text and "came ' w7'" in text
     assert json.loads(cli("report", bench.out, "--format", "json").stdout)["quality"][0]["state"] == "fail"
 
@@ -53,7 +55,7 @@ def test_a_healthy_engine_passes_and_the_line_says_what_would_have_been_found(be
     row = checked({})
     # 10 wrong tokens against none have p = 2 ** -10, and a Poisson mean of 15.7 gives 10 or more 95 times in 100.
     assert row["state"] == "pass" and row["detectable_share"] == pytest.approx(15.7 / 1200, rel=0.01)
-    assert "with no fault. The check would have found 1 wrong token in 76, but may miss less" in screen(bench)
+    assert "with no fault. This check can detect 1 wrong token in 76, but could miss rarer faults" in screen(bench)
 
 
 def test_a_fault_in_batches_is_found_at_its_load(bench, checked):

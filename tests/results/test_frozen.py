@@ -31,7 +31,7 @@ def test_a_tuned_folder_of_version_1_opens_and_its_commands_work(bench):
     pd.testing.assert_frame_equal(results.jobs[stored.columns], stored)
     assert results.records[0].warnings[0].kind == WarningKind.CUT_OFF
     assert {job.job_id for job in specdec_bench.plan("cell.yaml").jobs} == set(stored["job_id"])
-    assert "Tuned in 4 of the full grid's 4 launches" in cli("report", "out").stdout
+    assert "Tuning took 4 launches" in cli("report", "out").stdout
     assert "3 done, 1 failed" in cli("status", "out").stdout and "CUDA out of memory" in cli("logs", "out", "d4").stdout
     assert [len(read_launch(file).jobs) for file in Path("out").glob("launches/*/launch.json")] == [1] * 4
 

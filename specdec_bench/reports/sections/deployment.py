@@ -1,16 +1,18 @@
 """The one setting to deploy for each workload, at all of its loads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from specdec_bench.analysis.deployment import Deployment
+from specdec_bench.analysis.experiments import Choice
 from specdec_bench.analysis.load_answer import LoadAnswer
+from specdec_bench.analysis.verdict import Verdict
 from specdec_bench.grouping import grouped
 from specdec_bench.reports.document import TONES, Block, Code, Line, Tone
 from specdec_bench.reports.labels import loads_in_words
 from specdec_bench.reports.report import Report
 from specdec_bench.reports.text import at_most
-from specdec_bench.reports.verdict import but, compromise_in_words, use, verdict_in_words
+from specdec_bench.reports.verdict import but, compromise_in_words, gain_name, use, verdict_in_words
 
 _MOST_SHOWN = 4
 
@@ -67,11 +69,24 @@ def _advice(report: Report, deployment: Deployment, loads: Sequence[LoadAnswer])
     if (best := deployment.compromise) and not deployment.refuted:
         undecided = sum(load.verdict.outcome == "undecided" for load in loads)
         tone: Tone = "doubt" if best.slowest or undecided else "good" if best.choice.draft_length else "settled"
-        return _Advice(compromise_in_words(best, labels, undecided), tone, deployment.compromise_setting)
+        text = compromise_in_words(best, labels, undecided, _gains(best.choice, deployment.verdicts.values()))
+        return _Advice(text, tone, deployment.compromise_setting)
     where = "every load" if len(won) == len(deployment.verdicts) else loads_in_words([each.experiment for each in won])
     lightest = report.answers.loads[won[0].experiment]
     doubts = but(lightest.verification_doubts(), labels)
-    return _Advice(f"At {where}, {use(won[0], labels)}.{doubts}", "doubt" if doubts else "good", lightest.setting)
+    gains = _gains(won[0].winner, won)
+    text = f"At {where}, {use(won[0], labels)}.{f' It gives {gains}.' if gains and not doubts else doubts}"
+    return _Advice(text, "doubt" if doubts else "good", lightest.setting)
+
+
+def _gains(choice: Choice | None, verdicts: Collection[Verdict]) -> str:
+    """Give the range of one setting's gains, if it has one at each of these loads."""
+    own = (gain for v in verdicts for c, gain in v.rivals.items() if choice and c.setting == choice.setting)
+    values = sorted(gain.value for gain in own)
+    if len(values) != len(verdicts) or any(each.off_carries_nothing for each in verdicts):
+        return ""
+    ends = " to ".join(dict.fromkeys(f"{value:.{1 if value > 1.2 else 2}f}×" for value in (values[0], values[-1])))
+    return f"{ends} the {gain_name(next(iter(verdicts)).goal)}"
 
 
 def _advice_on_today(report: Report, deployment: Deployment, loads: Sequence[LoadAnswer]) -> _Advice | None:

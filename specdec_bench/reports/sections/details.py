@@ -94,6 +94,8 @@ def basis(report: Report) -> str | None:
     if not found:
         return None
     covered = "Brackets are 95% confidence intervals."
+    if any(load.verdict.speculates and len(load.verdict.rivals) > 1 for load in report.answers.loads.values()):
+        covered += " A winner's is widened, because it was picked from several."
     if not any(each.launch_variation == "default" for each in found):
         return covered
     sizes = f"{WITHOUT_EVIDENCE[True]:.0%} with speculation and {WITHOUT_EVIDENCE[False]:.0%} without"

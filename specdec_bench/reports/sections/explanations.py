@@ -26,8 +26,8 @@ def split_in_words(found: Explanation) -> str | None:
     text = f"a step gives {found.tokens_per_step:.2f} tokens and takes {cost.value:.2f}× as long as a baseline step."
     rate, needed = found.choice.mean("acceptance_rate"), found.break_even_acceptance_rate
     if needed is not None and rate is not None and needed > 0:
-        text += f" Its acceptance rate is {rate:.0%}, and it "
-        text += f"breaks even at {needed:.0%}." if needed <= 1 else "would be slower even at 100%."
+        text += f" Its acceptance rate is {rate:.0%}, and "
+        text += f"it needs {needed:.0%} to break even." if needed <= 1 else "it would be slower even at 100%."
     return text
 
 

@@ -72,16 +72,16 @@ def warnings_in_words(jobs: Sequence[JobRecord], briefly: bool) -> Iterator[str]
     groups.sort(key=lambda found: found[0][1] in _ROUTINE)
     most = _MOST_WARNINGS if briefly and len(groups) > _MOST_WARNINGS + 1 else len(groups)
     for found in groups[:most]:
-        (first, _, text), concerned = found[0], list(dict.fromkeys(job for job, *_ in found))
+        text, concerned = found[0][2], list(dict.fromkeys(job for job, *_ in found))
         texts, is_everywhere = dict.fromkeys(warning for *_, warning in found), len(concerned) == len(jobs) > 1
         if briefly and len(concerned) > 1:
             count = len({job.search_id or job.job_id for job in concerned})  # A search's probes are one job.
             where = "every job" if is_everywhere else counted(count, "job")
             yield f"{text} ({'In' if len(texts) == 1 else 'Similar in'} {where}.)"
         elif len(texts) > 1 and len(concerned) > 1:
-            yield f"{text} (In {_names([first])}, and similar in {_names(concerned[1:])}.)"
+            yield f"{text} (Similar in {_jobs(concerned)}.)"
         else:
-            yield from (f"{each} (In {'every job' if is_everywhere else _names(concerned)}.)" for each in texts)
+            yield from (f"{each} (In {'every job' if is_everywhere else _jobs(concerned)}.)" for each in texts)
     if titles := dict.fromkeys(f"'{found[0][1]}'" for found in groups[most:]):
         yield f"The details also have warnings of {with_and(titles)}."
 
@@ -112,6 +112,10 @@ def _unavailable(jobs: Sequence[JobRecord], cells: Mapping[str, str], briefly: b
         return
     for cell, lines in needs.items():
         yield from (Line(f"Cannot run here: {counted(len(by_cell[cell]), 'job')} of {cell}", "doubt"), Items(lines))
+
+
+def _jobs(jobs: Sequence[JobRecord]) -> str:
+    return f"the job {jobs[0].name}" if len(jobs) == 1 else _names(jobs)
 
 
 def _names(jobs: Sequence[JobRecord]) -> str:

@@ -18,7 +18,7 @@ _ACCURACY = ["accuracy", "baseline_accuracy", "accuracy_change", "accuracy_chang
 _MARKED = ["answers", "cut_replies", "baseline_cut_replies"]
 _OF_WORST = ["wrong_share", "baseline_wrong_share", "first_choice_shift", "begins_at"]
 _DETECTABLE = ["detectable_share", "detectable_shift"]
-_METHODS = {"scored": "scored by the target", "compared": "compared with the baseline's"}
+_METHODS = {"scored": "checked against the model's own probabilities", "compared": "compared with the baseline's"}
 
 
 def quality_table(study: Study, labels: Labels) -> pd.DataFrame:
@@ -70,20 +70,22 @@ def _tokens(checked: list[Quality]) -> str:
     methods = {method for each in checked for method in each.values("method")}
     how = " or ".join(words for method, words in _METHODS.items() if method in methods)
     tokens = sum(each.tokens_checked for each in checked)
-    what = f"{tokens:,} timed tokens were {how}" if how else "only short, untimed replies were compared"
+    what = f"{tokens:,} output tokens were {how}" if how else "only short, separate replies were compared"
     what = what if how or methods != {"none"} else "no token was checked"
     if failed := sum(each.state == "fail" for each in checked):
         return f"{what}, and {failed:,} of {counted(len(checked), 'result')} failed"
     if doubted := sum(each.state != "pass" for each in checked):
-        return f"{what}, and {doubted:,} of {counted(len(checked), 'result')} may differ from the baseline"
+        doubt = f"{doubted:,} of {counted(len(checked), 'result')} may differ from the baseline"
+        return f"{what}, and {doubt}. The details say how. To settle it, raise 'parity_prompts' and use --rerun"
     share, shift = (max(filter(None, (each.smallest(name) for each in checked)), default=None) for name in _DETECTABLE)
     sentences = [f"{what}, with no fault"]
     if share:
         bias = f", or a sampling bias of {100 * shift:.1f} points" if shift else ""
-        limit = "Comparing finds only gross faults: it" if "compared" in methods else "The check"
-        sentences.append(f"{limit} would have found {one_in(share)}{bias}, but may miss less")
+        sentences.append(f"This check can detect {one_in(share)}{bias}, but could miss rarer faults")
+    elif not how:
+        sentences.append("That finds only gross faults")
     if ends := [end for each in checked for end in each.values("scored_up_to")]:
         sentences.append(f"Memory allowed scoring only up to token {min(ends):,} of a reply")
     if how and (untimed := sum(not each.tokens_checked for each in checked)):
-        sentences.append(f"In {counted(untimed, 'result')}, only short, untimed replies were compared")
+        sentences.append(f"In {counted(untimed, 'result')}, only short, separate replies were compared")
     return ". ".join(sentences)

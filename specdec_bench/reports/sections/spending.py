@@ -13,7 +13,7 @@ _OUT_OF_PROMPTS = "The remaining uncertainty comes from the prompts, and all hav
 _WITHOUT_MODEL = "The search could not predict untried draft lengths"
 _CONTRADICTIONS = {
     "no positions": f"{_WITHOUT_MODEL}: the engine does not report acceptance by position.",
-    "acceptance": f"{_WITHOUT_MODEL}: acceptance changes with the draft length, as it does with lookup.",
+    "acceptance": f"{_WITHOUT_MODEL}: acceptance changes with the draft length.",
     "step cost": "Step time jumps between draft lengths, as it does at a CUDA graph size, so untried lengths "
     "may differ from their predictions.",
 }
@@ -23,10 +23,11 @@ def spending(tuning: Tuning) -> Iterator[Block]:
     rounds = f" in {counted(tuning.rounds, 'round')}" if tuning.rounds else ""
     hours = f", and {gpu_time(tuning.gpu_hours)}" if tuning.gpu_hours else ""
     if tuning.searched:
-        spent = f"{tuning.launches} of the full grid's {tuning.grid_launches} launches{hours}"
-        if tuning.launches > tuning.grid_launches:
-            spent = f"{tuning.launches} launches{hours}, where the full grid takes {tuning.grid_launches} launches"
-        yield Line(f"Tuned in {spent}.")
+        text = f"Tuned in {tuning.launches} of the full grid's {tuning.grid_launches} launches{hours}."
+        if tuning.launches >= tuning.grid_launches:
+            once = f"Launching every setting once takes {tuning.grid_launches}."
+            text = f"Tuning took {tuning.launches} launches, with any repeats{hours}. {once}"
+        yield Line(text)
     else:
         yield Line(f"'repeats: auto' took {counted(tuning.launches, 'launch')}{rounds}{hours}.")
     notes = [_OVER_BUDGET] if tuning.over_budget else []

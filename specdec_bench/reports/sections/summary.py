@@ -125,7 +125,7 @@ def _what_was_run(report: Report) -> Iterator[Block]:
     when = " to ".join(dict.fromkeys(days[:1] + days[-1:]))
     yield Line("".join([count, devices and f" on {devices}", hosts and f" ({hosts})", when and f", {when}", "."]))
     if any(load.verdict.what_if for load in report.answers.loads.values()):
-        yield Line("What-if: acceptance was imposed, so the measured speeds hold only for a drafter that is this good.")
+        yield Line("What-if: the timings are real, but the drafter's acceptance was assumed. A worse one gains less.")
     yield from _stored_goals(report.answers)
 
 

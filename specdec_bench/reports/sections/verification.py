@@ -78,7 +78,11 @@ def _loads(checks: Sequence[LoadCheck]) -> str:
 
 def _notes(verification: Verification, labels: Labels) -> Iterator[str]:
     checks = verification.checks
-    if verification.given and (measured := [check for check in checks if check.gain]):
+    if (
+        verification.given
+        and verification.outcome != "rejected"
+        and (measured := [check for check in checks if check.gain])
+    ):
         yield "; ".join(map(_gain, measured)) + "."
     if verification.outcome == "undecided":
         yield from _how_to_settle(verification, labels)

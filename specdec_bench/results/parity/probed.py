@@ -15,7 +15,7 @@ _SHARE_TO_FAIL = 0.25
 """The rule for failing is that of TensorRT-LLM's Kimi K3 test, but for what the baseline does by itself."""
 
 Kind = Literal["identical", "near_ties", "divergences"]
-_WORDS: dict[Kind, str] = {"near_ties": "differ at a near-tie", "divergences": "really differ"}
+_WORDS: dict[Kind, str] = {"near_ties": "diverged at a near-tie", "divergences": "diverged with no near-tie"}
 
 
 def judge_probed(own: ParityPass, base: ParityPass) -> Judged:

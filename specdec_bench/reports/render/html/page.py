@@ -61,7 +61,9 @@ def page(report: Report) -> str:
         first, further = further, []
     answer, caveats = answer_and_caveats(report)
     return template("page.html").render(
-        title="Does the gain last?" if report.watched and not report.study.jobs else "Which draft length?",
+        title="Does the gain last?"
+        if report.watched and not report.study.jobs
+        else "Which draft length for speculative decoding?",
         answer=[*answer, first, *caveats],
         overview=[each for each in further if each.svg],
         sections=[(name, parts) for name, parts in sections if parts],
