@@ -87,7 +87,7 @@ _WHY: dict[DisqualificationKind, str] = {
     "parity": "{it} failed parity",
     "buffered": "buffering hid {its} token timing or the baseline's",
     "unchecked": "{its} parity was not checked",
-    "ends slower": "{it} ends slower than the baseline: {0.value:.2f}× on the first passes through the prompts, "
+    "ends slower": "{it} ends slower than the baseline: {0.value:.2f}× on the first laps through the prompts, "
     "and {1.value:.2f}× on the last",
     "what-if": "{its} acceptance was imposed",
     "waived": "{it} is waived",

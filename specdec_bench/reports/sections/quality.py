@@ -81,7 +81,8 @@ def _tokens(checked: list[Quality]) -> str:
     sentences = [f"{what}, with no fault"]
     if share:
         bias = f", or a sampling bias of {100 * shift:.1f} points" if shift else ""
-        sentences.append(f"This check can detect {one_in(share)}{bias}, but could miss rarer faults")
+        check = "Comparing finds only gross faults: it" if "compared" in methods else "This check"
+        sentences.append(f"{check} can detect {one_in(share)}{bias}, but could miss rarer faults")
     elif not how:
         sentences.append("That finds only gross faults")
     if ends := [end for each in checked for end in each.values("scored_up_to")]:
