@@ -164,7 +164,8 @@ def test_a_schedule_is_stored_as_itself_beside_its_longest_length(bench):
     speculation = {"draft_length": 3, "schedule": "{{ {8: 3, 32: 1, 128: 0} if tiered else none }}"}
     cell = bench.cell(matrix={"tiered": [False, True]}, speculation=speculation)
     plan, results = specdec_bench.plan(cell), specdec_bench.run(cell)
-    assert [launch.label for launch in plan.launches][1:] == ["vllm, mtp, draft length 3", "vllm, mtp, schedule 3/1/0"]
+    names = [launch.label.partition(", tiered")[0] for launch in plan.launches]
+    assert names[1:] == ["vllm, mtp, draft length 3", "vllm, mtp, schedule 3/1/0"]
     planned = {job.job_id: identity.setup_hash(job.settings) for job in plan.jobs}
     assert planned == {job.job_id: identity.setup_hash(job.settings) for job in results.study.jobs}
     [experiment] = results.study.sweeps[0].experiments

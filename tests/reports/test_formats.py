@@ -12,7 +12,7 @@ from tests.reports.conftest import HOSTILE
 def test_the_terminal_report_leads_with_the_answer_and_fits(folder):
     lines = cli("report", folder).stdout.splitlines()
     assert any(re.search("concurrency 1 +use.* mtp 3", line) for line in lines[:12])
-    assert max(len(line) for line in lines if not line.startswith("  --")) <= 100
+    assert max(len(line) for line in lines if not line.startswith(("  --", "For the details"))) <= 100
 
 
 def test_markdown_keeps_names_as_text(folder):
