@@ -17,8 +17,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 def generator(model, method="none", draft_length=0, draft_model=None):
+    """It gets one thread: beside other tests, several spend most of their time spinning for each other."""
     args = {"dtype": "float32"}
-    return Generator(Settings("0", "x", model, "cpu", None, None, args, method, draft_length, draft_model, {}))
+    return Generator(Settings("0", "x", model, "cpu", None, 1, args, method, draft_length, draft_model, {}))
 
 
 def generate(engine, text=COPYING, max_tokens=24, temperature=0, seed=0):
