@@ -17,6 +17,7 @@ def assert_a_line_for_each_gpu_cell(report):
     assert "stands for" not in report and "prompts_hash" not in report and "gpus: 0" not in report
 
 
+@pytest.mark.long
 def test_the_result_and_a_line_for_each_cell_that_cannot_run_take_at_most_50_lines(bench):
     bench.standin(step_ms=5)
     runnable = bench.cell(matrix={"k": [2, 4, 8]}, speculation={"draft_length": "{{ k }}"})
@@ -44,6 +45,7 @@ def test_a_cpu_build_is_suggested_only_in_place_of_one_gpu(bench, gpus, is_offer
 def test_the_quickstart_runs_as_shipped(tmp_path, monkeypatch):
     """Speed depends on the machine, so only what greedy decoding fixes is asserted, and no outcome."""
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Beside other tests, several threads mostly spin for each other.
     result = cli("run", QUICKSTART, *FOR_GPUS, "--out", tmp_path)
     assert result.returncode == 3 and len(result.stdout.splitlines()) <= 50, result.stdout
     assert_a_line_for_each_gpu_cell(result.stdout)

@@ -32,6 +32,7 @@ def test_tune_finds_the_best_in_few_launches_and_agrees_with_report(bench, cell)
     assert estimate["launches"] == untried and estimate["gpu_hours"] == estimate["hours"] > 0
 
 
+@pytest.mark.long
 def test_a_budget_holds_and_a_failing_length_rules_out_longer_ones(bench, cell):
     bench.standin(accepts=[3], step_ms=20, draft_token_ms=10, longest_draft=8)
     jobs = specdec_bench.tune(cell, budget=3).jobs
@@ -110,6 +111,7 @@ def test_the_goal_of_a_tuning_is_the_default_of_its_folder(bench):
     assert specdec_bench.load(bench.out).recommend()["draft_length"][0] == 6
 
 
+@pytest.mark.long
 def test_each_cell_of_a_folder_keeps_its_own_goal(bench):
     bench.standin(step_ms=10)
     cells = [bench.cell(f"{load}.yaml", {"concurrency": load, "name": f"w{load}"}, parity=False) for load in (1, 2)]

@@ -51,6 +51,7 @@ def test_every_dialect_gives_the_same_acceptance(bench, engine, version, args, s
     assert baseline_rows["verify_steps"].isna().all()
 
 
+@pytest.mark.long
 def test_one_cell_runs_on_all_three_with_settings_for_each(bench):
     bench.install("trtllm", "1.4.0rc1")
     bench.install("sglang", "1.0.1")

@@ -23,6 +23,7 @@ def test_a_plugin_that_lacks_a_method_is_refused_before_anything_starts(bench, r
     assert result.returncode == 2 and words in result.stderr and not bench.out.exists()
 
 
+@pytest.mark.long
 def test_another_package_adds_an_engine(bench, register):
     register()
     result = cli_process("run", bench.cell(engine={"name": "small", "command": None}))

@@ -160,6 +160,7 @@ def test_imposed_acceptance_is_checked_at_the_first_position(bench):
     assert "is 1.00, but 'assume_acceptance' gives 1.90" in error
 
 
+@pytest.mark.long
 def test_a_schedule_is_stored_as_itself_beside_its_longest_length(bench):
     speculation = {"draft_length": 3, "schedule": "{{ {8: 3, 32: 1, 128: 0} if tiered else none }}"}
     cell = bench.cell(matrix={"tiered": [False, True]}, speculation=speculation)

@@ -27,6 +27,7 @@ def test_a_failed_request_misses_the_limits(bench, serve):
     assert job.goodput_tokens_per_s == pytest.approx(27 / job.duration_s)
 
 
+@pytest.mark.long
 def test_other_limits_judge_stored_jobs_without_running_them_again(bench):
     bench.standin(ttft_ms=30)
     assert set(bench.run(limits={"ttft_ms": 5000}).jobs["attainment"]) == {1}
@@ -59,11 +60,13 @@ def test_a_method_that_remembers_replies_gets_no_prompt_twice(bench, serve):
     assert job.requests == 2 and any(kind == "out of prompts" for kind, _ in job.warnings)
 
 
+@pytest.mark.long
 def test_laps_of_a_prompt_are_one_prompt_in_an_interval(bench):
     results = bench.run(workload={"concurrency": 2, "duration_s": 0.3})
     assert results.jobs["requests"].min() > 4 and results.speedups()["prompts"][0] == 2
 
 
+@pytest.mark.long
 def test_a_rate_beyond_the_engine_is_named_with_what_it_can_do(bench, serve):
     workload = {"request_rate": 12, "duration_s": 3, "warmup": 0}
     [job] = bench.measure(serve(**PACE, slots=2), workload=workload).records
@@ -93,6 +96,7 @@ def test_a_search_says_when_it_reaches_an_end_of_its_range(bench, serve, limit_m
     assert words in " ".join(cli("report", bench.out).stdout.split())
 
 
+@pytest.mark.long
 def test_requests_that_an_engine_sheds_are_misses_and_do_not_fail_the_search(bench):
     bench.standin(**PACE, sheds_above=3)
     results = bench.run(baseline=False, limits=LIMITS, workload=search(search_start=4, duration_s=0.4))
@@ -108,6 +112,7 @@ def test_a_running_servers_quota_is_no_capacity(bench, serve):
     assert "That shows its quota, not its capacity" in report and "carries" not in report
 
 
+@pytest.mark.long
 def test_a_capacity_that_a_quota_has_taken_away_fails_the_gate(bench, serve):
     server, workload = serve(**PACE), search(search_start=4, search_max=4, duration_s=0.4)
     bench.measure(server, limits=LIMITS, workload=workload)
@@ -125,6 +130,7 @@ def test_users_who_only_wait_are_not_served(bench, serve):
     assert results.capacity()[["capacity", "bound"]].to_numpy().tolist() == [[2, "queue"]]
 
 
+@pytest.mark.long
 def test_a_search_that_lost_a_probe_is_measured_again(bench):
     bench.standin(**PACE, slots=2)
     cell = bench.cell(baseline=False, limits=LIMITS, workload=search(search_start=2, search_max=3, duration_s=0.4))
@@ -232,6 +238,7 @@ def test_a_further_limit_that_no_probe_kept_is_no_proof_that_none_would(bench, s
     assert row["state"] == "unknown" and math.isnan(row["capacity"])
 
 
+@pytest.mark.long
 def test_a_further_limit_that_only_speculation_kept_is_not_held_against_it(bench):
     bench.standin(step_ms=40, accepts=[3])
     workload = search(search_start=4, search_max=4, duration_s=0.4)
@@ -251,6 +258,7 @@ def test_of_lengths_at_the_ceiling_the_one_with_most_room_wins(bench):
     assert results.recommend()["draft_length"][0] == 3 and "other ceilings" in notes(results)
 
 
+@pytest.mark.long
 def test_a_search_that_ran_out_of_probes_asks_for_more_probes_and_not_for_more_launches(bench):
     bench.standin(**PACE, slots=2)
     workload = search(search_start=1, search_max=16, search_probes=2, duration_s=0.8)

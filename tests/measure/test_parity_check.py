@@ -97,6 +97,7 @@ def test_more_prompts_are_sent_again_while_there_is_time_unless_the_cell_gives_t
     assert any("3 of 3 identical" in summary for summary in written)
 
 
+@pytest.mark.long
 def test_a_fault_in_the_replies_that_were_not_scored_is_seen_by_comparing(bench, checked):
     bench.prompts(*(f"{'long ' * 6000 * bool(number)}{number}" for number in range(12)))
     behaviour = {"wrong_from": 0, "wrong_in": "hits", "caches": True, "max_model_len": 8192}

@@ -114,6 +114,7 @@ def test_a_private_certificate_is_named_and_can_be_trusted(bench, host, measure)
     assert measure(server, engine={"ca_file": "own.pem"}).records[0].done
 
 
+@pytest.mark.long
 def test_two_servers_are_paired_and_take_turns(bench, serve):
     fast, plain = serve(draft_length=3, step_ms=20, accepts=[1]), serve(step_ms=20)
     engine = {"url": fast.url, "baseline_url": plain.url, "command": None}
@@ -138,6 +139,7 @@ def test_of_two_servers_that_speculate_todays_is_the_baseline(bench, serve):
 @pytest.mark.parametrize(
     "asked", [{"tools": TOOLS}, {"response_format": {"type": "json_object"}}], ids=["calls", "JSON"]
 )
+@pytest.mark.long
 def test_a_loss_of_valid_output_bars_a_choice(bench, host, asked):
     bench.prompts(*[{"messages": ASK, **asked}] * 24)
     engine = {"name": "openai", "command": None, "url": host(PlainServer(1, broken_every=2)).url}
@@ -147,6 +149,7 @@ def test_a_loss_of_valid_output_bars_a_choice(bench, host, asked):
     assert (results.recommend()["outcome"][0], why.kind, why.values[1:]) == ("off", "invalid output", (12, 24, 24, 24))
 
 
+@pytest.mark.long
 def test_the_same_invalid_reply_in_each_greedy_repeat_counts_once(bench, host):
     bench.prompts(*[{"messages": ASK, "response_format": {"type": "json_object"}, "temperature": 0}] * 8)
     engine = {"name": "openai", "command": None, "url": host(PlainServer(3, broken_every=4)).url}
@@ -171,6 +174,7 @@ def test_mistakes(bench, engine, words):
     assert words in mistake
 
 
+@pytest.mark.long
 def test_a_redeployed_server_is_measured_again(bench, serve):
     drafting, plain = serve(draft_length=3, step_ms=10, accepts=[3]), serve(step_ms=10)
     cell = {"engine": {"url": drafting.url, "baseline_url": plain.url, "command": None}, "parity": False}

@@ -41,6 +41,7 @@ def test_a_tiny_job_has_no_stretches():
     assert not len(stretches([10] * 12))
 
 
+@pytest.mark.long
 def test_a_job_with_a_slow_spell_is_measured_again_in_its_launch(bench):
     bench.prompts(*(f"prompt {number}" for number in range(6)))
     bench.standin(step_ms=40, slow_requests=[3])

@@ -19,6 +19,7 @@ def test_a_real_sweep_fits_one_screen_and_is_labelled_as_a_what_if():
     assert len(lines) <= 36 and "on vllm 0.26" in lines[0] and "H200" in lines[1] and lines[2].startswith("What-if")
 
 
+@pytest.mark.long
 def test_420_jobs_fit_one_screen_and_the_details_have_every_load(tmp_path):
     stored(tmp_path, large_sweep())
     short, whole = (cli("report", tmp_path, *flags).stdout for flags in ([], ["--details"]))

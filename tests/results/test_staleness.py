@@ -6,6 +6,7 @@ import pytest
 import specdec_bench
 
 
+@pytest.mark.long
 def test_a_retrained_drafter_runs_again_but_its_baseline_does_not(bench):
     bench.write("head/model.safetensors", b"old")
     speculation = {"method": "eagle3", "draft_model": "./head"}

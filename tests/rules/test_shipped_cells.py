@@ -45,6 +45,7 @@ def test_every_cell_plans_cleanly_for_its_gpu(under_pyxis, cell):
 
 
 @pytest.mark.parametrize("cell", CELLS, ids=lambda path: path.stem)
+@pytest.mark.long
 def test_no_cell_is_refused_on_the_other_gpu(under_pyxis, cell):
     for gpu in ("H100", "B200"):
         assert not [each for each in under_pyxis(cell, gpu).findings if "changes nothing" in each.message]

@@ -48,6 +48,7 @@ def run_in(bench, monkeypatch):
     ("runtime", "devices"),
     [("docker", ['--gpus="device=2,3"']), ("podman", ["--device=nvidia.com/gpu=2", "--device=nvidia.com/gpu=3"])],
 )
+@pytest.mark.long
 def test_docker_and_podman(bench, run_in, runtime, devices):
     (*_, serve, remove), provenance = run_in(runtime)
     name = serve[serve.index("--served-model-name") + 1]

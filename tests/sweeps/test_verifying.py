@@ -149,6 +149,7 @@ def test_a_given_length_is_launched_and_passes_only_on_prompts_that_did_not_choo
     assert [each["num_speculative_tokens"] for each in launched(bench, before)] == [4]
 
 
+@pytest.mark.long
 def test_requests_auto_leaves_built_in_prompts_to_verify_on(bench):
     cell = bench.cell(workload={"dataset": "builtin:mixed", "requests": "auto", "concurrency": 8}, parity=False)
     specdec_bench.run(cell)
