@@ -63,10 +63,8 @@ def test_a_failed_upload_loses_nothing_and_a_repeated_one_can_be_read(bench, s3)
         remote, local = specdec_bench.load(URL), specdec_bench.load(bench.out)
         pd.testing.assert_frame_equal(remote.jobs, local.jobs)
         pd.testing.assert_frame_equal(remote.requests, local.requests)
-        assert (
-            f"specdec-bench report {URL} --details" in cli_process("report", URL).stdout
-            and cli_process("compare", URL, bench.out).returncode == 0
-        )
+        assert f"specdec-bench report '{URL}' --details" in cli_process("report", URL).stdout
+        assert cli_process("compare", URL, bench.out).returncode == 0
         assert cli_process("report", "s3://results/nothing").returncode == 2
         other = cli_process(*command, "--out", "other")
         assert other.returncode == 1 and "holds other results" in other.stderr
