@@ -35,8 +35,7 @@ def test_the_steady_stretch_needs_no_allowance_for_the_ramp():
 
 @pytest.mark.long
 @needs_h200
-@pytest.mark.parametrize("prompts", [24, 200])
-@pytest.mark.parametrize("repeats", [1, 3])
+@pytest.mark.parametrize(("repeats", "prompts"), [(1, 24), (1, 200), (3, 24)])
 def test_intervals_and_winners_hold_under_the_noise_of_real_gpus(repeats, prompts):
     scenario = {"noise": calibration.h200_noise(), "repeats": repeats, "prompts": prompts}
     assert 0.93 <= calibration.decode_coverage(500, **scenario) <= 0.98

@@ -69,7 +69,8 @@ def test_two_commands_lead_from_a_llama_server_line_to_a_verdict(bench, monkeypa
     assert len(today["accepted_by_position"]) == 2 and json.loads(today["provenance"])["max_seq_len"] == 4096
 
 
-def test_two_commands_lead_from_a_vllm_line_to_a_verdict(bench, vllm, tiny_checkpoint):
+def test_two_commands_lead_from_a_vllm_line_to_a_verdict(bench, vllm, tiny_checkpoint, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     speculation = shlex.quote(json.dumps({"method": "qwen3_5_mtp", "num_speculative_tokens": 5}))
     flags = "--max-model-len 2048 --no-enable-prefix-caching --enforce-eager --kv-cache-memory-bytes 1073741824"
     line = bench.write(

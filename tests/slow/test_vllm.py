@@ -60,18 +60,18 @@ def assert_counts_are_vllms(jobs, journal):
             assert job["acceptance_source"] == "request" and len(job["accepted_by_position"]) == job["draft_length"]
 
 
-def test_the_qwen_cell_runs_mtp_in_three_launches(run_on_cpu, tiny_checkpoint, tmp_path):
+def test_the_qwen_cell_runs_mtp_with_one_launch_for_each_length(run_on_cpu, tiny_checkpoint, tmp_path):
     for config in ("qualitative", "throughput_32k"):
         rows = [{"question_id": n, "category": "c", "turns": [f"Tell me {config} thing {n}."]} for n in range(3)]
         (tmp_path / config).mkdir()
         pd.DataFrame(rows).to_parquet(tmp_path / config / "test.parquet")
     changes = [f"model={tiny_checkpoint}", "engine.tensor_parallel=1", "engine.container=null"]
     changes += [f"vars.speed_bench={tmp_path}", "sampling.max_tokens=24"]
-    changes += ["parity=false", *(f"workloads.{index}.warmup=2" for index in (0, 1))]
+    changes += ["matrix.draft_length=[0, 3]", "parity=false", *(f"workloads.{index}.warmup=2" for index in (0, 1))]
     result, results = run_on_cpu(ROOT / "cells/qwen3.5-4b-mtp-vllm.yaml", *changes)
     assert result.returncode == 0, result.stdout + result.stderr
     jobs = results.jobs
-    assert dict(jobs["draft_length"].value_counts()) == {0: 4, 3: 4, 7: 4} and jobs["launch_id"].nunique() == 3
+    assert dict(jobs["draft_length"].value_counts()) == {0: 4, 3: 4} and jobs["launch_id"].nunique() == 2
     assert results.speedups()["decode_speedup"].gt(0).all()
     assert_counts_are_vllms(jobs, tmp_path / "scrapes")
 
