@@ -5,6 +5,7 @@ python scripts/benchmarks/gpu_time.py CELL OUT METHOD... [--runner PROFILE] [--s
 A METHOD is tune, grid or peer. With ":cold" it begins with empty compile caches, and otherwise with those that earlier
 methods left in OUT, where "compile" or a grid must have filled them for every length. Each holds the GPU from its start
 to its end, so that is what is timed. The grid and the peer send six requests, or four for each slot.
+The peer needs pandas in vLLM's environment, and without it fails only after its last run.
 """
 
 import argparse
