@@ -62,19 +62,23 @@ def command_for(method: str, given: argparse.Namespace, out: Path) -> list[str]:
 
 
 def against_the_grid(tuned: Path, grid: Path) -> None:
-    """The grid's own speeds score the lengths that `tune` chose."""
-    ours, theirs = specdec_bench.load(tuned), specdec_bench.load(grid)
-    own, full = (each.jobs.groupby(["concurrency", "draft_length"]) for each in (ours, theirs))
-    speeds, steps = 1 / full["tpot_ms_mean"].mean(), (own["step_ms_p50"].mean() / full["step_ms_p50"].mean()).dropna()
-    print(
-        f"\n| {tuned.name} | Outcome | Length | The grid's best | Loss | Steps against the grid's |\n"
-        + "|---" * 6
-        + "|"
-    )
+    """The grid's own speeds score the lengths that `tune` chose.
+
+    A job of six requests knows its acceptance only to a few percent, and the best of seven such jobs is the luckiest.
+    The second loss therefore takes each length's tokens per step from all its loads together.
+    """
+    ours, theirs = specdec_bench.load(tuned), specdec_bench.load(grid).jobs
+    own, full = (each.groupby(["concurrency", "draft_length"]) for each in (ours.jobs, theirs))
+    totals = theirs.assign(steps=theirs["output_tokens"] / theirs["tokens_per_step"]).groupby("draft_length")
+    pooled = totals["output_tokens"].sum() / totals["steps"].sum()
+    speeds = 1 / full["tpot_ms_mean"].mean(), full["step_ms_mean"].mean().rdiv(pooled, level="draft_length")
+    steps = (own["step_ms_p50"].mean() / full["step_ms_p50"].mean()).dropna()
+    print(f"\n| {tuned.name} against {grid.name} | Outcome | Length | Loss | With pooled acceptance | Ratio of steps |")
+    print("|---" * 6 + "|")
     for row in ours.recommend().itertuples():
-        speed, step = speeds[row.concurrency], steps[row.concurrency]
-        loss = 1 - speed[row.draft_length] / speed.max()
-        chosen = f"{row.outcome} | {row.draft_length} | {speed.idxmax()} | {loss:.1%}"
+        at_load, step = [each[row.concurrency] for each in speeds], steps[row.concurrency]
+        losses = " | ".join(f"{1 - each[row.draft_length] / each.max():.1%} to {each.idxmax()}" for each in at_load)
+        chosen = f"{row.outcome} | {row.draft_length} | {losses}"
         print(f"| Concurrency {row.concurrency} | {chosen} | {step.min():.3f} to {step.max():.3f} |")
 
 
