@@ -37,7 +37,8 @@ def test_a_budget_holds_and_a_failing_length_rules_out_longer_ones(bench, cell):
     bench.standin(accepts=[3], step_ms=20, draft_token_ms=10, longest_draft=8)
     jobs = specdec_bench.tune(cell, budget=3).jobs
     assert dict(zip(jobs["draft_length"], jobs["status"], strict=True)) == {0: "done", 4: "done", 12: "failed"}
-    assert "The budget ran out" in cli("report", bench.out).stdout
+    screen = " ".join(cli("report", bench.out).stdout.split())
+    assert "The budget ran out" in screen and screen.count("a larger --budget") == 1
     assert [json.loads(each.read_text())["ruled_out"] for each in bench.out.glob("tunings/*.json")] == [[]]
 
 

@@ -63,7 +63,7 @@ def _doubts(report: Report) -> Iterator[Placed]:
 def _cautions(report: Report) -> list[Placed]:
     """The load with the most at stake stands for the others. Each kind comes once before any comes again."""
     loads = sorted(report.answers.loads.values(), key=lambda each: -(each.most_lost or 0))
-    found = [(load.experiment, note) for load in loads for note in load.cautions if not _is_said_elsewhere(note)]
+    found = [(load.experiment, note) for load in loads for note in load.cautions if not _is_said(report, note)]
     by_kind = grouped(found, lambda each: each[1].kind)
     variants = {kind: list(dict.fromkeys(note.variant for _, note in same)) for kind, same in by_kind.items()}
 
@@ -74,7 +74,10 @@ def _cautions(report: Report) -> list[Placed]:
     return sorted(found, key=rank)
 
 
-def _is_said_elsewhere(note: Note) -> bool:
+def _is_said(report: Report, note: Note) -> bool:
+    """Say whether another part of the first screen has it."""
+    if note.kind == "search goes on":
+        return any(tuning.over_budget for tuning in report.answers.tunings)
     if note.kind == "adjusted":
         return any(note.values["change"] in text for job in note.choices[0].jobs for _, text in job.warnings)
     return note.kind in ("imposed", "parity warns", "crowded")
