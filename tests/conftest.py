@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 
 import pytest
@@ -10,6 +11,7 @@ from tests.sweep import GatedSweep
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=150, database=None)
 settings.load_profile("seeded")
+gc.set_threshold(100_000)  # At the default, collections take a seventh of the simulations' time.
 
 
 def pytest_addoption(parser):

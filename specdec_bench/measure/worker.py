@@ -7,6 +7,7 @@ of stdin. It reports progress as JSON lines, and stops when stdin closes, which 
 import asyncio
 import contextlib
 import errno
+import gc
 import os
 import resource
 import signal
@@ -110,6 +111,7 @@ def main() -> int:
             return 1
         finally:
             end_descendants()  # Those of a guard that was killed.
+            gc.freeze()  # Otherwise the exit collects all that was imported, while the next launch waits.
     return 0
 
 

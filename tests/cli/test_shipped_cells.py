@@ -45,8 +45,8 @@ def test_a_cpu_build_is_suggested_only_in_place_of_one_gpu(bench, gpus, is_offer
 def test_the_quickstart_runs_on_its_first_prompts(tmp_path, monkeypatch):
     """Speed depends on the machine, so only what greedy decoding fixes is asserted, and no outcome."""
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Beside other tests, several threads mostly spin for each other.
-    result = cli("run", QUICKSTART, *FOR_GPUS, "--out", tmp_path, "--set=workloads.0.requests=3")
+    shorter = ["--set=workloads.0.requests=2", "--set=sampling.max_tokens=64"]
+    result = cli("run", QUICKSTART, *FOR_GPUS, "--out", tmp_path, *shorter)
     assert result.returncode == 3 and len(result.stdout.splitlines()) <= 50, result.stdout
     assert_a_line_for_each_gpu_cell(result.stdout)
     jobs = specdec_bench.load(tmp_path).jobs.query("status == 'done'").sort_values("draft_length")

@@ -47,10 +47,9 @@ def test_the_engines_parser_finds_the_lines_settings_in_todays_launch(bench, eng
 
 
 @pytest.mark.light
-def test_two_commands_lead_from_a_llama_server_line_to_a_verdict(bench, monkeypatch):
+def test_two_commands_lead_from_a_llama_server_line_to_a_verdict(bench):
     if "SPECDEC_TEST_LLAMACPP" not in os.environ:
         pytest.skip("needs the llama.cpp that `scripts/test --all` installs")
-    monkeypatch.setenv("MKL_NUM_THREADS", "1")
     line = """
         R=$SPECDEC_TEST_LLAMACPP
         $R/bin/llama-server -m $R/models/target.gguf -md $R/models/drafter.gguf --spec-draft-n-max 2 \\
@@ -69,8 +68,7 @@ def test_two_commands_lead_from_a_llama_server_line_to_a_verdict(bench, monkeypa
     assert len(today["accepted_by_position"]) == 2 and json.loads(today["provenance"])["max_seq_len"] == 4096
 
 
-def test_two_commands_lead_from_a_vllm_line_to_a_verdict(bench, vllm, tiny_checkpoint, monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+def test_two_commands_lead_from_a_vllm_line_to_a_verdict(bench, vllm, tiny_checkpoint):
     speculation = shlex.quote(json.dumps({"method": "qwen3_5_mtp", "num_speculative_tokens": 5}))
     flags = "--max-model-len 2048 --no-enable-prefix-caching --enforce-eager --kv-cache-memory-bytes 1073741824"
     line = bench.write(

@@ -32,7 +32,6 @@ def folder():
 @pytest.fixture
 def cell(bench, folder, monkeypatch):
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{folder}/bin")
-    monkeypatch.setenv("MKL_NUM_THREADS", "1")
     (bench.folder / "models").symlink_to(folder / "models")
     bench.prompts(*PROMPTS)
     usual = {

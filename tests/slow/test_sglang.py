@@ -16,7 +16,7 @@ from tests.bench import COMMAND
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CPU_ARGS = {"device": "cpu", "attention_backend": "torch_native", "max_total_tokens": 1024, "grammar_backend": "none"}
-CPU_ENV = {"OMP_NUM_THREADS": "1", "TORCHDYNAMO_DISABLE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
+CPU_ENV = {"TORCHDYNAMO_DISABLE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
 # SGLang's scheduler listens on every address, whatever it is told. So it gets a network that has only loopback.
 ISOLATED = ["unshare", "--net", "sh", "-ec", 'ip link set lo up; exec "$@"', "-"]
 

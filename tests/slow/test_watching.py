@@ -34,7 +34,7 @@ def values(pages, name):
 
 @contextlib.contextmanager
 def serving(command, url):
-    server = subprocess.Popen(command, env=os.environ | QUIET | {"MKL_NUM_THREADS": "1"}, start_new_session=True)
+    server = subprocess.Popen(command, env=os.environ | QUIET, start_new_session=True)
     try:
         wait_for(lambda: metrics(url) or server.poll() is not None, 280)
         yield

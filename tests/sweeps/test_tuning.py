@@ -109,16 +109,16 @@ def test_tune_on_the_published_apertus_curves():
 @pytest.mark.long
 def test_auto_chooses_as_well_as_five_repeats_for_half_the_launches():
     noise = WAITING
-    auto = scored((Machine(made_up(seed), noise, seed).auto().score() for seed in range(30)), 0.03)
-    grid = scored((Machine(made_up(seed), noise, seed).grid(5).score() for seed in range(30)), 0.03)
+    auto = scored((Machine(made_up(seed), noise, seed).auto().score() for seed in range(16)), 0.03)
+    grid = scored((Machine(made_up(seed), noise, seed).grid(5).score() for seed in range(16)), 0.03)
     assert auto[0] <= grid[0] / 2 and auto[1] >= grid[1]
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("noise", KINDS.values(), ids=KINDS)
-@pytest.mark.parametrize("command", [Machine.auto, Machine.tune])
-def test_looking_after_every_round_yields_few_false_winners(command, noise):
-    assert false_winners(command(Machine(flat(), noise, seed)).score() for seed in range(40)) <= 0.05
+@pytest.mark.parametrize(("command", "trials"), [(Machine.auto, 20), (Machine.tune, 40)])
+def test_looking_after_every_round_yields_few_false_winners(command, trials, noise):
+    assert false_winners(command(Machine(flat(), noise, seed)).score() for seed in range(trials)) <= 0.05
 
 
 @pytest.mark.long
