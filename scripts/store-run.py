@@ -15,13 +15,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from specdec_bench.results.files import writer_for
+from specdec_bench.results.schema import conform
+
 LEFT_OUT = {"chunk_ms", "chunk_tokens", "token_ids", "text", "reasoning", "accepted_by_step", "drafted_by_step"}
 ABSOLUTE_PATH = re.compile(r"""(?:^|["' =])(/[\w.-]+/[\w./-]+)""")
 
 
 def without_replies(requests: pa.Table) -> pa.Table:
-    columns = [pa.nulls(len(requests), f.type) if f.name in LEFT_OUT else requests[f.name] for f in requests.schema]
-    return pa.Table.from_arrays(columns, schema=requests.schema)
+    return conform(requests.select([name for name in requests.column_names if name not in LEFT_OUT]), requests.schema)
 
 
 def without_prefixes(jobs: pa.Table, prefixes: list[str]) -> pa.Table:
@@ -37,7 +39,8 @@ def main(source: Path, target: Path, prefixes: list[str]) -> None:
         sys.exit(f"{source / 'jobs.parquet'} still has the path {left[1]}. Give its start as a PREFIX.")
     target.mkdir(parents=True)
     for name, table in (("jobs", jobs), ("requests", without_replies(pq.read_table(source / "requests.parquet")))):
-        pq.write_table(table, target / f"{name}.parquet", compression="zstd")
+        with (target / f"{name}.parquet").open("wb") as file, writer_for(file, table.schema) as out:
+            out.write_table(table)
 
 
 if __name__ == "__main__":
