@@ -18,7 +18,8 @@ import pyarrow.parquet as pq
 from specdec_bench.results.files import writer_for
 from specdec_bench.results.schema import conform
 
-LEFT_OUT = {"chunk_ms", "chunk_tokens", "token_ids", "text", "reasoning", "accepted_by_step", "drafted_by_step"}
+REPLIES = {"token_ids", "text", "reasoning", "tool_calls"}
+LEFT_OUT = {*REPLIES, "chunk_ms", "chunk_tokens", "accepted_by_step", "drafted_by_step"}
 ABSOLUTE_PATH = re.compile(r"""(?:^|["' =])(/[\w.-]+/[\w./-]+)""")
 
 
