@@ -9,7 +9,7 @@ import pytest
 import specdec_bench
 from specdec_bench.analysis.notes import NoteKind
 from specdec_bench.reports.notes import _WORDS
-from tests.bench import H200_WHAT_IF, cli
+from tests.bench import H200_WHAT_IF, ROOT, cli
 from tests.reports.conftest import HOSTILE, large_sweep
 from tests.simulation import changed, experiment, joined, stored, with_acceptance
 
@@ -142,3 +142,10 @@ def test_the_details_have_the_notes_and_warnings_that_the_first_screen_only_coun
 
 def test_every_kind_of_note_has_its_words():
     assert set(_WORDS) == set(get_args(NoteKind))
+
+
+def test_real_weights_beside_a_what_if_get_one_answer_and_are_not_called_assumed():
+    lines = cli("report", ROOT / "results/h200/smollm2-checks").stdout.splitlines()
+    text = " ".join(" ".join(lines).split())
+    assert lines[2].startswith("What-if rows") and text.lower().count("turn speculation off") == 1
+    assert "Turn speculation off at every load." in lines

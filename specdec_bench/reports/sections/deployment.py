@@ -25,8 +25,14 @@ class _Advice:
     begins_with_load: bool = False
 
 
+_OFF = _Advice("Turn speculation off at every load.", "settled")
+
+
 def what_to_deploy(report: Report) -> Iterator[Block]:
     by_deployment, beaten = grouped(report.answers.loads.values(), lambda load: load.deployment), report.answers.beaten
+    if len(by_deployment) > 1 and all(map(_has_no_gain, report.answers.loads.values())):
+        yield Line(_OFF.text, _OFF.tone)
+        return
     named = [
         (report.row_names[loads[0].experiment], found)
         for deployment, loads in by_deployment.items()
@@ -46,6 +52,10 @@ def what_to_deploy(report: Report) -> Iterator[Block]:
         yield Line("The details have a setting for each of the other rows.", "faint")
 
 
+def _has_no_gain(load: LoadAnswer) -> bool:
+    return load.verdict.reason == "no gain" and not (load.deployment.today or load.doubts)
+
+
 def _advice(report: Report, deployment: Deployment, loads: Sequence[LoadAnswer]) -> _Advice | None:
     first, labels = loads[0], report.labels
     if len(loads) == 1:
@@ -63,7 +73,7 @@ def _advice(report: Report, deployment: Deployment, loads: Sequence[LoadAnswer])
     if deployment.today:
         return _advice_on_today(report, deployment, loads)
     if all(load.verdict.outcome == "off" for load in loads):
-        return _Advice("Turn speculation off at every load.", "settled")
+        return _OFF
     if not (won := deployment.most_won):
         return None
     if (best := deployment.compromise) and not deployment.refuted:

@@ -124,8 +124,9 @@ def _what_was_run(report: Report) -> Iterator[Block]:
     days = sorted(f"{job.finished_at:%Y-%m-%d}" for job in done if job.finished_at)
     when = " to ".join(dict.fromkeys(days[:1] + days[-1:]))
     yield Line("".join([count, devices and f" on {devices}", hosts and f" ({hosts})", when and f", {when}", "."]))
-    if any(load.verdict.what_if for load in report.answers.loads.values()):
-        yield Line("What-if: the timings are real, but the drafter's acceptance was assumed. A worse one gains less.")
+    if any(assumed := [load.verdict.what_if for load in report.answers.loads.values()]):
+        real = "What-if: the timings are real" if all(assumed) else "What-if rows have real timings"
+        yield Line(f"{real}, but the drafter's acceptance was assumed. A worse one gains less.")
     yield from _stored_goals(report.answers)
 
 
