@@ -3,9 +3,10 @@
 python scripts/benchmarks/gpu_time.py CELL OUT METHOD... [--runner PROFILE] [--set KEY=VALUE] --grid-from CHECKOUT
 
 A METHOD is tune, grid or peer. With ":cold" it begins with empty compile caches, and otherwise with those that earlier
-methods left in OUT, where "compile" or a grid must have filled them for every length. Each holds the GPU from its start
-to its end, so that is what is timed. The grid and the peer send six requests, or four for each slot.
-The peer needs pandas in vLLM's environment, and without it fails only after its last run.
+methods left in OUT, where "compile" or a grid must have filled them. Each holds the GPU from its start to its end, so
+that is what is timed. The grid and the peer send six requests, or four for each slot.
+The peer needs pandas in vLLM's environment, and without it fails only after its last run. Afterwards, against_grid.py
+scores the lengths that `tune` chose.
 """
 
 import argparse
@@ -61,27 +62,6 @@ def command_for(method: str, given: argparse.Namespace, out: Path) -> list[str]:
     return peer_command(given, out) if method == "peer" else own_command(method, given, out)
 
 
-def against_the_grid(tuned: Path, grid: Path) -> None:
-    """The grid's own speeds score the lengths that `tune` chose.
-
-    A job of six requests knows its acceptance only to a few percent, and the best of seven such jobs is the luckiest.
-    The second loss therefore takes each length's tokens per step from all its loads together.
-    """
-    ours, theirs = specdec_bench.load(tuned), specdec_bench.load(grid).jobs
-    own, full = (each.groupby(["concurrency", "draft_length"]) for each in (ours.jobs, theirs))
-    totals = theirs.assign(steps=theirs["output_tokens"] / theirs["tokens_per_step"]).groupby("draft_length")
-    pooled = totals["output_tokens"].sum() / totals["steps"].sum()
-    speeds = 1 / full["tpot_ms_mean"].mean(), full["step_ms_mean"].mean().rdiv(pooled, level="draft_length")
-    steps = (own["step_ms_p50"].mean() / full["step_ms_p50"].mean()).dropna()
-    print(f"\n| {tuned.name} against {grid.name} | Outcome | Length | Loss | With pooled acceptance | Ratio of steps |")
-    print("|---" * 6 + "|")
-    for row in ours.recommend().itertuples():
-        at_load, step = [each[row.concurrency] for each in speeds], steps[row.concurrency]
-        losses = " | ".join(f"{1 - each[row.draft_length] / each.max():.1%} to {each.idxmax()}" for each in at_load)
-        chosen = f"{row.outcome} | {row.draft_length} | {losses}"
-        print(f"| Concurrency {row.concurrency} | {chosen} | {step.min():.3f} to {step.max():.3f} |")
-
-
 def main(given: argparse.Namespace) -> None:
     root = given.out.absolute()
     record, caches = root / "seconds.json", root / "caches"
@@ -99,9 +79,6 @@ def main(given: argparse.Namespace) -> None:
         seconds[written] = time.monotonic() - began_s
         record.write_text(json.dumps(seconds))
     print("| Method | Seconds |\n|---|---:|", *(f"| {name} | {s:.0f} |" for name, s in seconds.items()), sep="\n")
-    for grid in sorted(root.glob("grid*"))[:1]:
-        for tuned in sorted(root.glob("tune*")):
-            against_the_grid(tuned, grid)
 
 
 if __name__ == "__main__":

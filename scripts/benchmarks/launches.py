@@ -13,6 +13,7 @@ import specdec_bench
 from specdec_bench.analysis.study import Study
 
 RUNS = Path(__file__).parents[2] / "results"
+SAME_CELL = ["model", "workload", "temperature", "what_if", "concurrency", "length"]
 
 
 def one_launch_intervals(folder: Path) -> pd.DataFrame:
@@ -24,22 +25,26 @@ def one_launch_intervals(folder: Path) -> pd.DataFrame:
         study = Study([job, baseline, *(each for each in results.records if each.job_id in givers)], results.requests)
         [choice] = (choice for _, choice in study.choices() if job in choice.jobs)
         gain = study.compare.speedups(choice).estimates["decode"]
-        found.append((job.model, job.draft_length, job.concurrency, gain.value, gain.low, gain.high))
-    return pd.DataFrame(found, columns=["model", "length", "concurrency", "speedup", "low", "high"])
+        cell = (job.model, job.workload, job.temperature, choice.what_if, job.concurrency, job.draft_length)
+        found.append((*cell, folder.name, gain.value, gain.low, gain.high))
+    return pd.DataFrame(found, columns=[*SAME_CELL, "run", "speedup", "low", "high"])
 
 
 def main(folders: list[Path]) -> None:
     table = pd.concat(filter(len, map(one_launch_intervals, folders)), ignore_index=True)
-    same = np.log(table["speedup"]).groupby([table["model"], table["length"], table["concurrency"]])
+    same = np.log(table["speedup"]).groupby([table[name] for name in SAME_CELL])
     table["others"] = np.exp((same.transform("sum") - np.log(table["speedup"])) / (same.transform("size") - 1))
     table = table[same.transform("size") > 1]
     table["holds"] = table["others"].between(table["low"], table["high"])
     table["width"] = table["high"] / table["speedup"] - 1
-    print(table.sort_values(["model", "concurrency", "length"]).round(3).to_string(index=False), end="\n\n")
+    print(table.sort_values(SAME_CELL).round(3).to_string(index=False), end="\n\n")
     for model, own in table.groupby("model"):
         widths = ", ".join(f"±{each.max():.1%} at {load}" for load, each in own.groupby("concurrency")["width"])
         print(f"{model}: {own['holds'].sum()} of {len(own)} hold. The widest are {widths}.")
 
 
 if __name__ == "__main__":
-    main([*map(Path, sys.argv[1:])] or [RUNS / "example", *sorted(RUNS.glob("h?00/*/"))])
+    main(
+        [*map(Path, sys.argv[1:])]
+        or [RUNS / "example", *sorted(each.parent for each in RUNS.glob("h200/**/jobs.parquet"))]
+    )

@@ -140,6 +140,14 @@ def test_swings_near_the_edge_are_not_taken_for_an_unsteady_machine(tmp_path):
     assert answer["outcome"] == "use"
 
 
+def test_a_second_real_search_proves_the_gain_and_each_holds_the_others():
+    first, second = (
+        specdec_bench.load(ROOT / f"results/h200/llama-capacity{name}").recommend().iloc[0] for name in ("", "-second")
+    )
+    assert second["outcome"] == "use" and 1 < second["speedup_low"] < first["speedup"] < second["speedup_high"]
+    assert first["speedup_low"] < second["speedup"] < first["speedup_high"]
+
+
 def test_the_headline_is_the_whole_engines_capacity_with_its_gpus_and_its_interval(tmp_path):
     said = " ".join(cli("report", on_the_h200(tmp_path, gpus=4)).stdout.split())
     assert re.search(r"carries 4\d\.\d \[[\d.]+, [\d.]+\] requests/s on 4 GPUs", said)
