@@ -168,6 +168,7 @@ class Results:
         """Return one drafter's acceptance, for `assume_acceptance`. `drafter` is its label, or a part of its name."""
         every = measured_acceptances(self.records, [server.log for server in self._watched])
         found = [each for each in every if each.name == drafter] or [each for each in every if drafter in each.labels]
+        found = found or [each for each in every if f" {drafter} " in f" {each.name} "]
         found = found or [each for each in every if (drafter or "") in each.name]
         if every and not found:
             remedy = suggest(str(drafter), (each.name for each in every))

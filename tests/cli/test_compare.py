@@ -58,3 +58,13 @@ def test_acceptance_that_was_taken_from_a_higher_load_is_as_certain_as_there():
 def test_a_pass_that_could_hide_a_large_loss_says_so_in_its_headline(tmp_path, command):
     result = cli(command, *(stored(tmp_path / name, experiment(TRUTH, repeats=1)) for name in ("old", "new")))
     assert result.returncode == 0 and result.stdout.startswith("Passed, but the noisiest job could have hidden a loss")
+
+
+def test_a_renamed_cell_is_told_why_its_jobs_are_missing():
+    result = cli("compare", *(ROOT / f"results/h200/smollm2-{name}" for name in ("first", "checks")))
+    assert result.returncode == 1 and "a renamed job is both missing and new" in result.stdout
+
+
+def test_a_key_that_the_old_release_did_not_store_is_no_change():
+    said = cli("compare", *(ROOT / f"results/h200/timed-cold/{name}-cold" for name in ("grid", "tune"))).stdout
+    assert "workload.requests: 6 → auto" in said and "keep_fields" not in said

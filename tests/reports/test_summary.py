@@ -147,5 +147,5 @@ def test_every_kind_of_note_has_its_words():
 def test_real_weights_beside_a_what_if_get_one_answer_and_are_not_called_assumed():
     lines = cli("report", ROOT / "results/h200/smollm2-checks").stdout.splitlines()
     text = " ".join(" ".join(lines).split())
-    assert lines[2].startswith("What-if rows") and text.lower().count("turn speculation off") == 1
-    assert "Turn speculation off at every load." in lines
+    assert lines[2].startswith("In the rows marked") and text.lower().count("turn speculation off") == 1
+    assert "Turn speculation off at every load that was measured." in lines

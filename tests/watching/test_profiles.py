@@ -9,7 +9,7 @@ import yaml
 
 import specdec_bench
 from specdec_bench.api.schemas import cell_schema
-from tests.bench import cli
+from tests.bench import ROOT, cli
 from tests.simulation import changed, experiment, joined, stored, with_acceptance
 
 
@@ -53,6 +53,12 @@ def test_a_profile_and_its_folder_give_a_what_if_the_same_rates(bench):
     assert assumed(bench, "real", draft_length=2) == profile["marginal_accept_rates"][:2]
     card = cli("report", "real", "--format", "model-card", "--drafter", "mtp").stdout
     assert f"| 1 | {profile['marginal_accept_rates'][0]:.1%} |" in card and "| prose |" in card
+
+
+def test_whole_words_of_a_name_go_before_a_part_of_a_word():
+    results = specdec_bench.load(ROOT / "results/h200/smollm2-checks")
+    greedy, sampled = (results.acceptance_profile(f"temperature {t}")["mean_accept_length"] for t in (0, 0.7))
+    assert (greedy, sampled) == pytest.approx((2.47, 2.18), abs=0.01)
 
 
 def test_a_real_run_has_categories_and_contexts_even_if_only_the_server_counts(bench, serve):

@@ -92,7 +92,9 @@ def _error(job: JobRecord) -> str:
 def _facts(choice: Choice) -> dict[str, Any]:
     provenance = msgspec.to_builtins(choice.done[0].provenance) or {}
     lasting = {key: provenance[key] for key in provenance if key not in _PER_LAUNCH}
-    return dict(flattened(lasting | choice.with_jobs(choice.done).settings.as_dict()))
+    facts = flattened(lasting | choice.with_jobs(choice.done).settings.as_dict())
+    # A stored list is a tuple where the key was not stored and has its default.
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in facts}
 
 
 def comparison_table(jobs: Sequence[Match], threshold: float) -> pd.DataFrame:
@@ -139,6 +141,8 @@ def gate(found: Gate) -> Iterator[Block]:
     if faulty := [match for match in matches if match.fails]:
         yield Line(f"Failed: {counted(len(faulty), 'job')} of {len(matches):,} got worse or went missing.", "bad")
         yield Items([f"{labels[match]}: {fault}." for match in faulty for fault in _findings(match, failing=True)])
+        if {match.verdict for match in matches} >= {"missing", "new"}:
+            yield Line("Jobs are matched by name, workload and load, so a renamed job is both missing and new.")
     elif found.outcome == "likely":
         yield Line(
             f"Not proven: a loss beyond {threshold * 100:g}% is likely. {what_would_settle(found.repeats_to_settle)}",

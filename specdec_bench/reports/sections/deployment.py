@@ -25,7 +25,7 @@ class _Advice:
     begins_with_load: bool = False
 
 
-_OFF = _Advice("Turn speculation off at every load.", "settled")
+_OFF = _Advice("Turn speculation off at every load that was measured.", "settled")
 
 
 def what_to_deploy(report: Report) -> Iterator[Block]:

@@ -125,8 +125,8 @@ def _what_was_run(report: Report) -> Iterator[Block]:
     when = " to ".join(dict.fromkeys(days[:1] + days[-1:]))
     yield Line("".join([count, devices and f" on {devices}", hosts and f" ({hosts})", when and f", {when}", "."]))
     if any(assumed := [load.verdict.what_if for load in report.answers.loads.values()]):
-        real = "What-if: the timings are real" if all(assumed) else "What-if rows have real timings"
-        yield Line(f"{real}, but the drafter's acceptance was assumed. A worse one gains less.")
+        start = "What-if: the timings are real, but" if all(assumed) else "In the rows marked 'what-if',"
+        yield Line(f"{start} the drafter's acceptance was assumed. A worse one gains less.")
     yield from _stored_goals(report.answers)
 
 
