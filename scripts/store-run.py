@@ -1,4 +1,4 @@
-"""Copy the two tables of a results folder in the form that the project keeps under results/.
+"""Copy the two tables of a results folder, and what `tune` predicted, in the form that the project keeps in results/.
 
 python scripts/store-run.py SOURCE TARGET [PREFIX...]
 
@@ -8,6 +8,7 @@ the jobs table, which must leave none of them absolute.
 
 import argparse
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -42,6 +43,8 @@ def main(source: Path, target: Path, prefixes: list[str]) -> None:
     for name, table in (("jobs", jobs), ("requests", without_replies(pq.read_table(source / "requests.parquet")))):
         with (target / f"{name}.parquet").open("wb") as file, writer_for(file, table.schema) as out:
             out.write_table(table)
+    if (source / "tunings").exists():
+        shutil.copytree(source / "tunings", target / "tunings")
 
 
 if __name__ == "__main__":

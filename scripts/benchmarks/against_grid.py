@@ -3,7 +3,8 @@
 python scripts/benchmarks/against_grid.py OUT
 
 A job of six requests knows its acceptance only to a few percent, and the best of seven such jobs is the luckiest.
-The second loss therefore takes each length's tokens per step from all its loads together.
+The second loss therefore takes each length's tokens per step from all its loads together. If the peer ran, its own
+mean TPOT gives a third.
 """
 
 import argparse
@@ -16,20 +17,22 @@ import specdec_bench
 LOAD_AND_LENGTH = ["concurrency", "draft_length"]
 
 
-def losses(grid: pd.DataFrame) -> pd.DataFrame:
+def losses(grid: pd.DataFrame, peer: Path) -> pd.DataFrame:
     """Return how far each length is behind the grid's fastest at each load."""
     jobs = grid.groupby(LOAD_AND_LENGTH)
     totals = grid.assign(steps=grid["output_tokens"] / grid["tokens_per_step"]).groupby("draft_length")
     pooled = totals["output_tokens"].sum() / totals["steps"].sum()
     by_pooled = jobs["step_ms_mean"].mean().rdiv(pooled, level="draft_length")
     speeds = pd.DataFrame({"loss": 1 / jobs["tpot_ms_mean"].mean(), "with pooled acceptance": by_pooled})
+    if peer.exists():
+        speeds["by the peer"] = 1 / pd.read_csv(peer, index_col=LOAD_AND_LENGTH)["mean_tpot_ms"]
     return 1 - speeds / speeds.groupby("concurrency").transform("max")
 
 
 def score(tuned: Path, grid: Path) -> None:
     ours, theirs = specdec_bench.load(tuned), specdec_bench.load(grid).jobs
     own, full = (each.groupby(LOAD_AND_LENGTH)["step_ms_p50"].mean() for each in (ours.jobs, theirs))
-    answers, lost = ours.recommend(), losses(theirs).map("{:.1%}".format)
+    answers, lost = ours.recommend(), losses(theirs, grid.parent / "peer.csv").map("{:.1%}".format)
     steps = (own / full).dropna().groupby("concurrency").agg(["min", "max"]).add_prefix("step ratio, ").round(3)
     chosen = answers[[*LOAD_AND_LENGTH, "outcome"]].join(lost, on=LOAD_AND_LENGTH).join(steps, on="concurrency")
     print(f"{tuned.name} against {grid.name}", chosen.to_string(index=False), sep="\n")

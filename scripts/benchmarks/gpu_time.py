@@ -19,10 +19,13 @@ import sys
 import time
 from pathlib import Path
 
+import pandas as pd
+
 import specdec_bench
 
 FEWEST, PER_SLOT = 6, 4
 ADDRESS = {"--port": "8731", "--served-model-name": "model"}
+PEER_FIGURES = ("date", "completed", "failed", "duration", "output_throughput", "mean_tpot_ms", "median_itl_ms")
 CACHES = ("VLLM_CACHE_ROOT", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "CUDA_CACHE_PATH")
 
 
@@ -53,6 +56,15 @@ def peer_command(given: argparse.Namespace, out: Path) -> list[str]:
     return [*sweep, "--num-runs", "1", "--server-ready-timeout", "900", "--output-dir", str(out)]
 
 
+def peer_table(out: Path) -> pd.DataFrame:
+    """Return the peer's summary with a column for the draft length, and without this machine's paths."""
+    [summary] = map(pd.read_csv, out.glob("*/summary.csv"))
+    configs = summary["speculative-config"].fillna("{}").map(json.loads)
+    summary["draft_length"] = [each.get("num_speculative_tokens", 0) for each in configs]
+    summary["concurrency"] = summary["max_concurrency"]
+    return summary[["concurrency", "draft_length", *PEER_FIGURES]].round(4)
+
+
 def command_for(method: str, given: argparse.Namespace, out: Path) -> list[str]:
     if method == "grid":
         counts = (f"workloads.0.requests={FEWEST}", f"workloads.0.requests_per_slot={PER_SLOT}")
@@ -78,6 +90,8 @@ def main(given: argparse.Namespace) -> None:
         subprocess.run(command, env=env | (release if method == "grid" else {}), check=True)
         seconds[written] = time.monotonic() - began_s
         record.write_text(json.dumps(seconds))
+        if method == "peer":
+            peer_table(out).to_csv(root / "peer.csv", index=False)
     print("| Method | Seconds |\n|---|---:|", *(f"| {name} | {s:.0f} |" for name, s in seconds.items()), sep="\n")
 
 
