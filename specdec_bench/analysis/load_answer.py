@@ -18,7 +18,7 @@ from specdec_bench.analysis.stats.noise import NoiseCause, deviations
 from specdec_bench.analysis.study import Study
 from specdec_bench.analysis.verdict import Verdict
 from specdec_bench.grouping import grouped
-from specdec_bench.planning.identity import series_key
+from specdec_bench.planning.identity import has_lengths_to_tune, series_key
 from specdec_bench.results.kinds import WarningKind as Kind
 from specdec_bench.results.records import JobRecord
 
@@ -176,6 +176,12 @@ class LoadAnswer:
         sides = {"longest" if job.draft_length > winner.draft_length else "shortest" for job in known}
         return bool(sides) if self.verdict.edge == "only" else self.verdict.edge in sides
 
+    @property
+    def _can_tune(self) -> bool:
+        planned = (job for job in self.study.left_out_of(self.experiment) if not job.done)
+        jobs = [job for job in (*self.experiment.jobs, *planned) if job.draft_length and (job.current or not job.done)]
+        return has_lengths_to_tune(job.settings for job in jobs)
+
     def _about_doubt(self) -> Iterator[Note]:
         verdict = self.verdict
         if verdict.ties and verdict.chosen and verdict.outcome != "use":
@@ -188,7 +194,7 @@ class LoadAnswer:
             need = self.required_runs
             yield Note(
                 "required runs",
-                values={"need": need},
+                values={"need": need, "can_tune": self._can_tune},
                 variant=need and (need.is_many, bool(need.prompts) and not need.is_many, need.assumed),
             )
             if not verdict.chosen and any(decide.is_above(verdict.rivals[choice]) for choice in verdict.ties):

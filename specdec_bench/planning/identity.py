@@ -5,11 +5,13 @@ asks to be measured; the fingerprint has what its names stood for, and what the 
 their defaults are left out of a hash, so that a key added by a later release changes no stored id.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from specdec_bench.cells.schema import NO_SPECULATION
 from specdec_bench.digests import digest
+from specdec_bench.grouping import grouped
 from specdec_bench.results.settings import Fingerprint, JobSettings, Load
 
 # The rest of a workload is its name, its patience, and how it chose the prompts that are hashed.
@@ -92,6 +94,11 @@ def series_key(job: JobSettings) -> str:
     )
     engine = job.engine.model_copy(update={"url": None}) if job.engine.baseline_url else job.engine
     return setup_hash(replace(job, speculation=shortest, engine=engine))
+
+
+def has_lengths_to_tune(jobs: Iterable[JobSettings]) -> bool:
+    """Some of these speculative jobs differ only in draft length."""
+    return any(len({job.speculation.draft_length for job in same}) > 1 for same in grouped(jobs, series_key).values())
 
 
 def shared_with_baseline(fingerprint: Fingerprint) -> Fingerprint:

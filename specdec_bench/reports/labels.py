@@ -12,6 +12,7 @@ from specdec_bench.analysis.study import Study
 from specdec_bench.cells.lengths import AXIS
 from specdec_bench.digests import digest
 from specdec_bench.grouping import grouped
+from specdec_bench.planning.identity import series_key
 from specdec_bench.reports.text import with_and
 from specdec_bench.results.records import JobRecord
 from specdec_bench.results.settings import Load
@@ -43,6 +44,9 @@ class Labels(dict[LoadSweep | Experiment | Choice, str]):
             self._short = short and has_run
             self._name_sweeps(same, {sweep: brackets[sweep] for sweep in same if sweep in brackets})
         self._short = short
+        self._suffixes = {
+            series_key(c.first.settings): self.suffix(c) for c in drafting if c.first.current and c in self
+        }
 
     def _name_sweeps(self, sweeps: Sequence[LoadSweep], brackets: Mapping[LoadSweep, LoadSweep]) -> None:
         for title, alike in grouped(sweeps, self._title).items():
@@ -111,6 +115,14 @@ class Labels(dict[LoadSweep | Experiment | Choice, str]):
             whole = f"{method_and_length(run[0])} to {run[-1].draft_length}{self.suffix(run[0])}"
             names += [whole] if len(run) >= _SHORTEST_RANGE else [self[choice] for choice in run]
         return with_and(names)
+
+    def lengths(self, jobs: Sequence[JobRecord]) -> str:
+        """Name jobs that are no choices, in the way that the other lengths of their drafter are named."""
+        drafters = grouped(jobs, lambda job: (job.method, self._suffixes.get(series_key(job.settings), "")))
+        return " and ".join(
+            f"{method} {', '.join(map(str, sorted({job.draft_length for job in same})))}{suffix}"
+            for (method, suffix), same in drafters.items()
+        )
 
     def _add(self, name: str, facts: Mapping[Any, dict[str, Any]]) -> None:
         for named, extra in zip(facts, _distinctions(list(facts.values())), strict=True):

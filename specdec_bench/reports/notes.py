@@ -2,7 +2,7 @@
 
 import math
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,6 @@ from specdec_bench.analysis.explain.causes import Cause, CauseKind
 from specdec_bench.analysis.notes import Note, NoteKind
 from specdec_bench.analysis.required_runs import MANY_LAUNCHES, RequiredRuns
 from specdec_bench.analysis.verify import LoadCheck
-from specdec_bench.grouping import grouped
 from specdec_bench.reports.labels import Labels
 from specdec_bench.reports.text import changes, counted, gpu_time, times, with_and
 from specdec_bench.results.records import JobRecord
@@ -30,10 +29,10 @@ _WORDS: dict[NoteKind, str] = {
     "load not as asked": "the load differed from the one in the cell (see the warnings on {warnings:and})",
     "nothing keeps up": "no setting keeps up with this request rate",
     "far from baseline": "a job and its baseline ran {hours:,.0f} hours apart, so the machine may have drifted",
-    "left out": "the stored result of {jobs:settings} is left out. Put that setting back in the cell, and its result "
+    "left out": "the stored result of {jobs} is left out. Put that setting back in the cell, and its result "
     "counts without running again",
-    "unexplored": "the search has not reached {jobs:settings}, which may be better",
-    "never ran": "{jobs:settings} never ran in this sweep. 'run' measures every length",
+    "unexplored": "the search has not reached {jobs}, which may be better",
+    "never ran": "{jobs} never ran in this sweep. 'run' measures every length",
     "schedule unproven": "this schedule has not matched the best fixed length at every load, so it is not offered",
     "rejected elsewhere": "it failed verification at {loads:and}",
     "verification undecided": "its verification is undecided: {check:finding}",
@@ -47,7 +46,7 @@ _WORDS: dict[NoteKind, str] = {
     "adjusted": "The winner ran with a change that its baseline did not have: {change}",
     "ties with off": "No significant gain over the baseline was found for {choices}.{lost:off loses}",
     "ties with today": "No significant gain over today's setting was found for {choices}.{lost:today loses}",
-    "required runs": "{need:runs}. Run 'tune' with a --budget that covers them and the launches so far.",
+    "required runs": "{need:runs}. Run {can_tune:command} a --budget that includes the launches so far.",
     "chance": "With {count} settings compared, an interval just above 1 can arise by chance.",
     "waits for host": "The interval is wide because the GPU waits for the CPU: it is busy {busy:.0%} of the time, and "
     "such launches vary by about {deviation:.0%}. "
@@ -237,18 +236,13 @@ def finding(check: LoadCheck, fixed: str | None = None) -> str:
 def in_words(note: Note, labels: Labels) -> str:
     words = _WORDS[note.kind].replace(":why}", ":why each}" if len(note.choices) > 1 else ":why}")
     verbs = {"is": "are", "has": "have"} if len(note.choices) > 1 else {"is": "is", "has": "has"}
-    return _Phrasing().format(words, choices=labels.listed(note.choices), **verbs, **note.values).rstrip()
+    values = {key: labels.lengths(value) if key == "jobs" else value for key, value in note.values.items()}
+    return _Phrasing().format(words, choices=labels.listed(note.choices), **verbs, **values).rstrip()
 
 
 class _Phrasing(string.Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
         return _PHRASES[format_spec](value) if format_spec in _PHRASES else format(value, format_spec)
-
-
-def _settings_of(jobs: Sequence[JobRecord]) -> str:
-    by_method = grouped(jobs, lambda job: job.method)
-    lengths = {method: sorted({job.draft_length for job in same}) for method, same in by_method.items()}
-    return " and ".join(f"{method} {', '.join(map(str, each))}" for method, each in lengths.items())
 
 
 def _at_stake(taken: str, lost: float | None) -> str:
@@ -260,17 +254,17 @@ def _runs(need: RequiredRuns | None) -> str:
         return "More launches would decide this"
     launches = min(need.launches, MANY_LAUNCHES)
     hours = need.gpu_hours / need.launches * launches
-    amount = f"{'Over' if need.is_many else 'About'} {counted(launches, 'more launch')}"
-    amount += f" ({gpu_time(hours)})" if hours else ""
-    amount += f", with about {need.prompts:,} prompts in all," if need.prompts and not need.is_many else ""
+    amount = counted(launches, "more launch") + (f" ({gpu_time(hours)})" if hours else "")
     assumed = ", at the assumed variance" if need.assumed else ""
-    return f"{amount} would probably decide this{assumed}"
+    if need.is_many:
+        return f"Deciding this could take over {amount}{assumed}, but fewer would narrow the interval"
+    prompts = f", with about {need.prompts:,} prompts in all," if need.prompts else ""
+    return f"About {amount}{prompts} would probably decide this{assumed}"
 
 
 _PHRASES: dict[str, Callable[[Any], str]] = {
     "times": times,
     "and": with_and,
-    "settings": _settings_of,
     "finding": finding,
     "winner loses": lambda lost: (
         "" if lost is None else f" At worst, it is {max(lost, 0.01):.0%} slower than the best."
@@ -278,6 +272,7 @@ _PHRASES: dict[str, Callable[[Any], str]] = {
     "off loses": partial(_at_stake, "Leaving speculation off"),
     "today loses": partial(_at_stake, "Keeping it"),
     "runs": _runs,
+    "command": lambda can_tune: "'tune' with" if can_tune else "the cell again with --set repeats=auto and",
     "why": why_disqualified,
     "why each": partial(why_disqualified, several=True),
     "evidence": evidence,

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import pytest
 
@@ -50,6 +51,16 @@ def test_a_search_that_was_cut_short_says_neither_off_nor_what_it_may_lose(bench
     assert row["outcome"] == "undecided" and math.isnan(row["most_lost"])
     assert 1 in lengths_in(notes(results)["unexplored"])
     assert "The search stopped before" in cli("status", bench.out).stdout
+
+
+@pytest.mark.long
+def test_a_length_that_the_search_has_not_reached_is_named_with_its_drafter(bench):
+    bench.standin(accepts=[1], step_ms=8, draft_token_ms=4.8)
+    speculation = {"method": "ngram", "draft_length": "{{ k }}", "args": {"prompt_lookup_max": "{{ window }}"}}
+    cell = bench.cell(matrix={"k": [1, 2, 3, 4, 8], "window": [2, 4]}, speculation=speculation, parity=False)
+    specdec_bench.tune(cell, budget=5)
+    screen = " ".join(cli("report", bench.out).stdout.split())
+    assert re.search(r"not reached ngram 1[\d, ]* \(.+?\) and ngram 1[\d, ]* \(.+?\), which", screen)
 
 
 @pytest.mark.long

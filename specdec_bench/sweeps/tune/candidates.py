@@ -7,7 +7,7 @@ from pathlib import Path
 from specdec_bench.analysis.goals import Budget, default_budget, search_budget
 from specdec_bench.errors import BadInput
 from specdec_bench.grouping import grouped
-from specdec_bench.planning.identity import series_key
+from specdec_bench.planning.identity import has_lengths_to_tune, series_key
 from specdec_bench.planning.model import Job, Plan
 from specdec_bench.results.cell_goal import CellGoal
 from specdec_bench.results.state import stored_goals
@@ -45,13 +45,14 @@ def to_repeat(plan: Plan, budget: Budget | None) -> Candidates | None:
 
 def to_search(plan: Plan, budget: Budget | None) -> Candidates:
     cell, jobs = next(iter(plan.cells)), [job for job in plan.jobs if job.setup.speculation.enabled and not job.repeat]
-    families = grouped(jobs, lambda job: series_key(job.settings)).values()
-    if not any(len({job.setup.speculation.draft_length for job in same}) > 1 for same in families):
+    if not has_lengths_to_tune(job.settings for job in jobs):
         axis = 'draft_length: "{{ range(1, 17) | list }}"'
-        raise BadInput.at(cell, f"there is nothing to tune. Add a matrix axis such as {axis}, and use it.")
+        repeat = "To measure one length until it is decided, use 'run --set repeats=auto'"
+        raise BadInput.at(cell, f"there is nothing to tune. Add a matrix axis such as {axis}, and use it. {repeat}.")
     if not all(job.baseline_id for job in jobs):
         raise BadInput.at(cell, "tuning needs baselines. Remove 'baseline: false' or 'engine.url'.")
     found = _candidates(plan, jobs, budget, searches=True)
+    families = grouped(jobs, lambda job: series_key(job.settings)).values()
     if found.budget.launches < (fewest := _one_pass(plan, [same[0] for same in families])):
         raise BadInput.at("--budget", f"the baselines and one draft length take {fewest} launches. Raise it.")
     return found
