@@ -229,7 +229,10 @@ class Verifier:
             name += f"_at_length_{candidate.draft_length}"
         log = MistakeLog(point.mistake_log.locate, [])
         name = name if candidate.draft_length else point.baseline_name
-        return replace(point, cell=point.cell.model_copy(update=changes), name=name, mistake_log=log, deployed=False)
+        cell, axes = point.cell.model_copy(update=changes), point.axes
+        if candidate.draft_length != choice.draft_length:  # The axis of lengths would name one that does not run.
+            axes = {axis: value for axis, value in axes.items() if value != choice.draft_length}
+        return replace(point, cell=cell, name=name, axes=axes, mistake_log=log, deployed=False)
 
     def _workloads(self, proposal: Proposal) -> Iterator[tuple[Origin, Workload, Experiment | None]]:
         """Yield a workload for each load, and the cell's experiment unless the load lies between two."""

@@ -110,6 +110,12 @@ def test_a_tier_that_no_load_reached_is_not_offered(tmp_path):
     assert "No load reached batch sizes 9 to 64" in report(tmp_path)
 
 
+def test_more_launches_are_not_advised_for_a_schedule_that_they_cannot_pass(tmp_path):
+    verified(tmp_path, sweep(WINS, schedule={1: 3, 8: 0, 64: 3}, repeats=1), sweep(CHOSEN, repeats=1), given=True)
+    text = report(tmp_path)
+    assert "with an interval above 0.90. - No load reached" in text
+
+
 def test_where_off_is_the_best_single_setting_a_schedule_must_match_that_too(tmp_path):
     chosen = sweep({1: {3: 1.2}, 8: {3: 0.5}})
     tables = sweep({1: {3: 1.2, SCHEDULED: 1.2}, 8: {3: 0.5, SCHEDULED: 0.7}})

@@ -1,6 +1,7 @@
 """`verify` on the stand-in, whose steps take a known time."""
 
 import json
+import re
 
 import pytest
 
@@ -142,8 +143,14 @@ def test_a_schedule_that_is_none_is_refused(bench, written):
 @pytest.mark.long
 @pytest.mark.parametrize(("requests", "check", "outcome"), [(3, "holds", "passed"), (None, "reused", "undecided")])
 def test_a_given_length_is_launched_and_passes_only_on_prompts_that_did_not_choose(bench, requests, check, outcome):
-    before = chosen(bench, prompts=6, pace={"step_ms": 20}, workload={"requests": requests, "warmup": 0})
-    assert cli("verify", "cell.yaml", "--draft-length", 4).returncode == 0
+    axis = {"matrix": {"k": [3]}, "speculation": {"draft_length": "{{ k }}"}}
+    before = chosen(bench, prompts=6, pace={"step_ms": 20}, workload={"requests": requests, "warmup": 0}, **axis)
+    done = cli("verify", "cell.yaml", "--draft-length", 4)
+    assert done.returncode == 0
+    assert set(re.findall(r"Launch \d of \d: (.*)", done.stdout + done.stderr)) == {
+        "vllm, baseline",
+        "vllm, mtp, draft length 4",
+    }
     [row] = specdec_bench.load(bench.out).verification().to_dict("records")
     assert (row["draft_length"], row["check"], row["outcome"]) == (4, check, outcome)
     assert [each["num_speculative_tokens"] for each in launched(bench, before)] == [4]

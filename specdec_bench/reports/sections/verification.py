@@ -122,12 +122,14 @@ def _how_to_settle(verification: Verification, labels: Labels) -> Iterator[str]:
         yield f"At {_loads(same)}, {why}. '{'verify' if verification.fresh else 'run'}' launches what is missing."
     if unclear := [check for check in verification.checks if check.state == "unclear"]:
         repeats = max(_FIRST_REPEATS, 2 * max(check.launches for check in unclear))
-        need = "its gain is neither proven again nor ruled out"
+        need = f"its gain is neither proven{'' if verification.given else ' again'} nor ruled out"
         if verification.schedule:
             match = f"{decide.MATCHES:.2f}× with an interval above {decide.MATCH_FLOOR:.2f}"
             need = f"it is not clearly slower, but to pass it needs {match}"
         command = f"{'verify' if verification.fresh else 'run'} with --set repeats={repeats}"
-        yield f"At {_loads(unclear)}, {need}. To settle it, repeat {command}: stored launches are kept."
+        # No number of launches passes a schedule with a tier that no load reaches.
+        remedy = "" if verification.unreached else f" To settle it, repeat {command}: stored launches are kept."
+        yield f"At {_loads(unclear)}, {need}.{remedy}"
     if reused := [check for check in verification.checks if check.state == "reused"]:
         yield f"At {_loads(reused)}, its gain held in a new launch, but on the same prompts that it was chosen on."
     for first, last, length in verification.unreached:
