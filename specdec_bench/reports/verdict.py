@@ -70,7 +70,7 @@ def compromise_in_words(best: Compromise, labels: Labels, undecided: int = 0, ga
     if undecided and not best.slowest:
         return f"{action} for all loads. But {undecided} of them {'is' if undecided == 1 else 'are'} still undecided."
     if not best.slowest:
-        near = f"within about {max(best.worst_loss, 0.01):.0%} of the best setting at each load"
+        near = f"within about {max(best.worst_loss, 0.01):.0%} of the best measured setting at each load"
         return f"{action} for all loads. It {f'gives {gains}, which ' if gains else ''}is {near}."
     experiment, estimate = best.slowest
     other = "today's setting" if experiment.today and not choice.is_deployed else "the baseline"

@@ -68,3 +68,4 @@ def test_a_renamed_cell_is_told_why_its_jobs_are_missing():
 def test_a_key_that_the_old_release_did_not_store_is_no_change():
     said = cli("compare", *(ROOT / f"results/h200/timed-cold/{name}-cold" for name in ("grid", "tune"))).stdout
     assert "workload.requests: 6 → auto" in said and "keep_fields" not in said
+    assert "Failed: 12 jobs of 24 went missing." in said

@@ -149,3 +149,23 @@ def test_real_weights_beside_a_what_if_get_one_answer_and_are_not_called_assumed
     text = " ".join(" ".join(lines).split())
     assert lines[2].startswith("In the rows marked") and text.lower().count("turn speculation off") == 1
     assert "Turn speculation off at every load that was measured." in lines
+
+
+def test_the_worst_job_stands_for_the_others_with_its_warning():
+    worst = specdec_bench.load(ROOT / "results/example").jobs["throttled_share"].max()
+    for flags in ([], ["--details"]):
+        text = " ".join(cli("report", ROOT / "results/example", *flags).stdout.split())
+        assert worst > 0.8 and f"lowered for {worst:.0%} of the job" in text and "(The worst of 5 jobs" in text
+
+
+def test_advice_names_its_workloads_when_another_has_failed(tmp_path):
+    chat, code, long = (with_acceptance(experiment({3: 2}, workload=name), 0.8) for name in ("chat", "code", "long"))
+    for length in (0, 3):
+        long = changed(long, length, status="failed", error="out of memory")
+    assert "\nchat; code, concurrency 1: use " in cli("report", stored(tmp_path, joined(chat, code, long))).stdout
+
+
+@pytest.mark.parametrize(("lengths", "command"), [([3], "--set repeats=auto"), ([2, 3], "Run 'tune'")])
+def test_an_undecided_load_names_a_command_that_takes_its_cell(tmp_path, lengths, command):
+    text = screen(tmp_path, load(dict.fromkeys(lengths, 1.06), repeats=1))
+    assert "undecided" in text and re.findall("--set repeats=auto|Run 'tune'", text) == [command]

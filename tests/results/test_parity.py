@@ -126,4 +126,4 @@ def test_enough_prompts_sent_again_find_a_rare_fault():
 
 def test_a_share_is_never_worded_as_rarer_than_it_is():
     said = [one_in(share) for share in (0.0052, 0.49, 0.7)]
-    assert said == ["1 wrong token in 190", "1 wrong token in 2", "a fault in nearly every token"]
+    assert said == ["1 wrong token in 190", "1 wrong token in 2", "only a fault that affects nearly every token"]

@@ -93,7 +93,7 @@ def said_once(report: Report, notes: Iterable[Placed], end: str = "") -> list[st
         is_name = text.startswith(tuple(report.labels[each] for each in equal[0].choices))
         texts.append(
             (text if is_name else text[0].upper() + text[1:])
-            + (f" It is similar {_where(report, similar)}." if similar else "")
+            + (f" A similar note applies {_where(report, similar)}." if similar else "")
         )
     return texts
 

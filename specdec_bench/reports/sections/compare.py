@@ -139,7 +139,8 @@ def gate(found: Gate) -> Iterator[Block]:
     matches, threshold = found.matches, found.threshold
     labels = _labels(matches)
     if faulty := [match for match in matches if match.fails]:
-        yield Line(f"Failed: {counted(len(faulty), 'job')} of {len(matches):,} got worse or went missing.", "bad")
+        ways = sorted({"went missing" if match.verdict == "missing" else "got worse" for match in faulty})
+        yield Line(f"Failed: {counted(len(faulty), 'job')} of {len(matches):,} {' or '.join(ways)}.", "bad")
         yield Items([f"{labels[match]}: {fault}." for match in faulty for fault in _findings(match, failing=True)])
         if {match.verdict for match in matches} >= {"missing", "new"}:
             yield Line("Jobs are matched by name, workload and load, so a renamed job is both missing and new.")

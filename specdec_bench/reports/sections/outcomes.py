@@ -30,7 +30,7 @@ def marks_in_words(report: Report) -> Iterator[str]:
     loads, is_grid = report.answers.loads.values(), len(report.answers.loads) > _MOST_ROWS
     if is_grid:
         yield f"The table has the best setting, and its {compared_in_words(report)}."
-    named = (each for load in loads for each in (load.shown, *load.experiment.drafting) if each)
+    named = (each for load in loads for each in (load.shown, load.experiment.today, *load.experiment.drafting) if each)
     if choice := next((each for each in named if each.draft_length and not each.schedule), None):
         yield f"'{method_and_length(choice)}' means {choice.first.method} with draft length {choice.draft_length}."
     if len(loads) > 1 and (today := dict.fromkeys(report.labels[e.today] for e in report.answers.loads if e.today)):

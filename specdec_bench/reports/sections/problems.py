@@ -1,5 +1,6 @@
 """Warnings, failures and jobs that did not run. Each is said once, however many jobs it concerns."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -21,6 +22,12 @@ _ROUTINE = (
 )  # fmt: skip
 """These are the first to be left to the details."""
 _MEANT_IN_A_WHAT_IF = (WarningKind.WHAT_IF, WarningKind.FAKED, WarningKind.LOOPING, WarningKind.CUT_OFF)
+_GRADED = (
+    WarningKind.BUSY_CLIENT, WarningKind.BUSY_HOST, WarningKind.THROTTLING, WarningKind.CUT_OFF, WarningKind.LOOPING,
+    WarningKind.FAILED_REQUESTS, WarningKind.PREEMPTIONS, WarningKind.WAITING, WarningKind.LATE_REQUESTS,
+    WarningKind.COMPILED,
+)  # fmt: skip
+"""The first number in such a warning says how bad it is, so the one with the highest stands for the others."""
 _EACH_ITS_OWN = (WarningKind.RULE, WarningKind.SETTING, WarningKind.IMPORTED, WarningKind.RERUN_FAILED)
 
 
@@ -72,18 +79,23 @@ def warnings_in_words(jobs: Sequence[JobRecord], briefly: bool) -> Iterator[str]
     groups.sort(key=lambda found: found[0][1] in _ROUTINE)
     most = _MOST_WARNINGS if briefly and len(groups) > _MOST_WARNINGS + 1 else len(groups)
     for found in groups[:most]:
-        text, concerned = found[0][2], list(dict.fromkeys(job for job, *_ in found))
+        is_graded, concerned = found[0][1] in _GRADED, list(dict.fromkeys(job for job, *_ in found))
         texts, is_everywhere = dict.fromkeys(warning for *_, warning in found), len(concerned) == len(jobs) > 1
+        text, among = (max(texts, key=_first_number), "The worst of") if is_graded else (found[0][2], "Similar in")
         if briefly and len(concerned) > 1:
             count = len({job.search_id or job.job_id for job in concerned})  # A search's probes are one job.
-            where = "every job" if is_everywhere else counted(count, "job")
-            yield f"{text} ({'In' if len(texts) == 1 else 'Similar in'} {where}.)"
+            where = "all jobs" if is_everywhere else counted(count, "job")
+            yield f"{text} ({'In' if len(texts) == 1 or count == 1 else among} {where}.)"
         elif len(texts) > 1 and len(concerned) > 1:
-            yield f"{text} (Similar in {_jobs(concerned)}.)"
+            yield f"{text} ({among} {_jobs(concerned)}.)"
         else:
-            yield from (f"{each} (In {'every job' if is_everywhere else _jobs(concerned)}.)" for each in texts)
+            yield from (f"{each} (In {'all jobs' if is_everywhere else _jobs(concerned)}.)" for each in texts)
     if titles := dict.fromkeys(f"'{found[0][1]}'" for found in groups[most:]):
         yield f"The details also have warnings of {with_and(titles)}."
+
+
+def _first_number(text: str) -> float:
+    return float(found[0]) if (found := re.search(r"\d+(\.\d+)?", text.replace(",", ""))) else 0.0
 
 
 def _logs(jobs: Sequence[JobRecord], folder: str) -> Iterator[Block]:

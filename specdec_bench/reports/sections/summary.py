@@ -89,7 +89,7 @@ def _outcomes(report: Report) -> Iterator[Block]:
         yield from (Heading(report.labels[experiment]), details.main_table(report, experiment))
         yield from lasting.by_acceptance(report, experiment)
     if len(alone) > _MOST_NAMED:
-        yield Line(f"The details have {len(alone) - _MOST_NAMED:,} more loads without a baseline.", "faint")
+        yield Line(f"The details have {counted(len(alone) - _MOST_NAMED, 'more load')} without a baseline.", "faint")
 
 
 def _evidence(report: Report) -> Iterator[Block]:

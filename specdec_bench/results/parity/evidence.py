@@ -126,4 +126,4 @@ class Judged(NamedTuple):
 def one_in(share: float) -> str:
     """Name a fault that is at least as common as this share."""
     tokens = math.floor(float(f"{1 / share:.2g}"))
-    return f"1 wrong token in {tokens:,}" if tokens > 1 else "a fault in nearly every token"
+    return f"1 wrong token in {tokens:,}" if tokens > 1 else "only a fault that affects nearly every token"
