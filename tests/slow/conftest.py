@@ -14,6 +14,12 @@ def vllm():
     return Path(os.environ["SPECDEC_TEST_VLLM"], "bin/vllm")
 
 
+@pytest.fixture
+def one_engine_process(monkeypatch):
+    """vLLM on the CPU then starts no separate worker, which would import everything a third time."""
+    monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
+
+
 @pytest.fixture(scope="session")
 def tiny_checkpoint(vllm, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny-qwen")

@@ -19,7 +19,7 @@ COUNTS = {"verify_steps": "drafts", "drafted_tokens": "draft_tokens", "accepted_
 
 
 @pytest.fixture
-def run_on_cpu(vllm, tmp_path):
+def run_on_cpu(vllm, one_engine_process, tmp_path):
     def run(cell, *overrides):
         command = [
             sys.executable,

@@ -80,7 +80,7 @@ def watched_through_a_restart(bench, command, **cell):
     return log, pages, results
 
 
-def test_a_watch_has_vllms_own_counts(bench, vllm, tiny_checkpoint):
+def test_a_watch_has_vllms_own_counts(bench, vllm, one_engine_process, tiny_checkpoint):
     command = [vllm, "serve", tiny_checkpoint, "--enforce-eager", "--max-model-len", 1024, "--no-enable-prefix-caching"]
     command += ["--kv-cache-memory-bytes", 2**29]
     command += ["--speculative-config", json.dumps({"method": "mtp", "num_speculative_tokens": 3})]
