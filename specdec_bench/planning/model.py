@@ -117,6 +117,13 @@ class Job(Section):
         return {key: value for key, value in row.items() if key in unmeasured or isinstance(value, str | int | float)}
 
 
+def length_axes(jobs: Sequence[Job]) -> set[str]:
+    """Return the axes whose value is the draft length in every speculative job that has them."""
+    pairs = [(item, job.setup.speculation) for job in jobs for item in job.matrix.items()]
+    same = [(axis, axis_label(value) == str(own.draft_length)) for (axis, value), own in pairs if own.enabled]
+    return {axis for axis, _ in same} - {axis for axis, is_length in same if not is_length}
+
+
 def further_axes(jobs: Sequence[Job]) -> dict[str, list[str]]:
     """Return the matrix's labels by axis, without the axes that only set the model, engine, method or draft length."""
     axes = {axis: [job for job in jobs if axis in job.matrix] for axis in {a: 0 for job in jobs for a in job.matrix}}

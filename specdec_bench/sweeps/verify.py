@@ -20,7 +20,7 @@ from specdec_bench.planning.identity import experiment_key, setup_hash
 from specdec_bench.planning.jobs import plan_point
 from specdec_bench.planning.launches import LaunchMaker, PromptSets
 from specdec_bench.planning.loads import loads, prompts_asked
-from specdec_bench.planning.model import Job, Launch, Plan
+from specdec_bench.planning.model import Job, Launch, Plan, length_axes
 from specdec_bench.planning.planner import Planner
 from specdec_bench.planning.prompts import Origin
 from specdec_bench.results.records import JobRecord
@@ -152,6 +152,7 @@ class Verifier:
         sizes = {_engine_key(launch.jobs[0]): launch.demands for launch in cell_plan.launches}
         self._maker = _SizedAsMeasured(runner.localise, runner.gpu, sizes)
         self._planned = {_in_any_round(job.settings): job for job in cell_plan.jobs if not job.repeat}
+        self._length_axes = length_axes(cell_plan.jobs)
         self._points: list[Point] = []
         self._trials: list[Trial] = []
 
@@ -231,7 +232,7 @@ class Verifier:
         name = name if candidate.draft_length else point.baseline_name
         cell, axes = point.cell.model_copy(update=changes), point.axes
         if candidate.draft_length != choice.draft_length:  # The axis of lengths would name one that does not run.
-            axes = {axis: value for axis, value in axes.items() if value != choice.draft_length}
+            axes = {axis: value for axis, value in axes.items() if axis not in self._length_axes}
         return replace(point, cell=cell, name=name, axes=axes, mistake_log=log, deployed=False)
 
     def _workloads(self, proposal: Proposal) -> Iterator[tuple[Origin, Workload, Experiment | None]]:

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pandas as pd
 import pytest
 
 import specdec_bench
@@ -169,3 +170,13 @@ def test_requests_auto_leaves_built_in_prompts_to_verify_on(bench):
 def test_a_draft_length_that_is_none_is_refused(bench, options):
     done = cli("verify", bench.cell(), "--draft-length", *options)
     assert done.returncode == 2 and done.stderr.startswith("--draft-length: ")
+
+
+@pytest.mark.long
+def test_a_given_length_keeps_an_axis_that_only_happens_to_equal_the_winning_length(bench):
+    speculation = {"draft_length": "{{ k }}", "args": {"window": "{{ window }}"}}
+    matrix = {"include": [{"k": 3, "window": 3}, {"k": 1, "window": 2}]}
+    chosen(bench, pace={"step_ms": 20}, workload={"requests": 3, "warmup": 0}, matrix=matrix, speculation=speculation)
+    assert cli("verify", "cell.yaml", "--draft-length", 4).returncode == 0
+    jobs = pd.read_parquet(bench.out / "verify/jobs.parquet").query("draft_length == 4")
+    assert list(map(json.loads, jobs["matrix"])) == [{"window": 3}]
