@@ -191,12 +191,9 @@ class LoadAnswer:
         # More launches do not narrow a search that was cut short. The capacity's own note has the remedy.
         has_probes = not any(c and c.ran_out_of_probes for c in (*verdict.ties, verdict.best, self.experiment.off))
         if has_probes and verdict.reason in ("too wide", "change unproven") and verdict.ties:
-            need = self.required_runs
-            yield Note(
-                "required runs",
-                values={"need": need, "can_tune": self._can_tune},
-                variant=need and (need.is_many, bool(need.prompts) and not need.is_many, need.assumed),
-            )
+            need, can_tune = self.required_runs, self._can_tune
+            amount = need and (need.is_many, bool(need.prompts) and not need.is_many, need.assumed)
+            yield Note("required runs", values={"need": need, "can_tune": can_tune}, variant=(amount, can_tune))
             if not verdict.chosen and any(decide.is_above(verdict.rivals[choice]) for choice in verdict.ties):
                 yield Note("chance", values={"count": len(verdict.rivals)})
         if has_probes and verdict.best and (verdict.reason == "too wide" or verdict.ties):

@@ -169,3 +169,11 @@ def test_advice_names_its_workloads_when_another_has_failed(tmp_path):
 def test_an_undecided_load_names_a_command_that_takes_its_cell(tmp_path, lengths, command):
     text = screen(tmp_path, load(dict.fromkeys(lengths, 1.06), repeats=1))
     assert "undecided" in text and re.findall("--set repeats=auto|Run 'tune'", text) == [command]
+
+
+def test_loads_that_need_different_commands_are_each_told_their_own(tmp_path):
+    one, two = load({3: 1.06}, repeats=1), load({2: 1.06, 3: 1.06}, repeats=1, workload="code")
+    assert set(re.findall("--set repeats=auto|Run 'tune'", screen(tmp_path, one, two))) == {
+        "--set repeats=auto",
+        "Run 'tune'",
+    }
