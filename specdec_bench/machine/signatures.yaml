@@ -45,6 +45,10 @@ causes:
     remedy: This version lacks that flag. Correct it in engine.args, or set engine.version if the build has none.
   - pattern: lookup init binary|container-init binary not found
     remedy: "Install catatonit, which Podman needs for --init, or add --init=false to 'container_args'."
+  - pattern: failed to exec pid1|FATAL tini .* exec .* failed
+    remedy: The image cannot run the engine's program. In the cell, set 'engine.command' to its path inside the image.
+  - pattern: Synthetic acceptance not supported with CPU
+    remedy: A what-if needs a GPU. Run it on one, or remove 'speculation.assume_acceptance'.
 
 symptoms:
   - (?i)initialization failed

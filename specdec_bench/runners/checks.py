@@ -58,7 +58,7 @@ class LocalImages:
         if (image := container.image) and image not in self._lacks:
             self._lacks[image] = []
             if not container.state():
-                self._notify(f"Looking for the image {image} in its registry.")
+                self._notify(f"The image {image} is not on this machine. Pulling it, if that is allowed.")
                 if cause := container.pull():
                     remedy = f"Correct 'engine.container', or get the image with '{runtime} pull'"
                     self._lacks[image] = [f"needs the image {image}, which {runtime} cannot get ({cause}). {remedy}."]

@@ -90,6 +90,8 @@ torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2 GiB
             "TypeError: no input",
             "NVBug 6336682",
         ),
+        ("AssertionError: Synthetic acceptance not supported with CPU sampling", "AssertionError", "needs a GPU"),
+        ("[FATAL tini (7)] exec /app/llama-server failed: No such file or directory", "[FATAL", "'engine.command'"),
     ],
 )
 def test_known_causes_come_with_their_remedy(log, begins, remedy):

@@ -192,6 +192,10 @@ def test_a_missing_init_has_a_remedy(bench, cell):
     assert "Install catatonit" in run(cell(baseline=False))["error"][0]
 
 
+def test_an_image_without_the_program_has_a_remedy(cell):
+    assert "set 'engine.command'" in run(cell(baseline=False, engine={"command": ["/absent"]}))["error"][0]
+
+
 def test_doctor_asks_inside_the_image_and_goes_on_if_that_cannot_answer(bench, cell):
     (bench.folder / "box/gate").unlink()
     result = cli("doctor", cell(), "--runner", "site.yaml")
