@@ -180,7 +180,8 @@ class LoadAnswer:
     def _can_tune(self) -> bool:
         planned = (job for job in self.study.left_out_of(self.experiment) if not job.done)
         jobs = [job for job in (*self.experiment.jobs, *planned) if job.draft_length and (job.current or not job.done)]
-        return has_lengths_to_tune(job.settings for job in jobs)
+        cells = grouped(jobs, lambda job: self.study.cells.get(job.job_id))  # `tune` takes one cell.
+        return any(has_lengths_to_tune(job.settings for job in same) for same in cells.values())
 
     def _about_doubt(self) -> Iterator[Note]:
         verdict = self.verdict

@@ -27,11 +27,14 @@ class Study:
         left_out: Sequence[JobRecord] = (),
         limits: Mapping[str, float] | None = None,
         earlier: "Study | None" = None,
+        cells: Mapping[str, str] | None = None,
     ) -> None:
         """The jobs in `left_out` are only pointed to, and `limits` replace the stored ones of `--limit`.
 
         An `earlier` study of the same cell tells how launches vary, where these jobs have no repeats.
+        `cells` has the file name of each job's cell, by job id.
         """
+        self.cells = cells or {}
         self.jobs, self.requests, self.checker = jobs, requests, LimitChecker(requests, limits)
         self.checker.add_keeping_up(jobs)
         self.sweeps = find_sweeps(jobs, read_searches(jobs, self.checker))

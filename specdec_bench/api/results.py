@@ -214,8 +214,7 @@ class Results:
             for name, found, each in self._trials
         ]
         answers = Answers(study, given, gpu_price, self._sampled_steps, setting_to_paste, tunings, trials)
-        cells = {job_id: cell for folder in self.folders for job_id, cell in cells_of_jobs(folder).items()}
-        return Report(self.names, answers, Labels(study), self._watched, cells)
+        return Report(self.names, answers, Labels(study), self._watched)
 
     @property
     def study(self) -> Study:
@@ -227,7 +226,8 @@ class Results:
         if (key := None if limits is None and has_stored else tuple((limits or {}).items())) not in self._studies:
             shown = {job.job_id for job in self.records}
             left_out = [job for snapshot in self._snapshots for job in snapshot.left_out if job.job_id not in shown]
-            self._studies[key] = Study(self.records, self.timings, left_out, limits)
+            cells = {job_id: cell for folder in self.folders for job_id, cell in cells_of_jobs(folder).items()}
+            self._studies[key] = Study(self.records, self.timings, left_out, limits, cells=cells)
         return self._studies[key]
 
     @cached_property

@@ -1,7 +1,7 @@
 """The answers of a report, with the names that it gives to things."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from specdec_bench.analysis.answers import Answers
@@ -17,8 +17,6 @@ class Report:
     answers: Answers
     labels: Labels
     watched: Sequence[WatchedServer] = ()
-    cells: Mapping[str, str] = field(default_factory=dict)
-    """Each job id maps to the file of the cell that plans it."""
 
     @property
     def study(self) -> Study:

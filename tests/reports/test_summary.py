@@ -9,6 +9,7 @@ import pytest
 import specdec_bench
 from specdec_bench.analysis.notes import NoteKind
 from specdec_bench.reports.notes import _WORDS
+from specdec_bench.reports.sections.problems import _badness
 from tests.bench import H200_WHAT_IF, ROOT, cli
 from tests.reports.conftest import HOSTILE, large_sweep
 from tests.simulation import changed, experiment, joined, stored, with_acceptance
@@ -177,3 +178,14 @@ def test_loads_that_need_different_commands_are_each_told_their_own(tmp_path):
         "--set repeats=auto",
         "Run 'tune'",
     }
+
+
+def test_lengths_of_different_cells_are_not_told_to_tune(tmp_path, monkeypatch):
+    jobs, _ = tables = load({2: 1.06, 3: 1.06}, repeats=1)
+    cells = {job.job_id: f"k{job.draft_length}.yaml" for job in jobs.itertuples()}
+    monkeypatch.setattr("specdec_bench.api.results.cells_of_jobs", lambda folder: cells)
+    assert "--set repeats=auto" in specdec_bench.load(stored(tmp_path, tables))._repr_html_()
+
+
+def test_failed_requests_are_ranked_by_their_share():
+    assert max(["5 of 1,000 failed", "4 of 8 failed", "9 of 100 failed"], key=_badness) == "4 of 8 failed"

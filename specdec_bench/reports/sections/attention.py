@@ -34,7 +34,8 @@ def attention(report: Report) -> Iterator[Block]:
     naming = (load for load in loads.values() if load.verdict.speculates or _gives_its_reason(report, load))
     named = {job for load in naming for choice in load.pending for job in choice.jobs}
     found: list[Block] = [Heading("Needs attention"), Items(texts)] if texts else []
-    found += problems([job for job in report.study.jobs if job not in named], report.folders[0], True, report.cells)
+    others = [job for job in report.study.jobs if job not in named]
+    found += problems(others, report.folders[0], True, report.study.cells)
     found += trial_problems(report.answers)
     yield from found if found or report.answers.measured else [Line("No job has a result.")]
 

@@ -74,7 +74,7 @@ def rankings(report: Report) -> Iterator[Block]:
 
 def faults(report: Report) -> Iterator[Block]:
     yield from map(Line, small_caches(report))
-    yield from problems(report.study.jobs, report.folders[0], cells=report.cells)
+    yield from problems(report.study.jobs, report.folders[0], cells=report.study.cells)
     yield from trial_problems(report.answers)
 
 

@@ -81,7 +81,7 @@ def warnings_in_words(jobs: Sequence[JobRecord], briefly: bool) -> Iterator[str]
     for found in groups[:most]:
         is_graded, concerned = found[0][1] in _GRADED, list(dict.fromkeys(job for job, *_ in found))
         texts, is_everywhere = dict.fromkeys(warning for *_, warning in found), len(concerned) == len(jobs) > 1
-        text, among = (max(texts, key=_first_number), "The worst of") if is_graded else (found[0][2], "Similar in")
+        text, among = (max(texts, key=_badness), "The worst of") if is_graded else (found[0][2], "Similar in")
         if briefly and len(concerned) > 1:
             count = len({job.search_id or job.job_id for job in concerned})  # A search's probes are one job.
             where = "all jobs" if is_everywhere else counted(count, "job")
@@ -94,8 +94,10 @@ def warnings_in_words(jobs: Sequence[JobRecord], briefly: bool) -> Iterator[str]
         yield f"The details also have warnings of {with_and(titles)}."
 
 
-def _first_number(text: str) -> float:
-    return float(found[0]) if (found := re.search(r"\d+(\.\d+)?", text.replace(",", ""))) else 0.0
+def _badness(text: str) -> float:
+    """Return the first number, or the share if it reads "4 of 8"."""
+    found = re.search(r"(\d+(?:\.\d+)?)(?: of ([1-9]\d*))?", text.replace(",", ""))
+    return float(found[1]) / int(found[2] or 1) if found else 0.0
 
 
 def _logs(jobs: Sequence[JobRecord], folder: str) -> Iterator[Block]:

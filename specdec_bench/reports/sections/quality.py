@@ -82,7 +82,8 @@ def _tokens(checked: list[Quality]) -> str:
     if share:
         bias = f", or a sampling bias of {100 * shift:.1f} points" if shift else ""
         check = "Comparing finds only gross faults: it" if "compared" in methods else "This check"
-        sentences.append(f"{check} can detect {one_in(share)}{bias}, but could miss rarer faults")
+        rarer = ", but could miss rarer faults" if share <= 1 / 2 else ""
+        sentences.append(f"{check} can detect {one_in(share)}{bias}{rarer}")
     elif not how:
         sentences.append("That finds only gross faults")
     if ends := [end for each in checked for end in each.values("scored_up_to")]:
