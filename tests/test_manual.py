@@ -30,10 +30,13 @@ def example(bench):
 
 
 @pytest.mark.parametrize("code", examples("yaml"), ids=lambda code: code[:20])
-def test_cells_and_waivers_plan(bench, code):
+def test_cells_profiles_and_waivers_plan(bench, code):
     file = bench.write("example.yaml", code)
     if code.startswith("- job:"):
         assert "matches no job" in specdec_bench.plan(bench.cell(), waivers=file).findings[0].message
+    elif code.startswith("kind:"):
+        engine = specdec_bench.plan(bench.cell(engine={"command": None}), runner=file).launches[0].setup.engine
+        assert (engine.container or engine.command[0]) in code
     else:
         bench.prompts(
             *({"messages": [{"role": "user", "content": "Hi"}], "timestamp": f"2025-03-14T09:00:0{n}"} for n in (1, 2)),
