@@ -117,20 +117,27 @@ class Job(Section):
         return {key: value for key, value in row.items() if key in unmeasured or isinstance(value, str | int | float)}
 
 
+def _by_axis(jobs: Sequence[Job]) -> dict[str, list[Job]]:
+    return {axis: [job for job in jobs if axis in job.matrix] for axis in {a: 0 for job in jobs for a in job.matrix}}
+
+
+def _sets(axis: str, jobs: Sequence[Job], key: str) -> bool:
+    """The axis has the value of this key of the setup. Baselines count only if no job speculates."""
+    drafting = [job for job in jobs if job.setup.speculation.enabled]
+    return all(axis_label(job.matrix[axis]) == str(attrgetter(key)(job.setup)) for job in drafting or jobs)
+
+
 def length_axes(jobs: Sequence[Job]) -> set[str]:
-    """Return the axes whose value is the draft length in every speculative job that has them."""
-    pairs = [(item, job.setup.speculation) for job in jobs for item in job.matrix.items()]
-    same = [(axis, axis_label(value) == str(own.draft_length)) for (axis, value), own in pairs if own.enabled]
-    return {axis for axis, _ in same} - {axis for axis, is_length in same if not is_length}
+    """Return the axes whose value is the draft length."""
+    return {axis for axis, own in _by_axis(jobs).items() if _sets(axis, own, "speculation.draft_length")}
 
 
 def further_axes(jobs: Sequence[Job]) -> dict[str, list[str]]:
     """Return the matrix's labels by axis, without the axes that only set the model, engine, method or draft length."""
-    axes = {axis: [job for job in jobs if axis in job.matrix] for axis in {a: 0 for job in jobs for a in job.matrix}}
-    for fact in map(attrgetter, ("model", "engine.name", "speculation.method", "speculation.draft_length")):
+    axes = _by_axis(jobs)
+    for key in ("model", "engine.name", "speculation.method", "speculation.draft_length"):
         for axis, own in axes.items():
-            drafting = [job for job in own if job.setup.speculation.enabled]
-            if all(axis_label(job.matrix[axis]) == str(fact(job.setup)) for job in drafting or own):
+            if _sets(axis, own, key):
                 del axes[axis]
                 break
     return {axis: list(dict.fromkeys(axis_label(job.matrix[axis]) for job in own)) for axis, own in axes.items()}

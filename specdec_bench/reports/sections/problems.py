@@ -27,7 +27,7 @@ _GRADED = (
     WarningKind.FAILED_REQUESTS, WarningKind.PREEMPTIONS, WarningKind.WAITING, WarningKind.LATE_REQUESTS,
     WarningKind.COMPILED,
 )  # fmt: skip
-"""The first number in such a warning says how bad it is, so the one with the highest stands for the others."""
+"""Such a warning says how bad it is (see `_badness`), so the worst stands for the others."""
 _EACH_ITS_OWN = (WarningKind.RULE, WarningKind.SETTING, WarningKind.IMPORTED, WarningKind.RERUN_FAILED)
 
 
